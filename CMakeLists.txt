@@ -1,0 +1,34 @@
+cmake_minimum_required(VERSION 3.25)
+project(tilejit VERSION 0.1.0 LANGUAGES C CXX
+        DESCRIPTION "A JIT for fused mixture-of-experts kernels, on CPUs and Ascend")
+
+option(TILEJIT_BUILD_TESTS "Build the tests" OFF)
+option(TILEJIT_BUILD_BENCHMARKS "Build the benchmarks" OFF)
+option(TILEJIT_WERROR "Treat warnings as errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+include(cmake/Compiler.cmake)
+include(cmake/Layers.cmake)
+
+find_package(absl REQUIRED)
+find_package(Threads REQUIRED)
+
+add_subdirectory(ir)
+add_subdirectory(backends)
+add_subdirectory(cache)
+add_subdirectory(engine)
+add_subdirectory(frontends)
+
+if(PROJECT_IS_TOP_LEVEL)
+  add_subdirectory(examples)
+endif()
+if(TILEJIT_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+if(TILEJIT_BUILD_BENCHMARKS)
+  add_subdirectory(benchmarks)
+endif()

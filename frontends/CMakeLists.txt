@@ -1,0 +1,5 @@
+add_subdirectory(text)
+add_subdirectory(files)
+add_subdirectory(c)
+add_subdirectory(cpp)
+add_subdirectory(cli)

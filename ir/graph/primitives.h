@@ -1,0 +1,162 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/types/span.h"
+
+#include "ir/dim.h"
+#include "ir/dtype.h"
+#include "ir/scalar_op.h"
+
+// The graph after specialization: every op is expanded into these few primitives, and every
+// rounding is an explicit cast. Each back end therefore computes the same function.
+namespace tilejit::ir {
+
+using NodeId = int;
+
+namespace primitive {
+
+struct Input {
+  int index;  // Into PrimitiveGraph::inputs.
+};
+
+// Rank 0. A Dim is evaluated at the call and cast to the node's type; a double is rounded to f32,
+// which is then the node's type.
+struct Constant {
+  std::variant<Dim, double> value;
+};
+
+// 0, 1, 2, ... as i32, in rank 1.
+struct Iota {};
+
+// The views. They move no data.
+struct Reshape {};  // In row-major order.
+struct Transpose {
+  std::vector<int> axes;  // Result axis i is the operand's axis axes[i].
+};
+struct Slice {
+  int axis;
+  Dim start;
+  int64_t step;  // Positive.
+};
+
+// The operands broadcast to the node's shape as in NumPy. Only a constant size of 1 broadcasts.
+struct Map {
+  ScalarOp op;
+};
+
+// Over the last axis, which stays with size 1. The type is f32 or a signed integer, and is kept.
+struct Reduce {
+  ScalarOp op;  // kAdd, kMax or kMin.
+};
+
+// (source, ids), both of the node's rank: out[.., i, ..] = source[.., ids[.., i, ..], ..] along
+// `axis`, while the other axes broadcast. The ids are i32 and in range, or -1, which gives zeros
+// and reads nothing.
+struct Gather {
+  int axis;
+};
+
+// (x [.., K], w [N, K]) gives [.., N]. Floats of any types accumulate in f32; integers up to i32
+// accumulate in i32 and wrap. K is at least 1.
+// Grouped: (x [R, K], w [E, N, K], offsets i32 [E + 1]). Rows offsets[e] to offsets[e + 1] meet
+// w[e]. Rows from offsets[E] on are unspecified.
+struct Matmul {};
+
+// The i32 positions of the k largest values of each row, best first, where k is the node's last
+// size. NaN beats every number, the two zeros are equal, and ties go to the lowest position. The
+// operand is f32 or i32.
+struct TopK {};
+
+// Copies integer ids to i32, and fails the call if one is outside [0, limit). With `allow_empty`,
+// -1 and `limit` are legal too, and both become -1.
+struct CheckIds {
+  Dim limit;
+  bool allow_empty;
+};
+
+// A stable counting sort of R checked ids (any shape, read in row-major order). The result is one
+// i32 vector of four parts:
+//   offsets [groups + 1]  where each group's rows begin, then the number of rows in use
+//   place   [R]           the row of each slot, or -1 for an empty slot
+//   token   [R]           for each row, its slot / slots_per_token; -1 past the rows in use
+//   group   [R]           for each row, its id; -1 past the rows in use
+struct GroupBy {
+  int64_t groups;
+  int64_t slots_per_token;
+};
+
+}  // namespace primitive
+
+using Primitive =
+    std::variant<primitive::Input, primitive::Constant, primitive::Iota, primitive::Reshape,
+                 primitive::Transpose, primitive::Slice, primitive::Map, primitive::Reduce,
+                 primitive::Gather, primitive::Matmul, primitive::TopK, primitive::CheckIds,
+                 primitive::GroupBy>;
+
+struct Node {
+  Primitive op;
+  std::vector<NodeId> operands;
+  DType dtype;
+  Shape shape;
+  int call;  // Into PrimitiveGraph::calls; -1 for a node that no call made.
+
+  template <typename Op>
+  const Op* As() const {
+    return std::get_if<Op>(&op);
+  }
+  bool IsView() const {
+    return As<primitive::Reshape>() || As<primitive::Transpose>() || As<primitive::Slice>();
+  }
+};
+
+// A value that is known only at the call: a dynamic dimension or a stride.
+struct Symbol {
+  std::string name;
+  int64_t typical;  // What schedules are chosen for. Code is right for any value from 0 up.
+};
+
+// An input or output, as the caller stores it.
+struct Parameter {
+  std::string name;
+  DType dtype;
+  Shape shape;
+  Shape strides;  // In elements. The data need not be aligned.
+  // Each index of the first axis has its own base pointer, and strides[0] is 0.
+  bool sliced = false;
+};
+
+// A fact about the symbols that the expansion relied on.
+struct Guard {
+  enum Kind : uint8_t { kZero, kNotNegative };
+  Kind kind;
+  Dim value;
+  bool operator==(const Guard&) const = default;
+};
+
+struct PrimitiveGraph {
+  std::vector<Symbol> symbols;
+  std::vector<Parameter> inputs;
+  std::vector<Parameter> outputs;
+  // Operands come before their users, and no node is dead. Every CheckIds comes before any node
+  // that is stored to an output, so a call with a bad id can stop with its outputs untouched.
+  std::vector<Node> nodes;
+  // The node stored to each output, of the output's shape. It is cast to the output's type, and is
+  // a Map, Reduce, Gather, Matmul or TopK.
+  std::vector<NodeId> results;
+  std::vector<Guard> guards;
+  // The op behind each call of the source graph, for kernel names and messages.
+  std::vector<std::string> calls;
+
+  std::vector<std::string> SymbolNames() const;
+};
+
+// The error for the id `id`, found at row-major `position` by the CheckIds node `check`.
+absl::Status BadIdError(const PrimitiveGraph& graph, NodeId check, int64_t position, int64_t id,
+                        absl::Span<const int64_t> symbols);
+
+}  // namespace tilejit::ir
