@@ -1,0 +1,1 @@
+tilejit_layer(engine PUBLIC tilejit_backend absl::inlined_vector)

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+
+#include "engine/tensor.h"
+#include "ir/graph/graph.h"
+
+namespace tilejit::engine {
+
+// The values of a graph's named dimensions, found one tensor at a time and in any order. The graph
+// must outlive it. Unless a graph has very many dimensions, only an error allocates.
+class Dims {
+ public:
+  explicit Dims(const ir::Graph& graph);
+
+  absl::Status Set(absl::string_view name, int64_t value);
+  // Checks the type and shape of the graph's input number `input`, and learns from its sizes. A
+  // size such as `a + b` is checked only if its names are known by now.
+  absl::Status Bind(int input, ir::DType dtype, const Extents& shape);
+
+  std::optional<int64_t> value(int dim) const;
+  // The shape that an input must have. An error names a dimension that has no value yet.
+  absl::StatusOr<Extents> InputShape(int input) const;
+
+ private:
+  const ir::Graph* graph_;
+  absl::InlinedVector<int64_t, 16> values_;
+};
+
+}  // namespace tilejit::engine

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+
+#include "absl/container/inlined_vector.h"
+
+#include "ir/dtype.h"
+#include "ir/graph/graph.h"
+
+namespace tilejit::engine {
+
+// One number per axis. Up to the highest legal rank it needs no heap.
+using Extents = absl::InlinedVector<int64_t, ir::kMaxRank>;
+
+struct Device {
+  enum Kind : uint8_t { kHost, kAscend };
+  Kind kind = kHost;
+  int index = 0;
+};
+
+struct TensorType {
+  ir::DType dtype = ir::DType::kF32;
+  Extents shape;
+  bool operator==(const TensorType&) const = default;
+};
+
+// A view of the caller's memory. The data need not be aligned, and an input's is never written.
+struct Tensor {
+  ir::DType dtype = ir::DType::kF32;
+  Extents shape;
+  // The first element. If `sliced`, an array of shape[0] pointers, each to the first element of
+  // one index of the first axis: checkpoints store each expert by itself.
+  const void* data = nullptr;
+  Extents strides;      // In elements. Empty means row-major with no padding.
+  bool sliced = false;  // For inputs of rank 2 and up. strides[0] is then ignored.
+  Device device;
+};
+
+}  // namespace tilejit::engine
