@@ -1,0 +1,1 @@
+tilejit_layer(eigen PUBLIC tilejit_backend)
