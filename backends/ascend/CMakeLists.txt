@@ -1,0 +1,3 @@
+add_subdirectory(program)
+add_subdirectory(check)
+add_subdirectory(sim)

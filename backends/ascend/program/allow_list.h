@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "absl/strings/string_view.h"
+
+#include "backends/ascend/program/instructions.h"
+
+// What a program may ask of each chip. Whatever is not listed is refused, including some things
+// that the vendor's headers accept. No entry has run on a device.
+namespace tilejit::ascend {
+
+// Of m, k and n; of the rows of a tile in UB; and of the columns of a stored accumulator.
+inline constexpr int64_t kMaxExtent = 4095;
+// Of the global stride, in elements, of a load of several rows into a fractal tile on a2a3.
+inline constexpr int64_t kMaxFractalLoadStride = 65535;
+
+// `type` is that of the instruction's data: of a product's or a comparison's operands, not of its
+// result. A conversion is judged by AllowsConversion.
+bool Allows(Chip chip, Op op, Type type);
+bool AllowsComparison(Chip chip, Type type, Comparison comparison);
+bool AllowsConversion(Chip chip, Type from, Type to, Rounding rounding, Saturation saturation);
+// As an accumulator is stored or moved. Narrowing rounds to nearest even.
+bool AllowsDrain(Type accumulator, Type to);
+Type AccumulatorType(Type operand);
+
+// One end of a transfer. Global memory has no space, and is row-major or column-major.
+struct Endpoint {
+  std::optional<Space> space;
+  Layout layout;
+  bool operator==(const Endpoint&) const = default;
+};
+
+// The pipe that carries a load, store, extract or move, or nothing if the chip has no such path.
+std::optional<Pipe> FindPath(Chip chip, Op op, Endpoint from, Endpoint to);
+
+// The types that Allows accepts, as in "i16 i32 f16 f32".
+std::string AllowedTypes(Chip chip, Op op);
+// All of the above, as Markdown tables.
+std::string SupportTables();
+
+}  // namespace tilejit::ascend

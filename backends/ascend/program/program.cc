@@ -1,0 +1,51 @@
+#include "backends/ascend/program/program.h"
+
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+
+namespace tilejit::ascend {
+namespace {
+
+std::string FreshName(const Body& body, absl::string_view hint) {
+  std::string name;
+  for (char c : hint) {
+    const bool fits = name.empty() ? absl::ascii_isalpha(c) : absl::ascii_isalnum(c) || c == '_';
+    if (fits) name += c;
+  }
+  return absl::StrCat(name.empty() ? "t" : name, "_", body.tiles.size() + body.variables.size());
+}
+
+}  // namespace
+
+TileId Body::AddTile(Tile tile) {
+  tile.name = FreshName(*this, tile.name);
+  tiles.push_back(std::move(tile));
+  return static_cast<TileId>(tiles.size() - 1);
+}
+
+VariableId Body::AddVariable(absl::string_view name, bool is_mutable) {
+  variables.push_back({FreshName(*this, name), is_mutable});
+  return static_cast<VariableId>(variables.size() - 1);
+}
+
+Pipe PipeOf(const Body& body, const Instruction& instruction) {
+  const OpInfo& info = Info(instruction.op);
+  if (info.pipe) return *info.pipe;
+  const Space source = body[instruction.tile(1)].space;
+  if (source == Space::kAcc) return Pipe::kFix;
+  if (info.form == Form::kStore) return Pipe::kMte3;
+  return source == Space::kUb ? Pipe::kV : Pipe::kMte1;
+}
+
+Type DataType(const Body& body, const Instruction& instruction) {
+  const Form form = Info(instruction.op).form;
+  // Operand 2 is a left or a right tile in every form of product.
+  if (form == Form::kMatmul) return body[instruction.tile(2)].type;
+  const bool of_source = form == Form::kStore || form == Form::kCopy || form == Form::kCompare ||
+                         form == Form::kConvert;
+  return body[instruction.tile(of_source ? 1 : 0)].type;
+}
+
+}  // namespace tilejit::ascend

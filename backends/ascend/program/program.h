@@ -1,0 +1,194 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "absl/strings/string_view.h"
+
+#include "backends/ascend/program/expr.h"
+#include "backends/ascend/program/instructions.h"
+#include "backends/ascend/program/vocabulary.h"
+
+// Ascend code with every decision made: addresses, layouts, flags. The checker proves it safe, the
+// simulator runs it, and the C++ printer writes one statement for each of its own.
+namespace tilejit::ascend {
+
+enum class TileId : int {};
+enum class VariableId : int {};
+
+inline Expr ValueOf(VariableId id) { return Expr::Leaf(Expr::kVariable, static_cast<int>(id)); }
+
+// Bytes of an on-chip buffer, with a type. Its expressions are evaluated where it is declared.
+struct Tile {
+  std::string name;
+  Space space = Space::kUb;
+  Type type = Type::kF32;
+  int64_t rows = 0;  // The box.
+  int64_t cols = 0;
+  Layout layout = Layout::kND;
+  Expr valid_rows;
+  Expr valid_cols;
+  bool compact = false;
+  // A tile either owns its bytes, or is a view of some of an owner's: a row, the same bytes as
+  // another type, a narrower valid shape. An owner's contents live from its declaration to its last
+  // read, and no other owner may write over them meanwhile.
+  std::optional<TileId> owner;
+  Expr address;  // In bytes. An owner's is a constant; a view's counts from its owner's.
+
+  int64_t bytes() const { return rows * cols * ByteSize(type); }
+};
+
+// Elements of one of the kernel's buffers. Offset and stride count elements of `type`.
+struct GlobalView {
+  Type type = Type::kF32;
+  int buffer = 0;
+  std::optional<Expr> slice;  // Exactly if the buffer is sliced.
+  Expr offset;
+  Expr stride;  // Between rows, or between columns if kDN. A scalar access has none.
+  Layout layout = Layout::kND;
+};
+
+using Operand = std::variant<TileId, GlobalView, Expr, float, Comparison, Rounding, Saturation>;
+
+struct Instruction {
+  Op op;
+  std::vector<Operand> operands;  // One for each of Info(op).roles.
+
+  TileId tile(int i) const { return std::get<TileId>(operands[i]); }
+};
+
+struct Statement;
+using Block = std::vector<Statement>;
+
+// A tile or a variable can be used from its declaration to the end of the enclosing block.
+struct DeclareTile {
+  TileId tile;
+};
+
+struct Let {
+  VariableId variable;
+  Expr value;
+};
+
+struct Assign {
+  VariableId variable;  // A mutable one.
+  Expr value;
+};
+
+// The bounds and the step, which is positive, are evaluated once. There may be no trip.
+struct For {
+  VariableId index;
+  Expr begin;
+  Expr end;
+  Expr step;
+  Block body;
+};
+
+struct If {
+  Expr condition;
+  Block then;
+  Block otherwise;
+};
+
+// Of a tile in UB, counted from the start of its box.
+struct TileElement {
+  TileId tile;
+  Expr offset;
+};
+
+// An integer that the scalar pipe reads or writes. A write keeps the low bits.
+using Place = std::variant<GlobalView, TileElement>;
+
+struct Read {
+  VariableId variable;
+  Place place;
+};
+
+struct Write {
+  Place place;
+  Expr value;
+};
+
+// Writes back and empties the scalar unit's cache, which is coherent with nothing. One must come
+// before a body's first scalar access to global memory, and one after its last scalar write.
+struct Flush {};
+
+struct Flag {
+  Pipe from;
+  Pipe to;
+  int event;
+  bool operator==(const Flag&) const = default;
+};
+
+// A flag is one bit: on every path, sets and waits alternate, and the kernel ends with it clear.
+struct SetFlag {
+  Flag flag;
+};
+
+struct WaitFlag {
+  Flag flag;
+};
+
+struct Barrier {
+  std::optional<Pipe> pipe;  // None: all of the core's pipes.
+};
+
+struct Statement {
+  std::variant<DeclareTile, Let, Assign, For, If, Read, Write, Flush, SetFlag, WaitFlag, Barrier,
+               Instruction>
+      what;
+  int line = 0;  // In the text that it was parsed from.
+};
+
+struct Variable {
+  std::string name;
+  bool is_mutable = false;
+};
+
+// What one kind of core runs.
+struct Body {
+  // These make the name an identifier that no other in the body has, by appending a number.
+  TileId AddTile(Tile tile);
+  VariableId AddVariable(absl::string_view name, bool is_mutable = false);
+
+  const Tile& operator[](TileId id) const { return tiles[static_cast<int>(id)]; }
+  const Variable& operator[](VariableId id) const { return variables[static_cast<int>(id)]; }
+  TileId OwnerOf(TileId id) const { return (*this)[id].owner.value_or(id); }
+
+  std::vector<Tile> tiles;
+  std::vector<Variable> variables;
+  Block statements;
+};
+
+struct Parameter {
+  std::string name;
+  bool written = false;
+  bool sliced = false;  // A table of pointers, as in Buffer.
+};
+
+// Names are identifiers, and those of buffers and symbols differ from each other.
+struct Kernel {
+  const std::optional<Body>& body(Core core) const { return core == Core::kCube ? cube : vector; }
+
+  std::string name;
+  std::vector<Parameter> buffers;    // As in LaunchRequest.
+  std::vector<std::string> symbols;  // Likewise.
+  std::optional<Body> cube;
+  std::optional<Body> vector;
+};
+
+struct Program {
+  Chip chip = Chip::kA2A3;
+  std::vector<Kernel> kernels;
+};
+
+// The pipe that runs an instruction, whether or not the allow-list has it.
+Pipe PipeOf(const Body& body, const Instruction& instruction);
+
+// The type that the allow-list judges an instruction by, which is also that of its scalar operand.
+Type DataType(const Body& body, const Instruction& instruction);
+
+}  // namespace tilejit::ascend
