@@ -49,6 +49,8 @@ constexpr OpRule kOpRules[] = {
     {Of(kMove), kWide | kBytes, kFp8 | Of(kE8M0)},
     {Of(kExtract), kCubeTypes | Of(kI32), kFp8 | Of(kE8M0)},
     {Of(kMatmul, kMatmulAcc, kMatmulBias), kCubeTypes, kFp8},
+    {Of(kMatmulMx, kMatmulMxAcc), 0, kFp8},
+    {Of(kPush, kPop, kRelease), Of(kF32, kI32)},
     // a2a3 has no bf16 vector arithmetic.
     {Of(kAdd, kSub, kMax, kMin, kAddScalar, kMaxScalar, kMinScalar), kNumbers,
      kWide | kBytes | Of(kI64)},
@@ -123,6 +125,8 @@ constexpr Endpoint kUbColumns{Space::kUb, Layout::kDN};
 constexpr Endpoint kL1Rows{Space::kL1, Layout::kND};
 constexpr Endpoint kL1NZ{Space::kL1, Layout::kNZ};
 constexpr Endpoint kL1ZN{Space::kL1, Layout::kZN};
+constexpr Endpoint kL1ZZ{Space::kL1, Layout::kZZ};
+constexpr Endpoint kL1NN{Space::kL1, Layout::kNN};
 constexpr Endpoint kRight{Space::kRight, Layout::kZN};
 constexpr Endpoint kAcc{Space::kAcc, Layout::kNZ};
 constexpr Set kCopies = Of(kExtract, kMove);
@@ -133,6 +137,8 @@ constexpr PathRule kPathRules[] = {
     {kBoth, Of(kLoad), kGlobalRows, kL1Rows, Pipe::kMte2},
     {kBoth, Of(kLoad), kGlobalRows, kL1NZ, Pipe::kMte2},
     {kBoth, Of(kLoad), kGlobalColumns, kL1ZN, Pipe::kMte2},
+    {kA5, Of(kLoad), kGlobalRows, kL1ZZ, Pipe::kMte2},
+    {kA5, Of(kLoad), kGlobalColumns, kL1NN, Pipe::kMte2},
     {kBoth, Of(kStore), kUbRows, kGlobalRows, Pipe::kMte3},
     {kBoth, Of(kStore), kUbColumns, kGlobalColumns, Pipe::kMte3},
     {kBoth, Of(kStore), kAcc, kGlobalRows, Pipe::kFix},
@@ -141,6 +147,8 @@ constexpr PathRule kPathRules[] = {
     {kBoth, kCopies, kL1NZ, kRight, Pipe::kMte1},
     {kBoth, kCopies, kL1ZN, kRight, Pipe::kMte1},
     {kBoth, Of(kMove), kL1Rows, {Space::kBias, Layout::kND}, Pipe::kMte1},
+    {kA5, kCopies, kL1ZZ, {Space::kLeftScale, Layout::kZZ}, Pipe::kMte1},
+    {kA5, kCopies, kL1NN, {Space::kRightScale, Layout::kNN}, Pipe::kMte1},
     {kBoth, kCopies, kAcc, kL1NZ, Pipe::kFix},
     {kBoth, Of(kMove), kUbRows, kUbRows, Pipe::kV},
 };

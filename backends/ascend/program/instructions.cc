@@ -13,6 +13,10 @@ constexpr Role kExtract[] = {kResult, kSource, kIndex, kIndex};
 constexpr Role kUnary[] = {kResult, kSource};
 constexpr Role kBinary[] = {kResult, kSource, kSource};
 constexpr Role kTernary[] = {kResult, kSource, kSource, kSource};
+constexpr Role kScaled[] = {kResult, kSource, kSource, kSource, kSource};
+constexpr Role kScaledAcc[] = {kResult, kSource, kSource, kSource, kSource, kSource};
+constexpr Role kPush[] = {kSource};
+constexpr Role kPop[] = {kResult};
 constexpr Role kWithScalar[] = {kResult, kSource, kScalar};
 constexpr Role kFromScalar[] = {kResult, kScalar};
 constexpr Role kConvert[] = {kResult, kSource, kRounding, kSaturation};
@@ -30,6 +34,11 @@ constexpr OpInfo kOps[] = {
     {"matmul", "TMATMUL", Form::kMatmul, kBinary, Pipe::kM},
     {"matmul_acc", "TMATMUL_ACC", Form::kMatmul, kTernary, Pipe::kM},
     {"matmul_bias", "TMATMUL_BIAS", Form::kMatmul, kTernary, Pipe::kM},
+    {"matmul_mx", "TMATMUL_MX", Form::kMatmul, kScaled, Pipe::kM},
+    {"matmul_mx_acc", "TMATMUL_MX", Form::kMatmul, kScaledAcc, Pipe::kM},
+    {"push", "TPUSH", Form::kHandover, kPush, Pipe::kFix},
+    {"pop", "TPOP", Form::kHandover, kPop, std::nullopt},
+    {"release", "TFREE", Form::kHandover, {}, Pipe::kV},
     {"add", "TADD", Form::kElementwise, kBinary, Pipe::kV},
     {"sub", "TSUB", Form::kElementwise, kBinary, Pipe::kV},
     {"mul", "TMUL", Form::kElementwise, kBinary, Pipe::kV},

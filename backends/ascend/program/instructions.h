@@ -19,6 +19,11 @@ enum class Op : uint8_t {
   kMatmul,
   kMatmulAcc,
   kMatmulBias,
+  kMatmulMx,
+  kMatmulMxAcc,
+  kPush,
+  kPop,
+  kRelease,
   kAdd,
   kSub,
   kMul,
@@ -75,8 +80,12 @@ enum class Form : uint8_t {
   // compact, since the cube takes its operands' pitches from m, k and n.
   kCopy,
   // (c, a, b), (c, c, a, b) or (c, a, b, bias). m and k are a's valid shape, n is b's valid
-  // columns. The cube writes c at a pitch of m rounded up to 16, whatever c's type says.
+  // columns. The cube writes c at a pitch of m rounded up to 16, whatever c's type says. In the
+  // MX forms a tile of e8m0 scales, one for 32 of k, follows a and b, at 1/16 of their addresses.
   kMatmul,
+  // The cube pushes (accumulator); a vector core pops (tile), and releases () when it is done with
+  // it. See Handover.
+  kHandover,
   // (d, a, b), (d, a, scalar), (d, a) or (d, scalar). d may be exactly a or b. The maximum or
   // minimum with a NaN is undefined.
   kElementwise,

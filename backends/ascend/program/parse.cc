@@ -19,6 +19,7 @@ using absl::StrCat;
 constexpr int kMaxNesting = 32;
 constexpr int kMaxExprNodes = 512;
 constexpr int64_t kMaxBoxSide = 1 << 20;
+constexpr int64_t kMaxSlotBytes = 1 << 20;
 constexpr int64_t kMaxEvent = 255;
 
 enum class NameKind : uint8_t { kBuffer, kSymbol, kVariable, kTile };
@@ -37,6 +38,7 @@ class KernelParser {
     kernel_.name = TakeIdentifier();
     in_.Expect("{");
     while (in_.Peek() == "symbol" || in_.Peek() == "in" || in_.Peek() == "out") ParseParameter();
+    if (in_.TakeIf("handover")) kernel_.handover = ParseHandover();
     if (in_.TakeIf("cube")) ParseBody(kernel_.cube.emplace());
     if (in_.TakeIf("vector")) ParseBody(kernel_.vector.emplace());
     if (!kernel_.cube && !kernel_.vector) in_.FailExpecting("symbol, in, out, cube or vector");
@@ -106,6 +108,15 @@ class KernelParser {
     if (sliced) in_.Expect("]");
     Bind(name, NameKind::kBuffer, kernel_.buffers.size());
     kernel_.buffers.push_back({name, keyword == "out", sliced});
+  }
+
+  Handover ParseHandover() {
+    Handover handover{.split = in_.TakeEnum<Split>()};
+    in_.Expect("bytes");
+    handover.slot_bytes = TakeInRange(1, kMaxSlotBytes);
+    in_.Expect("at");
+    handover.address = TakeInRange(0, kMaxSymbol);
+    return handover;
   }
 
   void ParseBody(Body& body) {
@@ -219,6 +230,9 @@ class KernelParser {
   Instruction ParseInstruction() {
     const std::optional<Op> op = OpFromName(in_.Peek());
     if (!op) in_.FailExpecting("a statement, an instruction or '}'");
+    if (op && Info(*op).form == Form::kHandover && !kernel_.handover) {
+      in_.Fail("the kernel declares no handover");
+    }
     in_.Take();
     Instruction instruction{op.value_or(Op{})};
     for (Role role : Info(instruction.op).roles) {

@@ -121,7 +121,7 @@ class BodyPrinter {
           [](float value) { return FloatText(value); },
           [](Named auto mode) { return std::string(Name(mode)); });
     };
-    return StrCat(Info(instruction.op).name, " ",
+    return StrCat(Info(instruction.op).name, instruction.operands.empty() ? "" : " ",
                   absl::StrJoin(instruction.operands, ", ", append));
   }
 
@@ -135,6 +135,10 @@ void AppendKernel(const Kernel& kernel, std::string& out) {
   for (const Parameter& buffer : kernel.buffers) {
     StrAppend(&out, buffer.written ? "  out " : "  in ", buffer.name,
               buffer.sliced ? "[]\n" : "\n");
+  }
+  if (const std::optional<Handover>& handover = kernel.handover) {
+    StrAppend(&out, "  handover ", Name(handover->split), " bytes ", handover->slot_bytes, " at ",
+              handover->address, "\n");
   }
   for (Core core : {Core::kCube, Core::kVector}) {
     const std::optional<Body>& body = kernel.body(core);

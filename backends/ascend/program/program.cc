@@ -30,19 +30,33 @@ VariableId Body::AddVariable(absl::string_view name, bool is_mutable) {
   return static_cast<VariableId>(variables.size() - 1);
 }
 
-Pipe PipeOf(const Body& body, const Instruction& instruction) {
+Pipe PipeOf(Chip chip, const Body& body, const Instruction& instruction) {
   const OpInfo& info = Info(instruction.op);
   if (info.pipe) return *info.pipe;
+  if (instruction.op == Op::kPop) return chip == Chip::kA2A3 ? Pipe::kMte2 : Pipe::kV;
   const Space source = body[instruction.tile(1)].space;
   if (source == Space::kAcc) return Pipe::kFix;
   if (info.form == Form::kStore) return Pipe::kMte3;
   return source == Space::kUb ? Pipe::kV : Pipe::kMte1;
 }
 
+Product::Product(const Instruction& instruction) {
+  const Op op = instruction.op;
+  const bool scaled = op == Op::kMatmulMx || op == Op::kMatmulMxAcc;
+  int next = 0;
+  result = instruction.tile(next++);
+  if (op == Op::kMatmulAcc || op == Op::kMatmulMxAcc) addend = instruction.tile(next++);
+  left = instruction.tile(next++);
+  if (scaled) left_scale = instruction.tile(next++);
+  right = instruction.tile(next++);
+  if (scaled) right_scale = instruction.tile(next++);
+  if (op == Op::kMatmulBias) bias = instruction.tile(next);
+}
+
 Type DataType(const Body& body, const Instruction& instruction) {
+  if (instruction.op == Op::kRelease) return Type::kF32;  // It has no data, and any type will do.
   const Form form = Info(instruction.op).form;
-  // Operand 2 is a left or a right tile in every form of product.
-  if (form == Form::kMatmul) return body[instruction.tile(2)].type;
+  if (form == Form::kMatmul) return body[Product(instruction).left].type;
   const bool of_source = form == Form::kStore || form == Form::kCopy || form == Form::kCompare ||
                          form == Form::kConvert;
   return body[instruction.tile(of_source ? 1 : 0)].type;

@@ -169,6 +169,15 @@ struct Parameter {
   bool sliced = false;  // A table of pointers, as in Buffer.
 };
 
+// A slot through which a cluster's cube passes accumulators to its vector cores, one at a time.
+// On a2a3 the slot is in global memory: a pop copies it to `address`, and both cores must pop even
+// a whole tile. On a5 it is in UB at `address`, and a whole tile goes to sub-block 0 alone.
+struct Handover {
+  Split split = Split::kNone;
+  int64_t slot_bytes = 0;  // Enough for the box of a pushed tile.
+  int64_t address = 0;     // Of every popped tile.
+};
+
 // Names are identifiers, and those of buffers and symbols differ from each other.
 struct Kernel {
   const std::optional<Body>& body(Core core) const { return core == Core::kCube ? cube : vector; }
@@ -176,6 +185,7 @@ struct Kernel {
   std::string name;
   std::vector<Parameter> buffers;    // As in LaunchRequest.
   std::vector<std::string> symbols;  // Likewise.
+  std::optional<Handover> handover;
   std::optional<Body> cube;
   std::optional<Body> vector;
 };
@@ -186,7 +196,15 @@ struct Program {
 };
 
 // The pipe that runs an instruction, whether or not the allow-list has it.
-Pipe PipeOf(const Body& body, const Instruction& instruction);
+Pipe PipeOf(Chip chip, const Body& body, const Instruction& instruction);
+
+// The operands of any instruction of Form::kMatmul.
+struct Product {
+  explicit Product(const Instruction& instruction);
+
+  TileId result, left, right;
+  std::optional<TileId> addend, bias, left_scale, right_scale;
+};
 
 // The type that the allow-list judges an instruction by, which is also that of its scalar operand.
 Type DataType(const Body& body, const Instruction& instruction);

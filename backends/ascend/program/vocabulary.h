@@ -39,6 +39,8 @@ enum class Comparison : uint8_t { kEq, kNe, kLt, kLe, kGt, kGe };
 // kNone is for conversions that are exact, or between integers.
 enum class Rounding : uint8_t { kNone, kNearestEven, kTruncate, kFloor };
 enum class Saturation : uint8_t { kOff, kOn };
+// How a hand-over shares a tile between the two vector cores.
+enum class Split : uint8_t { kNone, kRows, kCols };
 
 template <typename... Words>
 constexpr std::array<absl::string_view, sizeof...(Words)> WordList(Words... words) {
@@ -68,6 +70,8 @@ template <>
 inline constexpr auto kNames<Rounding> = WordList("none", "rint", "trunc", "floor");
 template <>
 inline constexpr auto kNames<Saturation> = WordList("wrap", "saturate");
+template <>
+inline constexpr auto kNames<Split> = WordList("whole", "rows", "columns");
 
 template <typename Enum>
 concept Named = kNames<Enum>.size() > 0;

@@ -18,6 +18,7 @@ kernel both {
   in x
   in w[]
   out y
+  handover rows bytes 8192 at 256
   cube {
     tile a: l1 bf16[64, 32] zn valid [min(n, 64), 32] at 1024
     tile c: acc f32[64, 32] nz valid [17, 32] compact at 0
@@ -46,6 +47,8 @@ kernel both {
     set_flag mte2, v, 7
     wait_flag mte2, v, 7
     barrier mte3
+    pop t
+    release
     barrier all
     mul_scalar t, t, 1e-45
     fill t, -inf
@@ -63,7 +66,7 @@ std::string InBody(const std::string& statements) {
 TEST(ProgramText, RoundTripsAndKeepsLines) {
   ASSERT_OK_AND_ASSIGN(const Program program, ParseProgram(kEveryStatement, "f"));
   EXPECT_EQ(PrintProgram(program), kEveryStatement);
-  EXPECT_EQ(program.kernels[0].vector->statements[2].line, 17);
+  EXPECT_EQ(program.kernels[0].vector->statements[2].line, 18);
 }
 
 TEST(ProgramText, BuiltProgramsGetUsableNames) {
