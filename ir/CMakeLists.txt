@@ -1,4 +1,8 @@
 tilejit_layer(ir
   SOURCES
-    dim.cc dtype.cc scalar_op.cc
+    dim.cc dtype.cc plan.cc scalar_op.cc suggest.cc
+    graph/builder.cc graph/expr.cc graph/graph.cc graph/primitives.cc graph/print.cc
+    graph/specialize.cc graph/view.cc
+    ops/activations.cc ops/bind.cc ops/elementwise.cc ops/expansion.cc ops/experts.cc ops/ids.cc
+    ops/op_table.cc ops/products.cc ops/rows.cc ops/views.cc
   PUBLIC absl::flat_hash_map absl::span absl::status absl::statusor absl::str_format absl::strings)

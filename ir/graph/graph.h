@@ -14,6 +14,9 @@
 namespace tilejit::ir {
 
 inline constexpr int kMaxRank = 4;
+inline constexpr int kMaxNamedDims = 64;
+inline constexpr int kMaxTensors = 4096;  // Inputs and outputs together.
+inline constexpr int kMaxCalls = 100'000;
 
 // Where a statement stands in graph text. Line 0 means that it came from a builder.
 struct Place {
@@ -99,6 +102,8 @@ class Graph {
 
  private:
   absl::Status CheckName(absl::string_view what, absl::string_view name, Place place) const;
+  absl::Status CheckTensorName(absl::string_view what, absl::string_view name, Place place) const;
+  bool Owns(const Argument& argument) const;
 
   std::string file_;
   std::vector<std::string> dim_names_;

@@ -22,36 +22,46 @@ namespace primitive {
 
 struct Input {
   int index;  // Into PrimitiveGraph::inputs.
+  bool operator==(const Input&) const = default;
 };
 
 // Rank 0. A Dim is evaluated at the call and cast to the node's type; a double is rounded to f32,
 // which is then the node's type.
 struct Constant {
   std::variant<Dim, double> value;
+  bool operator==(const Constant&) const = default;
 };
 
 // 0, 1, 2, ... as i32, in rank 1.
-struct Iota {};
+struct Iota {
+  bool operator==(const Iota&) const = default;
+};
 
 // The views. They move no data.
-struct Reshape {};  // In row-major order.
+struct Reshape {  // In row-major order. Strides can always express it.
+  bool operator==(const Reshape&) const = default;
+};
 struct Transpose {
   std::vector<int> axes;  // Result axis i is the operand's axis axes[i].
+  bool operator==(const Transpose&) const = default;
 };
 struct Slice {
   int axis;
   Dim start;
   int64_t step;  // Positive.
+  bool operator==(const Slice&) const = default;
 };
 
 // The operands broadcast to the node's shape as in NumPy. Only a constant size of 1 broadcasts.
 struct Map {
   ScalarOp op;
+  bool operator==(const Map&) const = default;
 };
 
 // Over the last axis, which stays with size 1. The type is f32 or a signed integer, and is kept.
 struct Reduce {
   ScalarOp op;  // kAdd, kMax or kMin.
+  bool operator==(const Reduce&) const = default;
 };
 
 // (source, ids), both of the node's rank: out[.., i, ..] = source[.., ids[.., i, ..], ..] along
@@ -59,24 +69,30 @@ struct Reduce {
 // and reads nothing.
 struct Gather {
   int axis;
+  bool operator==(const Gather&) const = default;
 };
 
 // (x [.., K], w [N, K]) gives [.., N]. Floats of any types accumulate in f32; integers up to i32
 // accumulate in i32 and wrap. K is at least 1.
 // Grouped: (x [R, K], w [E, N, K], offsets i32 [E + 1]). Rows offsets[e] to offsets[e + 1] meet
 // w[e]. Rows from offsets[E] on are unspecified.
-struct Matmul {};
+struct Matmul {
+  bool operator==(const Matmul&) const = default;
+};
 
 // The i32 positions of the k largest values of each row, best first, where k is the node's last
 // size. NaN beats every number, the two zeros are equal, and ties go to the lowest position. The
 // operand is f32 or i32.
-struct TopK {};
+struct TopK {
+  bool operator==(const TopK&) const = default;
+};
 
 // Copies integer ids to i32, and fails the call if one is outside [0, limit). With `allow_empty`,
 // -1 and `limit` are legal too, and both become -1.
 struct CheckIds {
   Dim limit;
   bool allow_empty;
+  bool operator==(const CheckIds&) const = default;
 };
 
 // A stable counting sort of R checked ids (any shape, read in row-major order). The result is one
@@ -88,6 +104,7 @@ struct CheckIds {
 struct GroupBy {
   int64_t groups;
   int64_t slots_per_token;
+  bool operator==(const GroupBy&) const = default;
 };
 
 }  // namespace primitive
@@ -135,6 +152,10 @@ struct Guard {
   enum Kind : uint8_t { kZero, kNotNegative };
   Kind kind;
   Dim value;
+
+  bool HoldsFor(int64_t number) const {
+    return kind == kZero ? number == 0 : number >= 0 && number != kOverflow;
+  }
   bool operator==(const Guard&) const = default;
 };
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -52,5 +53,8 @@ struct OpGroup {
 
 absl::Span<const OpGroup> OpTable();
 const OpDef* FindOp(absl::string_view name);
+
+// "values, ids = topk(x, k)". An optional parameter with no default ends in "?".
+std::string Signature(const OpDef& op);
 
 }  // namespace tilejit::ir

@@ -1,0 +1,132 @@
+#include "ir/graph/expr.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace tilejit::ir {
+namespace {
+
+// Sizes that differ are equal by a guard. Of those, a constant makes the better code.
+Shape BroadcastShape(const std::vector<Shape>& shapes) {
+  Shape result;
+  for (const Shape& shape : shapes) {
+    if (shape.size() > result.size())
+      result.insert(result.begin(), shape.size() - result.size(), 1);
+    for (size_t back = 1; back <= shape.size(); ++back) {
+      const Dim& size = shape[shape.size() - back];
+      Dim& merged = result[result.size() - back];
+      if (merged == 1 || (size != 1 && size.constant())) merged = size;
+    }
+  }
+  return result;
+}
+
+bool IsExactIn(DType wide, DType narrow) { return wide == DType::kF32 && IsFloat(narrow); }
+
+}  // namespace
+
+Shape Expr::WithWidth(Dim width) const {
+  Shape result = shape();
+  result.back() = std::move(width);
+  return result;
+}
+
+Expr Expr::Number(double value) const {
+  if (!IsFloat(dtype())) return Number(Dim(static_cast<int64_t>(value)));
+  return Cast(Constant(*builder_, value), dtype());
+}
+
+Expr Expr::Number(const Dim& value) const { return Constant(*builder_, value, dtype()); }
+
+Expr Expr::Apply(Primitive op, const std::vector<Expr>& others, DType dtype, Shape shape) const {
+  std::vector<NodeId> operands = {id_};
+  for (Expr other : others) operands.push_back(other.id());
+  return {*builder_, builder_->Add(std::move(op), std::move(operands), dtype, std::move(shape))};
+}
+
+Expr Constant(PrimitiveBuilder& builder, double value) {
+  return {builder, builder.Add(primitive::Constant{value}, {}, DType::kF32, {})};
+}
+
+Expr Constant(PrimitiveBuilder& builder, const Dim& value, DType dtype) {
+  if (!IsFloat(dtype)) return {builder, builder.Add(primitive::Constant{value}, {}, dtype, {})};
+  if (value.constant())
+    return Cast(Constant(builder, static_cast<float>(*value.constant())), dtype);
+  return Cast({builder, builder.Add(primitive::Constant{value}, {}, DType::kF32, {})}, dtype);
+}
+
+Expr Iota(PrimitiveBuilder& builder, const Dim& size) {
+  return {builder, builder.Add(primitive::Iota{}, {}, DType::kI32, {size})};
+}
+
+Expr Map(ScalarOp op, const std::vector<Expr>& operands) {
+  std::vector<Shape> shapes;
+  shapes.reserve(operands.size());
+  for (Expr operand : operands) shapes.push_back(operand.shape());
+  const bool compares = Info(op).kind == ScalarKind::kComparison;
+  return operands[0].Apply(primitive::Map{op}, {operands.begin() + 1, operands.end()},
+                           compares ? DType::kBool : operands.back().dtype(),
+                           BroadcastShape(shapes));
+}
+
+Expr Cast(Expr x, DType dtype) {
+  if (x.dtype() == dtype) return x;
+  const Node node = x.node();
+  if (const auto* constant = node.As<primitive::Constant>(); constant && x.dtype() == DType::kI64) {
+    return Constant(x.builder(), std::get<Dim>(constant->value), dtype);
+  }
+  // Widening and narrowing again gives the value that we started from.
+  if (const auto* map = node.As<primitive::Map>(); map && map->op == ScalarOp::kCast) {
+    const Expr source(x.builder(), node.operands[0]);
+    if (source.dtype() == dtype && IsExactIn(x.dtype(), dtype) && source.shape() == node.shape) {
+      return source;
+    }
+  }
+  return x.Apply(primitive::Map{ScalarOp::kCast}, {}, dtype, node.shape);
+}
+
+Expr Broadcast(Expr x, Shape shape) {
+  if (x.shape() == shape) return x;
+  return x.Apply(primitive::Map{ScalarOp::kCast}, {}, x.dtype(), std::move(shape));
+}
+
+Expr Reduce(ScalarOp op, Expr x) {
+  if (x.width() == 1) return x;
+  if (x.width() != 0) return x.Apply(primitive::Reduce{op}, {}, x.dtype(), x.WithWidth(1));
+  const Expr identity = IsFloat(x.dtype()) ? x.Number(FloatIdentity(op))
+                                           : x.Number(Dim(IntegerIdentity(op, x.dtype())));
+  return Broadcast(identity, x.WithWidth(1));
+}
+
+Expr TopK(Expr x, int64_t k) { return x.Apply(primitive::TopK{}, {}, DType::kI32, x.WithWidth(k)); }
+
+Expr Gather(Expr source, Expr ids, int axis) {
+  Shape picked = source.shape();
+  picked[axis] = 1;
+  return source.Apply(primitive::Gather{axis}, {ids}, source.dtype(),
+                      BroadcastShape({picked, ids.shape()}));
+}
+
+Expr Reshape(Expr x, Shape shape) {
+  if (x.shape() == shape) return x;
+  if (x.rank() == 0) return Broadcast(x, std::move(shape));
+  return x.Apply(primitive::Reshape{}, {}, x.dtype(), std::move(shape));
+}
+
+Expr Transpose(Expr x, std::vector<int> axes) {
+  if (std::ranges::is_sorted(axes)) return x;
+  const Shape from = x.shape();
+  Shape shape;
+  for (int axis : axes) shape.push_back(from[axis]);
+  return x.Apply(primitive::Transpose{std::move(axes)}, {}, x.dtype(), std::move(shape));
+}
+
+Expr Slice(Expr x, int axis, const Dim& start, const Dim& size, int64_t step) {
+  Shape shape = x.shape();
+  if (shape[axis] == size && start == 0 && step == 1) return x;
+  shape[axis] = size;
+  return x.Apply(primitive::Slice{axis, start, size == 1 ? 1 : step}, {}, x.dtype(),
+                 std::move(shape));
+}
+
+}  // namespace tilejit::ir

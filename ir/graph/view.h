@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+
+#include "ir/graph/primitives.h"
+
+namespace tilejit::ir {
+
+// Where a node's elements lie, if it is stored or is a view of something stored.
+struct View {
+  NodeId base;  // An input, or a computed node, which is stored densely.
+  Dim offset;   // In elements, as are the strides.
+  Shape strides;
+};
+
+// The view of `node`, which is or will be graph.nodes[id], given the views of the nodes before it.
+// Empty for a reshape that no strides can express. A finished graph has none of those.
+std::optional<View> ViewOf(const PrimitiveGraph& graph, const Node& node, NodeId id,
+                           absl::Span<const View> earlier);
+
+// The view of every node of a finished graph.
+std::vector<View> AllViews(const PrimitiveGraph& graph);
+
+// Whether the view's first axis picks a pointer from a table.
+bool IsSliced(const PrimitiveGraph& graph, const View& view);
+
+}  // namespace tilejit::ir

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "ir/ops/expansion.h"
+#include "ir/ops/op_table.h"
+
+// The families of the op table, one file each, and what they share.
+namespace tilejit::ir {
+
+OpGroup ElementwiseOps();
+OpGroup ActivationOps();
+OpGroup RowOps();
+OpGroup ProductOps();
+OpGroup ExpertOps();
+OpGroup ViewOps();
+
+inline ParamDef Required(absl::string_view name, ParamKind kind = ParamKind::kTensor) {
+  return {name, kind};
+}
+inline ParamDef Optional(absl::string_view name, ParamKind kind = ParamKind::kTensor) {
+  return {name, kind, false};
+}
+inline ParamDef Defaulted(absl::string_view name, ParamKind kind, Argument value) {
+  return {name, kind, false, std::move(value)};
+}
+
+// An op that applies `Formula` to one tensor in f32, and gives a float.
+template <Expr (*Formula)(Expr)>
+OpDef FloatFunction(absl::string_view name, absl::string_view doc) {
+  return {name, {Required("x")}, {"y"}, doc, [](Expansion& call) {
+            const Tensor x = call.tensor("x");
+            TJ_RETURN_IF_ERROR(CheckComputable(x.dtype));
+            return call.Return(Formula(x.AsFloat()), x.FloatType());
+          }};
+}
+
+// Formulas on f32.
+Expr Sigmoid(Expr x);
+Expr Softplus(Expr x);
+Expr Softmax(Expr x);
+
+// The positions of the `k` best of each row, after checking that there are that many.
+absl::StatusOr<Expr> BestPositions(Expansion& call, Expr x, const Dim& k);
+
+// `ids` as i32 that are known to lie in [0, limit), or to be -1 if `allow_empty`. Ids that a top-k
+// chose need no check at run time.
+absl::StatusOr<Expr> CheckedIds(Expansion& call, const Tensor& ids, const Dim& limit,
+                                bool allow_empty);
+
+}  // namespace tilejit::ir

@@ -1,0 +1,162 @@
+#include "ir/ops/families.h"
+
+namespace tilejit::ir {
+namespace {
+
+// A product with its weight as [N, K] or [E, N, K], whichever way the op spells it.
+class Product {
+ public:
+  Product(Expansion& call, Tensor x, Tensor w) : call_(call), x_(x), w_(w) {
+    if (call.Has("groups")) groups_ = &call.groups("groups");
+  }
+
+  absl::Status Expand(absl::string_view other_op) {
+    TJ_RETURN_IF_ERROR(CheckShapes(other_op));
+    DType dtype = Promote(x_.dtype, w_.dtype);
+    if (dtype == DType::kBool || x_.dtype == DType::kI64 || w_.dtype == DType::kI64) {
+      return BadInput("products take floats, i8, i16 and i32; cast the operands");
+    }
+    if (dtype == DType::kI8) dtype = DType::kI32;
+    Tensor y{Multiply(dtype), dtype};
+
+    if (call_.Has("x_scale")) {
+      TJ_ASSIGN_OR_RETURN(const Tensor scale, PerRow("x_scale"));
+      y = {y.AsFloat() * scale.AsFloat(), DType::kF32};
+    }
+    if (call_.Has("w_scale")) {
+      TJ_ASSIGN_OR_RETURN(const Tensor scale, PerColumn("w_scale"));
+      y = {y.AsFloat() * scale.AsFloat(), DType::kF32};
+    }
+    if (call_.Has("bias")) {
+      TJ_ASSIGN_OR_RETURN(const Tensor bias, PerColumn("bias"));
+      dtype = ResultType({y, bias});
+      y = {y.For(dtype) + bias.For(dtype), dtype};
+    }
+    if (groups_ && groups_->has_empty_slots) {
+      const Expr empty = Less(groups_->expert, groups_->expert.Number(0.0));
+      y.held = Select(empty, y.held.Number(0.0), y.held);
+    }
+    return call_.Return({y});
+  }
+
+ private:
+  Dim columns() const { return w_.shape()[w_.rank() - 2]; }
+
+  absl::Status CheckShapes(absl::string_view other_op) {
+    if (!call_.Equal(x_.held.width(), w_.held.width())) {
+      return BadInput("the left operand's rows hold ", call_.Text(x_.held.width()),
+                      " values, but the right operand expects ", call_.Text(w_.held.width()),
+                      x_.held.width() == columns()
+                          ? absl::StrCat("; it looks transposed, so use ", other_op)
+                          : "; make the two sizes equal");
+    }
+    if (!groups_) return absl::OkStatus();
+    if (!call_.Equal(w_.shape()[0], groups_->experts)) {
+      return BadInput("the weight holds ", call_.Text(w_.shape()[0]),
+                      " experts; pass that count to dispatch as experts=");
+    }
+    const Dim rows = groups_->expert.shape()[0];
+    if (x_.rank() != 2 || !call_.Equal(x_.shape()[0], rows)) {
+      return BadInput("the left operand must have the ", call_.Text(rows),
+                      " rows that dispatch gave, in rank 2");
+    }
+    return absl::OkStatus();
+  }
+
+  Expr Multiply(DType dtype) {
+    const DType accumulator = IsFloat(dtype) ? DType::kF32 : DType::kI32;
+    // An integer meets a float as f32, and a bool meets an integer as i8.
+    const auto operand = [&](const Tensor& tensor) {
+      if (IsFloat(dtype) && !IsFloat(tensor.dtype)) return tensor.AsFloat();
+      return tensor.dtype == DType::kBool ? tensor.For(DType::kI8) : tensor.Rounded();
+    };
+    const Shape shape = x_.held.WithWidth(columns());
+    std::vector<Expr> others = {operand(w_)};
+    if (groups_) others.push_back(groups_->offsets);
+    const Expr sum = call_.AtLeast(x_.held.width(), 1) && call_.AtLeast(w_.held.width(), 1)
+                         ? operand(x_).Apply(primitive::Matmul{}, others, accumulator, shape)
+                         : Broadcast(Constant(call_.builder(), 0, accumulator), shape);
+    return IsFloat(dtype) ? sum : Cast(sum, dtype);
+  }
+
+  absl::StatusOr<Tensor> PerRow(absl::string_view param) {
+    Tensor tensor = call_.tensor(param);
+    TJ_RETURN_IF_ERROR(CheckComputable(tensor.dtype));
+    const Shape wanted = x_.held.WithWidth(1);
+    Shape shape = tensor.shape();
+    if (tensor.rank() > 0 && tensor.rank() < x_.rank()) shape.emplace_back(1);
+    if (!call_.BroadcastsTo(shape, wanted)) {
+      return BadInput("'", param, "' must hold one value per row: ", call_.Text(wanted));
+    }
+    tensor.held = Reshape(tensor.held, shape);
+    return tensor;
+  }
+
+  absl::StatusOr<Tensor> PerColumn(absl::string_view param) {
+    Tensor tensor = call_.tensor(param);
+    TJ_RETURN_IF_ERROR(CheckComputable(tensor.dtype));
+    Shape wanted = w_.shape();
+    wanted.pop_back();
+    Shape shape = tensor.shape();
+    // Checkpoints keep the weight's rank in a scale: [N, 1], or [1, N] for a [K, N] weight.
+    if (tensor.rank() == w_.rank()) {
+      const auto unit = shape.end() - (shape.back() == 1 ? 1 : 2);
+      if (*unit == 1) shape.erase(unit);
+    }
+    if (!call_.BroadcastsTo(shape, wanted)) {
+      return BadInput("'", param, "' must hold one value per output column: ", call_.Text(wanted));
+    }
+    tensor.held = Reshape(tensor.held, shape);
+    if (shape.size() == 2 && shape[0] != 1) tensor.held = Gather(tensor.held, groups_->expert, 0);
+    return tensor;
+  }
+
+  Expansion& call_;
+  Tensor x_;
+  Tensor w_;
+  const Groups* groups_ = nullptr;
+};
+
+template <bool kLinear>
+absl::Status ExpandProduct(Expansion& call) {
+  TJ_ASSIGN_OR_RETURN(const Tensor x, call.Rows(kLinear ? "x" : "a"));
+  TJ_ASSIGN_OR_RETURN(Tensor w, call.Rows(kLinear ? "w" : "b"));
+  const bool grouped = call.Has("groups");
+  if (w.rank() != (grouped ? 3 : 2)) {
+    const char* matrix = kLinear ? "N, K]" : "K, N]";
+    return BadInput("the right operand must be [", matrix, ", or [experts, ", matrix,
+                    " together with groups=");
+  }
+  if (!kLinear) w.held = Transpose(w.held, grouped ? std::vector{0, 2, 1} : std::vector{1, 0});
+  return Product(call, x, w).Expand(kLinear ? "matmul" : "linear");
+}
+
+std::vector<ParamDef> ProductParams(absl::string_view left, absl::string_view right) {
+  return {Required(left),      Required(right),
+          Optional("bias"),    Optional("groups", ParamKind::kGroups),
+          Optional("x_scale"), Optional("w_scale")};
+}
+
+}  // namespace
+
+OpGroup ProductOps() {
+  return {
+      "Products",
+      {
+          {"linear",
+           ProductParams("x", "w"),
+           {"y"},
+           "`x` [.., K] times `w` [N, K], as checkpoints store it, plus `bias` [N]. With "
+           "`groups`, `w` is [E, N, K], `bias` is [E, N], and rows of empty slots are 0. Two i8 "
+           "operands give i32. With `x_scale` (per row) or `w_scale` (per column, shaped like "
+           "`bias`) the result is f32: `sum * x_scale * w_scale + bias`.",
+           ExpandProduct<true>},
+          {"matmul",
+           ProductParams("a", "b"),
+           {"y"},
+           "`linear`, with `b` stored as [K, N] or [E, K, N].",
+           ExpandProduct<false>},
+      }};
+}
+
+}  // namespace tilejit::ir

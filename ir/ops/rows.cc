@@ -1,0 +1,134 @@
+#include "ir/ops/families.h"
+
+namespace tilejit::ir {
+namespace {
+
+Expr RowMean(Expr x) { return RowSum(x) / x.Number(x.width()); }
+
+Expr LogSoftmax(Expr x) {
+  const Expr shifted = x - RowMax(x);
+  return shifted - Log(RowSum(Exp(shifted)));
+}
+
+template <Expr (*Formula)(Expr)>
+absl::Status ExpandFloatRows(Expansion& call) {
+  TJ_ASSIGN_OR_RETURN(const Tensor x, call.Rows("x"));
+  return call.Return(Formula(x.AsFloat()), x.FloatType());
+}
+
+absl::Status ExpandSum(Expansion& call) {
+  TJ_ASSIGN_OR_RETURN(const Tensor x, call.Rows("x"));
+  const DType dtype = Promote(x.dtype, DType::kI32);
+  return call.Return(RowSum(x.For(dtype)), dtype);
+}
+
+template <ScalarOp Op>
+absl::Status ExpandExtreme(Expansion& call) {
+  TJ_ASSIGN_OR_RETURN(const Tensor x, call.Rows("x"));
+  if (x.dtype != DType::kBool) return call.Return(Reduce(Op, x.For(x.dtype)), x.dtype);
+  const Expr extreme = Reduce(Op, x.For(DType::kI32));
+  return call.Return(Less(extreme.Number(0.0), extreme), DType::kBool);
+}
+
+absl::StatusOr<Expr> Best(Expansion& call, const Tensor& x, const Dim& k) {
+  if (x.dtype == DType::kI64) return BadInput("i64 is for ids; rank cast(x, i32) instead");
+  return BestPositions(call, x.For(Promote(x.dtype, DType::kI32)), k);
+}
+
+absl::Status ExpandArgmax(Expansion& call) {
+  TJ_ASSIGN_OR_RETURN(const Tensor x, call.Rows("x"));
+  if (x.held.width() == 0) return BadInput("an empty row has no largest element");
+  TJ_ASSIGN_OR_RETURN(const Expr ids, Best(call, x, 1));
+  return call.Return(ids, DType::kI32);
+}
+
+absl::Status ExpandTopK(Expansion& call) {
+  TJ_ASSIGN_OR_RETURN(const Tensor x, call.Rows("x"));
+  TJ_ASSIGN_OR_RETURN(const Expr ids, Best(call, x, call.integer("k")));
+  return call.Return(
+      {Tensor{Gather(x.held, ids, x.rank() - 1), x.dtype}, Tensor{ids, DType::kI32}});
+}
+
+template <bool kCentered>
+absl::Status ExpandNorm(Expansion& call) {
+  TJ_ASSIGN_OR_RETURN(const Tensor x, call.Rows("x"));
+  const Expr centered = kCentered ? x.AsFloat() - RowMean(x.AsFloat()) : x.AsFloat();
+  Expr y = centered * (1.0 / Sqrt(RowMean(centered * centered) + call.number("eps")));
+  std::vector<Tensor> operands = {{y, x.FloatType()}};
+  for (const absl::string_view param : {"gamma", "beta"}) {
+    if (!call.Has(param)) continue;
+    const Tensor affine = call.tensor(param);
+    TJ_RETURN_IF_ERROR(CheckComputable(affine.dtype));
+    if (!call.BroadcastsTo(affine.shape(), x.shape())) {
+      return BadInput("'", param, "' must hold one value per column: [", call.Text(y.width()), "]");
+    }
+    y = param == "gamma" ? y * affine.AsFloat() : y + affine.AsFloat();
+    operands.push_back(affine);
+  }
+  return call.Return(y, ResultType(operands));
+}
+
+absl::Status ExpandQuantize(Expansion& call) {
+  TJ_ASSIGN_OR_RETURN(const Tensor input, call.Rows("x"));
+  const Expr x = input.AsFloat();
+  const Expr zero = x.Number(0.0);
+  const Expr scale = Max(RowMax(Abs(x)), zero) / 127;
+  const Expr codes = Map(ScalarOp::kRound, {x / Select(Equal(scale, zero), x.Number(1.0), scale)});
+  // A subnormal scale is coarse enough to send a code past -127.
+  const Expr symmetric = Max(codes, x.Number(-127.0));
+  return call.Return({Tensor{Cast(symmetric, DType::kI8), DType::kI8}, Tensor{scale, DType::kF32}});
+}
+
+OpDef OnRows(absl::string_view name, absl::string_view doc, absl::Status (*expand)(Expansion&)) {
+  return {name, {Required("x")}, {"y"}, doc, expand};
+}
+
+}  // namespace
+
+Expr Softmax(Expr x) {
+  const Expr e = Exp(x - RowMax(x));
+  return e / RowSum(e);
+}
+
+OpGroup RowOps() {
+  return {
+      "Over the last axis",
+      {
+          OnRows("row_sum", "The axis stays, with size 1. Bool, i8 and i16 give i32.", ExpandSum),
+          OnRows("row_mean", "Likewise. Integers give f32; an empty row gives NaN.",
+                 ExpandFloatRows<RowMean>),
+          OnRows("row_max", "Likewise. NaN propagates; an empty row gives the type's lowest value.",
+                 ExpandExtreme<ScalarOp::kMax>),
+          OnRows("row_min", "Likewise, with the type's highest value.",
+                 ExpandExtreme<ScalarOp::kMin>),
+          OnRows("row_argmax", "The ids of `topk(x, k=1)`.", ExpandArgmax),
+          OnRows("softmax", "A row of only -inf gives NaN.", ExpandFloatRows<Softmax>),
+          OnRows("log_softmax", "`log(softmax(x))`, without underflow.",
+                 ExpandFloatRows<LogSoftmax>),
+          {"rms_norm",
+           {Required("x"), Optional("gamma"), Defaulted("eps", ParamKind::kNumber, 1e-6)},
+           {"y"},
+           "`x * rsqrt(row_mean(x * x) + eps) * gamma`.",
+           ExpandNorm<false>},
+          {"layer_norm",
+           {Required("x"), Optional("gamma"), Optional("beta"),
+            Defaulted("eps", ParamKind::kNumber, 1e-5)},
+           {"y"},
+           "`rms_norm(x - row_mean(x), gamma, eps) + beta`.",
+           ExpandNorm<true>},
+          {"topk",
+           {Required("x"), Required("k", ParamKind::kInteger)},
+           {"values", "ids"},
+           "The k largest, best first, with distinct i32 ids. NaN beats every number, and ties go "
+           "to the lowest id. Takes k passes over the row.",
+           ExpandTopK},
+          {"quantize",
+           {Required("x")},
+           {"q", "scale"},
+           "Symmetric i8 per row: the f32 `scale` is `row_max(abs(x)) / 127`, and `q` is "
+           "`round(x / scale)`. A zero row gives zeros.",
+           ExpandQuantize},
+      }};
+}
+
+}  // namespace tilejit::ir

@@ -1,0 +1,149 @@
+#include <algorithm>
+#include <numeric>
+
+#include "ir/ops/families.h"
+
+namespace tilejit::ir {
+namespace {
+
+// Views take u8 too, so they do not use Expansion::Rows.
+absl::StatusOr<Tensor> Viewed(Expansion& call) {
+  const Tensor x = call.tensor("x");
+  if (x.rank() == 0) return BadInput("'x' must be a tensor, not a number");
+  return x;
+}
+
+absl::Status ExpandReshape(Expansion& call) {
+  TJ_ASSIGN_OR_RETURN(const Tensor x, Viewed(call));
+  Shape shape = call.list("shape");
+  if (shape.empty() || shape.size() > kMaxRank) {
+    return BadInput("the shape must have 1 to ", kMaxRank, " sizes");
+  }
+  const Dim count = ElementCount(x.shape());
+  const auto open = std::ranges::find(shape, Dim(-1));
+  if (open != shape.end()) *open = 1;
+  if (!std::ranges::all_of(shape, [&](const Dim& size) { return call.AtLeast(size, 0); })) {
+    return BadInput("a size cannot be negative, except for a single -1");
+  }
+  if (open != shape.end()) {
+    const Dim others = ElementCount(shape);
+    if (others == 0) return BadInput("beside a size of 0, -1 could be anything; give the size");
+    const std::optional<Dim> rest = count.DivideExactly(others);
+    if (!rest) {
+      TJ_RETURN_IF_ERROR(call.Static(count).status());
+      TJ_RETURN_IF_ERROR(call.Static(others).status());
+    }
+    *open = rest.value_or(0);
+  }
+  if (!call.Equal(count, ElementCount(shape))) {
+    return BadInput("x has ", call.Text(count), " elements; choose sizes that multiply to that");
+  }
+  return call.Return(Reshape(x.held, shape), x.dtype);
+}
+
+absl::Status ExpandTranspose(Expansion& call) {
+  TJ_ASSIGN_OR_RETURN(const Tensor x, Viewed(call));
+  std::vector<int> identity(x.rank());
+  std::iota(identity.begin(), identity.end(), 0);
+  std::vector<int> axes;
+  if (call.Has("axes")) {
+    for (const Dim& axis : call.list("axes")) {
+      TJ_ASSIGN_OR_RETURN(axes.emplace_back(), call.Axis(axis, x.rank()));
+    }
+  } else {
+    axes = identity;
+    if (x.rank() >= 2) std::swap(axes[x.rank() - 2], axes[x.rank() - 1]);
+  }
+  if (!std::ranges::is_permutation(axes, identity)) {
+    return BadInput("'axes' must name each of the ", x.rank(), " axes once");
+  }
+  return call.Return(Transpose(x.held, axes), x.dtype);
+}
+
+absl::Status ExpandSlice(Expansion& call) {
+  TJ_ASSIGN_OR_RETURN(const Tensor x, Viewed(call));
+  TJ_ASSIGN_OR_RETURN(const int axis, call.Axis(call.integer("axis"), x.rank()));
+  TJ_ASSIGN_OR_RETURN(const int64_t step, call.Static(call.integer("step")));
+  if (step < 1) return BadInput("'step' must be at least 1");
+  const Dim size = x.shape()[axis];
+  const auto position = [&](absl::string_view param) {
+    const Dim given = call.integer(param);
+    const auto negative = [](const Dim::Term& term) { return term.coefficient < 0; };
+    if (given == 0 || !std::ranges::all_of(given.terms(), negative)) return given;
+    // If a symbol made it 0 it would count from the start, and this guard would fail.
+    call.AtLeast(-1, given);
+    return size + given;
+  };
+  const Dim start = position("start");
+  const Dim stop = call.Has("stop") ? position("stop") : size;
+  if (!call.AtLeast(start, 0) || !call.AtLeast(stop, start) || !call.AtLeast(size, stop)) {
+    return BadInput("axis ", axis, " has ", call.Text(size),
+                    " elements; keep 0 <= start <= stop <= that");
+  }
+  std::optional<Dim> count = (stop - start).DivideExactly(step);
+  if (!count) {
+    TJ_ASSIGN_OR_RETURN(const int64_t span, call.Static(stop - start));
+    count = CeilDiv(span, step);
+  }
+  return call.Return(Slice(x.held, axis, start, *count, step), x.dtype);
+}
+
+absl::Status ExpandGather(Expansion& call) {
+  TJ_ASSIGN_OR_RETURN(const Tensor x, Viewed(call));
+  TJ_ASSIGN_OR_RETURN(const int axis, call.Axis(call.integer("axis"), x.rank()));
+  Shape source = x.shape();
+  TJ_ASSIGN_OR_RETURN(const Expr ids, CheckedIds(call, call.tensor("ids"), source[axis], false));
+  // Both get the result's rank, so that the other axes broadcast.
+  source.insert(source.begin() + axis, ids.rank() - 1, 1);
+  Shape spread = ids.shape();
+  spread.insert(spread.begin(), axis, 1);
+  spread.resize(source.size(), 1);
+  return call.Return(Gather(Reshape(x.held, source), Reshape(ids, spread), axis + ids.rank() - 1),
+                     x.dtype);
+}
+
+absl::Status ExpandTakeAlong(Expansion& call) {
+  TJ_ASSIGN_OR_RETURN(const Tensor x, Viewed(call));
+  TJ_ASSIGN_OR_RETURN(const Expr ids, CheckedIds(call, call.tensor("ids"), x.held.width(), false));
+  if (ids.rank() != x.rank()) return BadInput("'ids' must have the rank of x; reshape it");
+  TJ_RETURN_IF_ERROR(call.CheckBroadcast({x.held.WithWidth(1), ids.shape()}));
+  return call.Return(Gather(x.held, ids, x.rank() - 1), x.dtype);
+}
+
+}  // namespace
+
+OpGroup ViewOps() {
+  using enum ParamKind;
+  return {"Views",
+          {
+              {"reshape",
+               {Required("x"), Required("shape", kList)},
+               {"y"},
+               "The same elements in row-major order. One size may be -1.",
+               ExpandReshape},
+              {"transpose",
+               {Required("x"), Optional("axes", kList)},
+               {"y"},
+               "Reorders the axes; by default, swaps the last two.",
+               ExpandTranspose},
+              {"slice",
+               {Required("x"), Defaulted("start", kInteger, Dim(0)), Optional("stop", kInteger),
+                Defaulted("step", kInteger, Dim(1)), Defaulted("axis", kInteger, Dim(-1))},
+               {"y"},
+               "`x[start:stop:step]` along `axis`. Negative positions count from the end; one out "
+               "of range is an error.",
+               ExpandSlice},
+              {"gather",
+               {Required("x"), Required("ids"), Defaulted("axis", kInteger, Dim(0))},
+               {"y"},
+               "As `numpy.take`. An id out of range, or negative, is an error.",
+               ExpandGather},
+              {"take_along",
+               {Required("x"), Required("ids")},
+               {"y"},
+               "As `numpy.take_along_axis` on the last axis, with the same rule for ids.",
+               ExpandTakeAlong},
+          }};
+}
+
+}  // namespace tilejit::ir
