@@ -1,1 +1,24 @@
-tilejit_layer(engine PUBLIC tilejit_backend absl::inlined_vector)
+find_package(TBB REQUIRED)
+
+# A cached kernel is read only by a build of the same sources.
+set(shaping_code ir/*.h ir/*.cc backends/*.h backends/*.cc engine/*.h engine/*.cc)
+list(TRANSFORM shaping_code PREPEND ${PROJECT_SOURCE_DIR}/)
+file(GLOB_RECURSE hashed CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${shaping_code})
+list(JOIN hashed "\n" hashed_lines)
+set(hashed_list ${CMAKE_CURRENT_BINARY_DIR}/hashed_sources.txt)
+file(CONFIGURE OUTPUT ${hashed_list} CONTENT "${hashed_lines}\n" @ONLY)
+list(TRANSFORM hashed PREPEND ${PROJECT_SOURCE_DIR}/)
+set(build_id ${CMAKE_CURRENT_BINARY_DIR}/build_id.cc)
+add_custom_command(
+  OUTPUT ${build_id}
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DSOURCES=${hashed_list}
+          -DOUTPUT=${build_id} -P ${CMAKE_CURRENT_SOURCE_DIR}/build_id.cmake
+  DEPENDS build_id.cmake ${hashed_list} ${hashed}
+  VERBATIM)
+
+tilejit_layer(engine
+  SOURCES
+    compiler.cc dims.cc emit.cc engine.cc executable.cc jit_function.cc lane_pool.cc layout.cc
+    operands.cc options.cc targets.cc tensor.cc thread_pool.cc variants.cc workspace.cc ${build_id}
+  PUBLIC tilejit_backend absl::inlined_vector
+  PRIVATE tilejit_cache tilejit_eigen TBB::tbb Threads::Threads)

@@ -12,7 +12,7 @@
 
 namespace tilejit::engine {
 
-class Runtime;
+struct Runtime;
 
 // A target, with the threads, workspaces and kernels that its functions share. Copies refer to the
 // same engine, and functions keep it alive. Safe to call from many threads.

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 #include "absl/container/inlined_vector.h"
+#include "absl/types/span.h"
 
 #include "ir/dtype.h"
 #include "ir/graph/graph.h"
@@ -11,6 +13,10 @@ namespace tilejit::engine {
 
 // One number per axis. Up to the highest legal rank it needs no heap.
 using Extents = absl::InlinedVector<int64_t, ir::kMaxRank>;
+
+// Prints "[8, 2048]".
+std::string ToString(const Extents& extents);
+Extents Evaluate(const ir::Shape& shape, absl::Span<const int64_t> symbols);
 
 struct Device {
   enum Kind : uint8_t { kHost, kAscend };

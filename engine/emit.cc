@@ -1,0 +1,73 @@
+#include "engine/emit.h"
+
+#include <optional>
+#include <string>
+
+#include "ir/graph/print.h"
+#include "ir/graph/specialize.h"
+#include "ir/status.h"
+
+namespace tilejit::engine {
+namespace {
+
+// What a dynamic dimension is scheduled for when no size is given: a mid-sized batch.
+constexpr int64_t kTypicalSize = 128;
+
+struct Expanded {
+  ir::Specialization specialization;
+  ir::PrimitiveGraph primitives;
+};
+
+absl::Status NoValueError(const ir::Graph& graph, int dim) {
+  return BadInput("dimension '", graph.dim_names()[dim],
+                  "' is compiled in, but has no value; give it one");
+}
+
+absl::StatusOr<Expanded> ExpandStatic(const ir::Graph& graph, const Dims& dims) {
+  Expanded expanded;
+  for (int dim = 0; dim < graph.dim_names().size(); ++dim) {
+    if (!dims.value(dim)) return NoValueError(graph, dim);
+    expanded.specialization.dims.push_back({.value = *dims.value(dim)});
+  }
+  TJ_ASSIGN_OR_RETURN(expanded.primitives, ir::Specialize(graph, expanded.specialization));
+  return expanded;
+}
+
+// Makes the choice that a first call with these sizes would make.
+absl::StatusOr<Expanded> Expand(const ir::Graph& graph, const Dims& dims) {
+  ir::Specialization specialization;
+  std::vector<int64_t> symbols;
+  bool all_given = true;
+  for (int dim = 0; dim < graph.dim_names().size(); ++dim) {
+    const bool dynamic = graph.is_dynamic(dim);
+    if (!dims.value(dim)) {
+      if (!dynamic) return NoValueError(graph, dim);
+      all_given = false;
+    }
+    const int64_t size = dims.value(dim).value_or(kTypicalSize);
+    specialization.dims.push_back({dynamic, dynamic ? ir::SizeClass(size) : size});
+    if (dynamic) symbols.push_back(size);
+  }
+  absl::StatusOr<ir::PrimitiveGraph> primitives = ir::Specialize(graph, specialization);
+  if (primitives.ok() && (!all_given || ir::GuardsHold(*primitives, symbols))) {
+    return Expanded{std::move(specialization), *std::move(primitives)};
+  }
+  if (!all_given && !absl::IsFailedPrecondition(primitives.status())) return primitives.status();
+  return ExpandStatic(graph, dims);
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<Listing>> EmitStage(const Runtime& runtime, const ir::Graph& graph,
+                                               const Dims& dims, absl::string_view stage) {
+  TJ_ASSIGN_OR_RETURN(const Expanded expanded, Expand(graph, dims));
+  if (stage == "graph") {
+    return std::vector<Listing>{{"graph.tj", ir::PrintGraph(graph, expanded.specialization.dims)}};
+  }
+  if (runtime.compiler) return runtime.compiler->Emit(expanded.primitives, stage);
+  TJ_RETURN_IF_ERROR(runtime.refusal);
+  return BadInput("target eigen compiles nothing, so it has no stage '", stage,
+                  "'; choose another target");
+}
+
+}  // namespace tilejit::engine

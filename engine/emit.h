@@ -1,0 +1,19 @@
+#pragma once
+
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+
+#include "backends/backend.h"
+#include "engine/dims.h"
+#include "engine/runtime.h"
+#include "ir/graph/graph.h"
+
+namespace tilejit::engine {
+
+// See Function::Emit.
+absl::StatusOr<std::vector<Listing>> EmitStage(const Runtime& runtime, const ir::Graph& graph,
+                                               const Dims& dims, absl::string_view stage);
+
+}  // namespace tilejit::engine

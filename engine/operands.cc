@@ -1,0 +1,163 @@
+#include "engine/operands.h"
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_join.h"
+
+#include "ir/status.h"
+
+namespace tilejit::engine {
+namespace {
+
+template <typename Declaration>
+absl::Status CheckCount(absl::string_view what, const std::vector<Declaration>& declared,
+                        size_t given) {
+  if (given == declared.size()) return absl::OkStatus();
+  const auto name = [](std::string* text, const Declaration& one) { *text += one.name; };
+  return BadInput("the graph has ", declared.size(), " ", what, declared.size() == 1 ? "" : "s",
+                  ", but the call gives ", given,
+                  "; pass, in this order: ", absl::StrJoin(declared, ", ", name));
+}
+
+absl::Span<const void* const> Slices(const Tensor& tensor) {
+  return {static_cast<const void* const*>(tensor.data), static_cast<size_t>(tensor.shape[0])};
+}
+
+}  // namespace
+
+absl::Status CheckInputCount(const ir::Graph& graph, size_t given) {
+  return CheckCount("input", graph.inputs(), given);
+}
+
+absl::Status CheckOutputCount(const ir::Graph& graph, size_t given) {
+  return CheckCount("output", graph.outputs(), given);
+}
+
+absl::Status Operands::BindInputs(absl::Span<const Tensor> inputs) {
+  TJ_RETURN_IF_ERROR(CheckInputCount(graph_, inputs.size()));
+  TJ_RETURN_IF_ERROR(dims_.BindAll(inputs));
+  inputs_ = inputs;
+  return AddLayouts(inputs.size());
+}
+
+absl::Status Operands::BindOutputs(absl::Span<const Tensor> outputs) {
+  TJ_RETURN_IF_ERROR(CheckOutputCount(graph_, outputs.size()));
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i].sliced) {
+      return BadInput(
+          "output '", graph_.outputs()[i].name,
+          "' is given as a table of slices, which only an input may be; pass one block");
+    }
+  }
+  outputs_ = outputs;
+  return AddLayouts(outputs.size());
+}
+
+absl::Status Operands::CheckOutputs(const ir::PrimitiveGraph& graph,
+                                    absl::Span<const int64_t> symbols) const {
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    const Tensor& given = outputs_[i];
+    const ir::Parameter& computed = graph.outputs[i];
+    const Extents shape = Evaluate(computed.shape, symbols);
+    if (given.dtype != computed.dtype || given.shape != shape) {
+      return BadInput("output '", computed.name, "' is ", Name(given.dtype), ToString(given.shape),
+                      ", but for these inputs the graph computes ", Name(computed.dtype),
+                      ToString(shape), "; pass a tensor of that type and shape");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Operands::CheckMemory(absl::Span<const std::byte> workspace) const {
+  const Layout workspace_layout = PlainBytes(workspace.size());
+  for (int i = 0; i < layouts_.size(); ++i) {
+    TJ_RETURN_IF_ERROR(CheckData(i));
+    if (i >= inputs_.size()) TJ_RETURN_IF_ERROR(CheckWritable(i));
+    if (!workspace.empty() && Touches(i, workspace.data(), workspace_layout)) {
+      return BadInput("the workspace overlaps '", name(i), "'; give it memory of its own");
+    }
+  }
+  return absl::OkStatus();
+}
+
+Buffers Operands::buffers() const {
+  Buffers buffers;
+  for (int i = 0; i < layouts_.size(); ++i) {
+    const Tensor& given = tensor(i);
+    buffers.push_back({.data = const_cast<void*>(given.data),
+                       .bytes = layouts_[i].bytes,
+                       .slices = given.sliced ? given.shape[0] : 0});
+  }
+  return buffers;
+}
+
+const Tensor& Operands::tensor(int index) const {
+  return index < inputs_.size() ? inputs_[index] : outputs_[index - inputs_.size()];
+}
+
+absl::string_view Operands::name(int index) const {
+  return index < inputs_.size() ? graph_.inputs()[index].name
+                                : graph_.outputs()[index - inputs_.size()].name;
+}
+
+absl::Status Operands::AddLayouts(int count) {
+  for (int i = layouts_.size(), end = i + count; i < end; ++i) {
+    if (const Device device = tensor(i).device; device.kind != Device::kHost) {
+      return Refused("'", name(i), "' is on Ascend device ", device.index,
+                     ", but every target of this version, and the fallback, needs host memory; "
+                     "copy it to the host");
+    }
+    TJ_ASSIGN_OR_RETURN(const Layout layout, LayoutOf(name(i), tensor(i)));
+    layouts_.push_back(layout);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Operands::CheckData(int index) const {
+  const Tensor& given = tensor(index);
+  // Code may read a table of slices even when the slices are empty.
+  const bool needs_data = given.sliced ? given.shape[0] > 0 : layouts_[index].bytes > 0;
+  if (needs_data && given.data == nullptr) {
+    return BadInput("'", name(index), "' has shape ", ToString(given.shape),
+                    " but null data; point it at its memory");
+  }
+  if (!given.sliced || layouts_[index].bytes == 0) return absl::OkStatus();
+  const absl::Span<const void* const> slices = Slices(given);
+  if (const auto null = std::ranges::find(slices, nullptr); null != slices.end()) {
+    return BadInput("slice ", null - slices.begin(), " of '", name(index),
+                    "' is null; give a pointer for each of its ", slices.size(), " slices");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Operands::CheckWritable(int index) const {
+  const Tensor& output = tensor(index);
+  if (MayOverlapItself(layouts_[index])) {
+    return BadInput("output '", name(index), "' overlaps itself, with shape ",
+                    ToString(output.shape), " and strides ", ToString(output.strides),
+                    "; make each stride step over all that the smaller ones reach");
+  }
+  for (int other = 0; other < index; ++other) {
+    if (Touches(other, output.data, layouts_[index])) {
+      return BadInput("output '", name(index), "' overlaps ",
+                      other < inputs_.size() ? "input '" : "output '", name(other),
+                      "'; nothing is computed in place, so give it memory of its own");
+    }
+  }
+  return absl::OkStatus();
+}
+
+bool Operands::Touches(int index, const void* data, const Layout& layout) const {
+  const Tensor& given = tensor(index);
+  const auto overlaps = [&](const void* first) {
+    return MayOverlap(first, layouts_[index], data, layout);
+  };
+  if (!given.sliced) return overlaps(given.data);
+  const absl::Span<const void* const> slices = Slices(given);
+  return std::ranges::any_of(slices, overlaps) ||
+         MayOverlap(slices.data(), PlainBytes(slices.size() * sizeof(void*)), data, layout);
+}
+
+}  // namespace tilejit::engine

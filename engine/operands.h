@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/status/status.h"
+#include "absl/strings/string_view.h"
+#include "absl/types/span.h"
+
+#include "backends/backend.h"
+#include "engine/dims.h"
+#include "engine/layout.h"
+#include "engine/tensor.h"
+#include "ir/graph/graph.h"
+
+namespace tilejit::engine {
+
+// A call keeps its lists on the stack, up to this many tensors.
+inline constexpr int kInlineTensors = 32;
+
+using Buffers = absl::InlinedVector<Buffer, kInlineTensors>;
+
+absl::Status CheckInputCount(const ir::Graph& graph, size_t given);
+absl::Status CheckOutputCount(const ir::Graph& graph, size_t given);
+
+// The tensors of one call, and the checks on them. It refers to the graph and the tensors.
+class Operands {
+ public:
+  explicit Operands(const ir::Graph& graph) : graph_(graph), dims_(graph) {}
+
+  // These check the count, types, shapes, strides and devices, and read no data. BindInputs comes
+  // first. Without BindOutputs, the outputs are taken to be dense.
+  absl::Status BindInputs(absl::Span<const Tensor> inputs);
+  absl::Status BindOutputs(absl::Span<const Tensor> outputs);
+
+  // Checks the bound outputs against what the graph computes.
+  absl::Status CheckOutputs(const ir::PrimitiveGraph& graph,
+                            absl::Span<const int64_t> symbols) const;
+  // Checks that there is data wherever there are elements, and that nothing that the call writes
+  // overlaps anything else.
+  absl::Status CheckMemory(absl::Span<const std::byte> workspace) const;
+
+  const Dims& dims() const { return dims_; }
+  // Inputs, then the bound outputs.
+  absl::Span<const Layout> layouts() const { return layouts_; }
+  Buffers buffers() const;
+
+ private:
+  const Tensor& tensor(int index) const;
+  absl::string_view name(int index) const;
+  absl::Status AddLayouts(int count);
+  absl::Status CheckData(int index) const;
+  absl::Status CheckWritable(int index) const;
+  bool Touches(int index, const void* data, const Layout& layout) const;
+
+  const ir::Graph& graph_;
+  Dims dims_;
+  absl::Span<const Tensor> inputs_;
+  absl::Span<const Tensor> outputs_;
+  absl::InlinedVector<Layout, kInlineTensors> layouts_;
+};
+
+}  // namespace tilejit::engine
