@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "ir/dtype.h"
+#include "ir/tile/tile_ir.h"
+
+namespace tilejit::ir {
+
+// What a schedule is chosen for. Dynamic sizes appear as the typical value of their size class.
+struct RowProblem {
+  int64_t rows;
+  int64_t cols;     // Of the widest row.
+  bool whole_rows;  // A task walks whole rows, because they are reduced.
+  int ops;          // How many primitives were fused.
+};
+
+struct ProductProblem {
+  int64_t rows;  // In all groups together.
+  int64_t cols;
+  int64_t depth;
+  int64_t groups;  // 1 for a plain product.
+  int products;    // How many share the left operand.
+  DType left;
+  DType right;            // The widest of them.
+  bool depth_contiguous;  // Every right operand is stored as [N, K], with unit stride along K.
+};
+
+// Schedules are plain data. A box is made smaller where a static size needs less, down to a
+// multiple of its granule.
+struct RowSchedule {
+  int64_t rows;
+  int64_t cols;  // Wider rows are walked in a loop.
+};
+
+struct ProductSchedule {
+  int64_t rows;
+  int64_t cols;
+  int64_t depth;
+  int64_t granule = 1;
+  tile::Layout left;
+  tile::Layout right;
+  tile::Layout acc;
+  // If set, operands are loaded to the mat space in these layouts, and moved from there.
+  std::optional<tile::Layout> left_stage;
+  std::optional<tile::Layout> right_stage;
+};
+
+// All that lowering needs to know of a machine.
+class Target {
+ public:
+  struct Traits {
+    std::string name;
+    // An accumulator can reach the vector unit within a kernel. If not, a product kernel only
+    // stores it, and the epilogue is the next kernel.
+    bool fuses_epilogues;
+    // A product can load its left operand's rows through ids.
+    bool gathers_left_operand;
+  };
+
+  virtual ~Target() = default;
+
+  virtual Traits traits() const = 0;
+  virtual RowSchedule Schedule(const RowProblem& problem) const = 0;
+  virtual ProductSchedule Schedule(const ProductProblem& problem) const = 0;
+};
+
+}  // namespace tilejit::ir
