@@ -5,4 +5,6 @@ tilejit_layer(ir
     graph/specialize.cc graph/view.cc
     ops/activations.cc ops/bind.cc ops/elementwise.cc ops/expansion.cc ops/experts.cc ops/ids.cc
     ops/op_table.cc ops/products.cc ops/rows.cc ops/views.cc
+    tile/parse.cc tile/pitch.cc tile/print.cc tile/ranges.cc tile/scanner.cc tile/structure.cc
+    tile/tile_ir.cc tile/verify.cc
   PUBLIC absl::flat_hash_map absl::span absl::status absl::statusor absl::str_format absl::strings)

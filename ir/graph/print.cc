@@ -1,8 +1,6 @@
 #include "ir/graph/print.h"
 
 #include <algorithm>
-#include <charconv>
-#include <cmath>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -12,6 +10,7 @@
 
 #include "ir/ops/op_table.h"
 #include "ir/overloaded.h"
+#include "ir/print_float.h"
 
 namespace tilejit::ir {
 namespace {
@@ -116,18 +115,11 @@ class GraphPrinter {
 
 }  // namespace
 
-std::string PrintNumber(double number) {
-  if (std::isnan(number)) return "nan";
-  char digits[32];
-  const std::string text(digits, std::to_chars(digits, std::end(digits), number).ptr);
-  return text.find_first_of(".en") == std::string::npos ? text + ".0" : text;
-}
-
 std::string PrintLiteral(const Argument& literal, absl::Span<const std::string> dim_names) {
   return Match(
       literal, [](ValueRef) { return std::string("a tensor"); },
       [&](const Dim& dim) { return dim.ToString(dim_names); },
-      [](double number) { return PrintNumber(number); },
+      [](double number) { return PrintFloat(number); },
       [](bool flag) { return std::string(flag ? "true" : "false"); },
       [](const Word& word) { return word.text; },
       [&](const Shape& list) { return ToString(list, dim_names); });

@@ -12,9 +12,6 @@ namespace tilejit::ir {
 // static dimensions among them are printed as numbers.
 std::string PrintGraph(const Graph& graph, absl::Span<const DimBinding> dims = {});
 
-// The shortest text that reads back as the same double, and never as a whole number.
-std::string PrintNumber(double number);
-
 // A number, flag, word or list as graph text spells it.
 std::string PrintLiteral(const Argument& literal, absl::Span<const std::string> dim_names);
 

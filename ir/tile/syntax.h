@@ -1,0 +1,102 @@
+#pragma once
+
+#include <array>
+
+#include "absl/strings/string_view.h"
+
+#include "ir/tile/tile_ir.h"
+
+// The parts of each op, in the order of its text. One description serves the printer, the parser
+// and the check of definitions, so they cannot disagree. An `Io` has:
+//   Token(text)                         fixed text
+//   Define(value), DefineTile(value)    a result
+//   Use(index), UseTile(value)
+//   Scalar(op), Buffer(i), Symbol(i), Axis(i), Literal(value)
+//   Optional(token, item, each), List(items, each)
+// Loops and branches have bodies, and are left to each Io.
+namespace tilejit::ir::tile {
+
+inline constexpr std::array<absl::string_view, 5> kSpaceNames = {"vec", "mat", "left", "right",
+                                                                 "acc"};
+inline constexpr std::array<absl::string_view, 6> kLayoutNames = {"nd", "dn", "panels",
+                                                                  "nz", "zn", "zz"};
+inline constexpr std::array<absl::string_view, 3> kAccessNames = {"in", "out", "inout"};
+
+// In the order of Op::kind. Arithmetic on indices goes by its scalar op's name.
+inline constexpr std::array<absl::string_view, std::variant_size_v<decltype(Op::kind)>> kOpNames = {
+    "symbol", "block", "",          "read",   "write", "for",    "if",  "load", "store",
+    "splat",  "iota",  "broadcast", "narrow", "map",   "reduce", "mma", "move"};
+
+template <typename Io, typename A>
+void AddressSyntax(Io& io, A& address) {
+  io.Buffer(address.buffer);
+  io.Token("[");
+  io.Use(address.offset);
+  io.Token("]");
+  io.Optional("slice", address.slice, [&](auto& slice) { io.Use(slice); });
+  io.Token("strides");
+  io.Token("(");
+  io.Use(address.row_stride);
+  io.Token(",");
+  io.Use(address.col_stride);
+  io.Token(")");
+}
+
+template <typename Io, typename K>
+void Syntax(Io& io, K& op) {
+  using Kind = std::remove_const_t<K>;
+  if constexpr (std::is_same_v<Kind, op::Symbol>) {
+    io.Symbol(op.index);
+    io.Define(op.result);
+  } else if constexpr (std::is_same_v<Kind, op::Block>) {
+    io.Axis(op.axis);
+    io.Define(op.start);
+    io.Define(op.size);
+  } else if constexpr (std::is_same_v<Kind, op::Arith>) {
+    io.Scalar(op.op);
+    io.List(op.operands, [&](auto& operand) { io.Use(operand); });
+    io.Define(op.result);
+  } else if constexpr (std::is_same_v<Kind, op::Read> || std::is_same_v<Kind, op::Write>) {
+    io.Buffer(op.buffer);
+    io.Token("[");
+    io.Use(op.offset);
+    io.Token("]");
+    if constexpr (std::is_same_v<Kind, op::Read>) {
+      io.Define(op.result);
+    } else {
+      io.Token(",");
+      io.Use(op.value);
+    }
+  } else if constexpr (std::is_same_v<Kind, op::Store>) {
+    AddressSyntax(io, op.to);
+    io.Token(",");
+    io.UseTile(op.tile);
+  } else {
+    if constexpr (requires { op.op; }) io.Scalar(op.op);
+    if constexpr (std::is_same_v<Kind, op::Load>) {
+      AddressSyntax(io, op.from);
+      io.Optional("ids", op.ids, [&](auto& ids) {
+        io.UseTile(ids);
+        io.Token("*");
+        io.Use(op.id_stride);
+      });
+    } else if constexpr (std::is_same_v<Kind, op::Splat>) {
+      io.Literal(op.value);
+    } else if constexpr (std::is_same_v<Kind, op::Iota>) {
+      io.Use(op.start);
+    } else if constexpr (std::is_same_v<Kind, op::Map>) {
+      io.List(op.operands, [&](auto& operand) { io.UseTile(operand); });
+    } else if constexpr (std::is_same_v<Kind, op::Mma>) {
+      io.UseTile(op.acc);
+      io.Token(",");
+      io.UseTile(op.left);
+      io.Token(",");
+      io.UseTile(op.right);
+    } else {
+      io.UseTile(op.tile);
+    }
+    io.DefineTile(op.result);
+  }
+}
+
+}  // namespace tilejit::ir::tile

@@ -1,0 +1,306 @@
+#include "ir/tile/verify.h"
+
+#include <algorithm>
+
+#include "ir/status.h"
+#include "ir/tile/pitch.h"
+#include "ir/tile/ranges.h"
+#include "ir/tile/structure.h"
+#include "ir/tile/syntax.h"
+#include "ir/tile/text.h"
+
+namespace tilejit::ir::tile {
+namespace {
+
+constexpr int64_t kMaxBoxSide = 1 << 20;
+
+bool IsArithmetic(DType dtype) { return dtype == DType::kF32 || IsSignedInteger(dtype); }
+
+bool SameRows(const TileType& a, const TileType& b) {
+  return a.rows == b.rows && a.valid_rows == b.valid_rows;
+}
+bool SameCols(const TileType& a, const TileType& b) {
+  return a.cols == b.cols && a.valid_cols == b.valid_cols;
+}
+bool SameShape(const TileType& a, const TileType& b) { return SameRows(a, b) && SameCols(a, b); }
+bool IsRow(const TileType& type) { return type.rows == 1 && type.valid_rows == 1; }
+bool IsColumn(const TileType& type) { return type.cols == 1 && type.valid_cols == 1; }
+bool BroadcastsTo(const TileType& from, const TileType& to) {
+  return (IsRow(from) || SameRows(from, to)) && (IsColumn(from) || SameCols(from, to));
+}
+
+bool SpaceHolds(Space space, Layout layout) {
+  switch (space) {
+    case Space::kVec:
+      return layout == Layout::kRowMajor;
+    case Space::kMat:
+      return layout == Layout::kNz || layout == Layout::kZn;
+    case Space::kLeft:
+      return layout == Layout::kRowMajor || layout == Layout::kZz || layout == Layout::kNz;
+    case Space::kRight:
+      return layout == Layout::kColumnMajor || layout == Layout::kPanels || layout == Layout::kZn;
+    case Space::kAcc:
+      return layout == Layout::kRowMajor || layout == Layout::kNz;
+  }
+  return false;
+}
+
+bool MapTypesFit(ScalarOp op, const std::vector<DType>& operands, DType result) {
+  const auto all_are = [&](DType dtype) {
+    return std::ranges::count(operands, dtype) == std::ssize(operands);
+  };
+  switch (Info(op).kind) {
+    case ScalarKind::kArithmetic:
+      return IsArithmetic(result) && all_are(result);
+    case ScalarKind::kFloat:
+      return result == DType::kF32 && all_are(result);
+    case ScalarKind::kComparison:
+      return result == DType::kBool && IsArithmetic(operands[0]) && all_are(operands[0]);
+    case ScalarKind::kLogic:
+      return result == DType::kBool && all_are(result);
+    case ScalarKind::kSelect:
+      return operands == std::vector{DType::kBool, result, result};
+    case ScalarKind::kConversion:
+      return op == ScalarOp::kCast || (ByteSize(result) == 4 && ByteSize(operands[0]) == 4);
+  }
+  return false;
+}
+
+// The second half of Verify: types, extents and pitches.
+class TypeChecker {
+ public:
+  explicit TypeChecker(const Kernel& kernel)
+      : kernel_(kernel), ranges_(kernel), pitches_(kernel, ranges_) {}
+
+  std::optional<Violation> Run() {
+    Visit(kernel_.body);
+    return violation_;
+  }
+
+ private:
+  const TileType& type(Value value) const { return kernel_.type(value); }
+
+  template <typename... Parts>
+  void Require(bool holds, const Parts&... message) {
+    if (!holds && !violation_) violation_ = {current_, absl::StrCat(message...)};
+  }
+
+  void RequirePitch(Value tile, Pitches::Reader reader) {
+    const absl::Status status = pitches_.IsCompact(tile, reader).status();
+    Require(status.ok(), status.message());
+  }
+
+  void RequireVec(Value tile) {
+    Require(type(tile).space == Space::kVec, "this op works on vec tiles; move the tile first");
+  }
+
+  void CheckExtent(absl::string_view axis, Index valid, int64_t box) {
+    Require(box >= 1 && box <= kMaxBoxSide, "a box has 1 to ", kMaxBoxSide, " ", axis);
+    const Range range = ranges_.Of(valid);
+    Require(range.lowest >= 0 && range.highest <= box, "the valid ", axis, " may be ",
+            range.lowest < 0 ? range.lowest : range.highest, ", outside the box of ", box,
+            "; clamp them with min and max");
+  }
+
+  void CheckType(const TileType& tile) {
+    CheckExtent("rows", tile.valid_rows, tile.rows);
+    CheckExtent("columns", tile.valid_cols, tile.cols);
+    Require(SpaceHolds(tile.space, tile.layout), "no target has this layout in this space");
+    if (tile.space != Space::kAcc) return;
+    Require(tile.dtype == DType::kF32 || tile.dtype == DType::kI32, "an accumulator is f32 or i32");
+    Require(tile.layout != Layout::kNz || tile.rows % kFractalRows == 0,
+            "an nz accumulator's rows must be a multiple of 16; round the box up");
+  }
+
+  void CheckAddress(const Address& address, Access access, DType dtype) {
+    const BufferDecl& buffer = kernel_.buffers[address.buffer];
+    Require(buffer.access == access, "tiles are loaded from 'in' buffers and stored to 'out' ones");
+    Require(buffer.dtype == dtype, buffer.name, " holds ", Name(buffer.dtype),
+            "; cast the tile instead");
+    Require(buffer.sliced == address.slice.has_value(),
+            "sliced buffers, and no others, take a slice");
+  }
+
+  void CheckScalarAccess(int index, Access forbidden) {
+    const BufferDecl& buffer = kernel_.buffers[index];
+    Require(IsSignedInteger(buffer.dtype) && !buffer.sliced,
+            "read and write work on plain buffers of signed integers; use a tile");
+    Require(buffer.access != forbidden, buffer.name, " does not allow this; declare it inout");
+  }
+
+  void Check(const op::Symbol&) {}
+  void Check(const op::Block&) {}
+  void Check(const op::If&) {}
+  void Check(const op::Read& read) { CheckScalarAccess(read.buffer, Access::kOut); }
+  void Check(const op::Write& write) { CheckScalarAccess(write.buffer, Access::kIn); }
+
+  void Check(const op::Arith& arith) {
+    const bool unary = Info(arith.op).arity == 1;
+    Require(!unary || arith.op == ScalarOp::kCast, Info(arith.op).name, " is not an op on indices");
+    Require(arith.op != ScalarOp::kDiv || arith.operands[1].constant().value_or(0) > 0,
+            "an index is divided only by a positive constant");
+  }
+
+  void Check(const op::For& loop) {
+    for (const op::Carry& carry : loop.carries) {
+      if (!kernel_.IsTile(carry.init)) continue;
+      for (Value value : {carry.inside, carry.next, carry.result}) {
+        Require(type(value) == type(carry.init), "a carry starts as ", PrintType(type(carry.init)),
+                " but becomes ", PrintType(type(value)),
+                "; give it one type, with its extents computed before the loop");
+      }
+      // So that inside and after the loop, the pitch is that of the type's own rows.
+      RequirePitch(carry.init, Pitches::Reader::kAccumulate);
+      RequirePitch(carry.next, Pitches::Reader::kAccumulate);
+    }
+  }
+
+  void Check(const op::Load& load) {
+    const TileType& result = type(load.result);
+    CheckAddress(load.from, Access::kIn, result.dtype);
+    Require(result.space != Space::kAcc, "an accumulator starts as a splat of 0, not as a load");
+    if (!load.ids) return;
+    RequireVec(*load.ids);
+    Require(type(*load.ids).dtype == DType::kI32 && BroadcastsTo(type(*load.ids), result),
+            "the ids must be an i32 tile that broadcasts to the result");
+  }
+
+  void Check(const op::Store& store) {
+    CheckAddress(store.to, Access::kOut, type(store.tile).dtype);
+    if (type(store.tile).space != Space::kAcc) RequireVec(store.tile);
+    RequirePitch(store.tile, Pitches::Reader::kStore);
+  }
+
+  void Check(const op::Splat& splat) {
+    const TileType& result = type(splat.result);
+    const auto* index = std::get_if<Index>(&splat.value);
+    Require(index || result.dtype == DType::kF32, "a float fills only an f32 tile; cast it");
+    Require(result.space == Space::kVec || (result.space == Space::kAcc && index && *index == 0),
+            "a splat makes a vec tile, or an accumulator of 0");
+  }
+
+  void Check(const op::Iota& iota) {
+    RequireVec(iota.result);
+    Require(type(iota.result).dtype == DType::kI32 && IsRow(type(iota.result)),
+            "an iota is one row of i32; broadcast it");
+  }
+
+  void Check(const op::Broadcast& broadcast) {
+    const TileType& result = type(broadcast.result);
+    RequireVec(broadcast.tile);
+    RequireVec(broadcast.result);
+    Require(
+        type(broadcast.tile).dtype == result.dtype && BroadcastsTo(type(broadcast.tile), result),
+        "a broadcast keeps the type, and widens only axes of size 1");
+  }
+
+  void Check(const op::Narrow& narrow) {
+    TileType expected = type(narrow.tile);
+    const TileType& result = type(narrow.result);
+    Require(ranges_.AtMost(result.valid_rows, expected.valid_rows) &&
+                ranges_.AtMost(result.valid_cols, expected.valid_cols),
+            "the new extents may exceed the old, and expose undefined lanes; take their min");
+    expected.valid_rows = result.valid_rows;
+    expected.valid_cols = result.valid_cols;
+    Require(result == expected, "narrow changes only the valid extents");
+  }
+
+  void Check(const op::Map& map) {
+    RequireVec(map.result);
+    std::vector<DType> dtypes;
+    for (Value operand : map.operands) {
+      RequireVec(operand);
+      Require(SameShape(type(operand), type(map.result)), "an operand is ",
+              PrintType(type(operand)), "; broadcast or narrow it to the result's box and extents");
+      dtypes.push_back(type(operand).dtype);
+    }
+    Require(MapTypesFit(map.op, dtypes, type(map.result).dtype), Info(map.op).name,
+            " is not defined on these types; cast the operands");
+  }
+
+  void Check(const op::Reduce& reduce) {
+    const TileType& source = type(reduce.tile);
+    const TileType& result = type(reduce.result);
+    RequireVec(reduce.tile);
+    RequireVec(reduce.result);
+    Require(
+        reduce.op == ScalarOp::kAdd || reduce.op == ScalarOp::kMax || reduce.op == ScalarOp::kMin,
+        "a reduction is add, max or min");
+    Require(IsArithmetic(source.dtype) && source.dtype == result.dtype,
+            "a reduction keeps its type, which is f32 or a signed integer; cast first");
+    Require(SameRows(source, result) && IsColumn(result),
+            "a reduction gives one column, with the valid rows of its source");
+    Require(ranges_.AtMost(1, source.valid_cols), "the rows may be empty; skip empty tiles");
+  }
+
+  void Check(const op::Mma& mma) {
+    const TileType& acc = type(mma.acc);
+    const TileType& left = type(mma.left);
+    const TileType& right = type(mma.right);
+    Require(acc.space == Space::kAcc && left.space == Space::kLeft && right.space == Space::kRight,
+            "the operands live in acc, left and right, in that order; move them there");
+    Require(type(mma.result) == acc, "the result has the accumulator's type");
+    for (DType dtype : {left.dtype, right.dtype}) {
+      Require(IsFloat(acc.dtype) ? IsFloat(dtype) : IsSignedInteger(dtype) && ByteSize(dtype) <= 4,
+              "floats accumulate in f32, and i8, i16 and i32 in i32");
+    }
+    Require(SameRows(left, acc), "the cube writes the accumulator at the pitch of the left ",
+            "operand's valid rows; give both the same box rows and valid rows");
+    Require(SameCols(right, acc), "the right operand and the accumulator need the same columns");
+    Require(left.cols == right.rows && left.valid_cols == right.valid_rows,
+            "the left operand's columns must be the right operand's rows");
+    RequirePitch(mma.acc, Pitches::Reader::kAccumulate);
+  }
+
+  void Check(const op::Move& move) {
+    const TileType& source = type(move.tile);
+    const TileType& result = type(move.result);
+    Require(source.dtype == result.dtype && SameShape(source, result),
+            "a move keeps the type, the box and the valid extents");
+    Require(result.space != Space::kAcc, "only the cube writes accumulators; repeat the product");
+    RequirePitch(move.tile, Pitches::Reader::kMove);
+  }
+
+  void Visit(const Region& region) {
+    for (const Op& op : region) {
+      current_ = &op;
+      std::visit(
+          [this](const auto& kind) {
+            if constexpr (requires { kind.result; }) {
+              if (kernel_.IsTile(kind.result)) CheckType(type(kind.result));
+            }
+            Check(kind);
+          },
+          op.kind);
+      if (const Region* body = BodyOf(op)) Visit(*body);
+    }
+  }
+
+  const Kernel& kernel_;
+  const Ranges ranges_;
+  const Pitches pitches_;
+  const Op* current_ = nullptr;
+  std::optional<Violation> violation_;
+};
+
+// "file:line: kernel name: op: ", or as much of it as is known.
+std::string Where(absl::string_view file, const Kernel& kernel, const Op* op) {
+  std::string where = file.empty() ? "" : absl::StrCat(file, ":");
+  if (op && op->line > 0) absl::StrAppend(&where, op->line, ":");
+  absl::StrAppend(&where, where.empty() ? "" : " ", "kernel ", kernel.name, ": ");
+  if (op && !op->As<op::Arith>()) absl::StrAppend(&where, kOpNames[op->kind.index()], ": ");
+  return where;
+}
+
+}  // namespace
+
+absl::Status Verify(const Module& module, absl::string_view file) {
+  for (const Kernel& kernel : module.kernels) {
+    std::optional<Violation> violation = CheckStructure(module, kernel);
+    if (!violation) violation = TypeChecker(kernel).Run();
+    if (violation) return Refused(Where(file, kernel, violation->op), violation->message);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace tilejit::ir::tile
