@@ -1,0 +1,171 @@
+#include "backends/eigen/evaluate.h"
+
+#include <new>
+#include <numeric>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "backends/eigen/elementwise.h"
+#include "backends/eigen/indexing.h"
+#include "backends/eigen/machine.h"
+#include "backends/eigen/product.h"
+#include "backends/eigen/tensor.h"
+#include "ir/overloaded.h"
+#include "ir/status.h"
+
+namespace tilejit::eigen {
+namespace {
+
+namespace primitive = ir::primitive;
+using ir::DType;
+using ir::ScalarOp;
+
+// An operand's memory that a Map may overwrite with its result, or else new memory.
+Tensor MapDestination(absl::Span<const Tensor> operands, DType dtype, const Sizes& sizes) {
+  for (const Tensor& operand : operands) {
+    if (operand.storage.use_count() == 1 && operand.dtype == dtype && operand.sizes == sizes &&
+        operand.IsDenseTemporary()) {
+      return operand;
+    }
+  }
+  return Tensor::Allocate(dtype, sizes);
+}
+
+// Whether a product would compute the same from the node's operand, which it widens to f32 itself.
+bool OnlyWidens(const ir::PrimitiveGraph& graph, const ir::Node& node) {
+  const auto* map = node.As<primitive::Map>();
+  if (map == nullptr || map->op != ScalarOp::kCast || !ir::IsFloat(node.dtype)) return false;
+  const ir::Node& operand = graph.nodes[node.operands[0]];
+  return operand.shape == node.shape &&
+         (node.dtype == DType::kF32 || ir::ByteSize(operand.dtype) == 1);
+}
+
+class Evaluator {
+ public:
+  Evaluator(const ir::PrimitiveGraph& graph, absl::Span<const Buffer> inputs,
+            absl::Span<const int64_t> symbols, Machine& machine)
+      : graph_(graph),
+        inputs_(inputs),
+        symbols_(symbols),
+        machine_(machine),
+        values_(graph.nodes.size()),
+        uses_left_(graph.nodes.size()),
+        uses_as_weights_(graph.nodes.size()) {
+    for (const ir::Node& node : graph.nodes) {
+      for (ir::NodeId operand : node.operands) ++uses_left_[operand];
+      if (node.As<primitive::Matmul>()) ++uses_as_weights_[node.operands[1]];
+    }
+    for (ir::NodeId result : graph.results) ++uses_left_[result];
+  }
+
+  absl::Status Run(absl::Span<const Buffer> outputs) {
+    for (ir::NodeId id = 0; id < graph_.nodes.size(); ++id) {
+      const ir::Node& node = graph_.nodes[id];
+      std::vector<Tensor> operands;
+      for (ir::NodeId operand : node.operands) operands.push_back(Use(operand));
+      const bool left_to_products =
+          uses_as_weights_[id] == uses_left_[id] && OnlyWidens(graph_, node);
+      values_[id] = left_to_products ? operands[0] : Compute(node, operands);
+      if (bad_id_) return ir::BadIdError(graph_, id, bad_id_->position, bad_id_->id, symbols_);
+    }
+    for (int i = 0; i < outputs.size(); ++i) {
+      Map(machine_, ScalarOp::kCast, {Use(graph_.results[i])},
+          Tensor::Borrow(graph_.outputs[i], outputs[i], symbols_));
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  // The last use takes the value away, so its memory goes as soon as that user is done.
+  Tensor Use(ir::NodeId id) { return --uses_left_[id] > 0 ? values_[id] : std::move(values_[id]); }
+
+  Tensor Compute(const ir::Node& node, absl::Span<const Tensor> in) {
+    const Sizes sizes = EvaluateShape(node.shape, symbols_);
+    const auto fresh = [&](auto fill) {
+      Tensor out = Tensor::Allocate(node.dtype, sizes);
+      fill(out);
+      return out;
+    };
+    return Match(
+        node.op,
+        [&](const primitive::Input& op) {
+          return Tensor::Borrow(graph_.inputs[op.index], inputs_[op.index], symbols_);
+        },
+        [&](const primitive::Constant& op) {
+          return fresh([&](const Tensor& out) { StoreConstant(op, out); });
+        },
+        [&](const primitive::Iota&) {
+          return fresh([](const Tensor& out) {
+            std::iota(out.elements<int32_t>(), out.elements<int32_t>() + out.count(), 0);
+          });
+        },
+        [&](const primitive::Reshape&) {
+          std::optional<Tensor> view = in[0].Reshape(sizes);
+          return view ? *std::move(view) : *Densify(machine_, in[0], node.dtype).Reshape(sizes);
+        },
+        [&](const primitive::Transpose& op) { return in[0].Transpose(op.axes); },
+        [&](const primitive::Slice& op) {
+          return in[0].Slice(op.axis, op.start.Evaluate(symbols_), sizes[op.axis], op.step);
+        },
+        [&](const primitive::Map& op) {
+          Tensor out = MapDestination(in, node.dtype, sizes);
+          Map(machine_, op.op, in, out);
+          return out;
+        },
+        [&](const primitive::Reduce& op) {
+          return fresh([&](const Tensor& out) { Reduce(machine_, op.op, in[0], out); });
+        },
+        [&](const primitive::Gather& op) {
+          return fresh([&](const Tensor& out) { Gather(machine_, op.axis, in[0], in[1], out); });
+        },
+        [&](const primitive::Matmul&) {
+          const Tensor* offsets = in.size() > 2 ? &in[2] : nullptr;
+          return fresh([&](const Tensor& out) { Matmul(machine_, in[0], in[1], offsets, out); });
+        },
+        [&](const primitive::TopK&) {
+          return fresh([&](const Tensor& out) { TopK(machine_, in[0], out); });
+        },
+        [&](const primitive::CheckIds& op) {
+          return fresh([&](const Tensor& out) {
+            bad_id_ = CheckIds(machine_, in[0], op.limit.Evaluate(symbols_), op.allow_empty, out);
+          });
+        },
+        [&](const primitive::GroupBy& op) {
+          return fresh([&](const Tensor& out) { GroupBy(machine_, op, in[0], out); });
+        });
+  }
+
+  void StoreConstant(const primitive::Constant& constant, const Tensor& out) const {
+    Match(
+        constant.value, [&](double number) { *out.elements<float>() = static_cast<float>(number); },
+        [&](const ir::Dim& dim) {
+          const int64_t number = dim.Evaluate(symbols_);
+          machine_.kernels().cast(DType::kI64, &number, out.dtype, out.data, 1);
+        });
+  }
+
+  const ir::PrimitiveGraph& graph_;
+  const absl::Span<const Buffer> inputs_;
+  const absl::Span<const int64_t> symbols_;
+  Machine& machine_;
+  std::vector<Tensor> values_;
+  std::vector<int> uses_left_;
+  std::vector<int> uses_as_weights_;
+  std::optional<ir::IdStatus> bad_id_;
+};
+
+}  // namespace
+
+absl::Status Evaluate(const ir::PrimitiveGraph& graph, absl::Span<const Buffer> inputs,
+                      absl::Span<const Buffer> outputs, absl::Span<const int64_t> symbols,
+                      TaskPool& pool, const EvaluateOptions& options) try {
+  Machine machine(pool, options);
+  return Evaluator(graph, inputs, symbols, machine).Run(outputs);
+} catch (const std::bad_alloc&) {
+  return absl::ResourceExhaustedError(
+      "out of memory: the Eigen fallback keeps each intermediate result whole; pass fewer rows in "
+      "one call, or use a target that compiles");
+}
+
+}  // namespace tilejit::eigen

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "backends/eigen/machine.h"
+#include "backends/eigen/tensor.h"
+#include "ir/graph/primitives.h"
+#include "ir/plan.h"
+
+// The primitives that make or follow ids. Each `out` is a dense temporary.
+namespace tilejit::eigen {
+
+void Gather(Machine& machine, int axis, const Tensor& source, const Tensor& ids, const Tensor& out);
+
+void TopK(Machine& machine, const Tensor& scores, const Tensor& out);
+
+// Returns the first bad id, if there is one.
+std::optional<ir::IdStatus> CheckIds(Machine& machine, const Tensor& ids, int64_t limit,
+                                     bool allow_empty, const Tensor& out);
+
+void GroupBy(Machine& machine, const ir::primitive::GroupBy& op, const Tensor& ids,
+             const Tensor& out);
+
+}  // namespace tilejit::eigen

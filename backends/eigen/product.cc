@@ -1,0 +1,168 @@
+#include "backends/eigen/product.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <new>
+#include <tuple>
+#include <vector>
+
+#include "backends/eigen/elementwise.h"
+#include "ir/dim.h"
+
+namespace tilejit::eigen {
+namespace {
+
+using ir::DType;
+
+// The part of the weights that is widened at once.
+struct PanelShape {
+  int64_t columns;
+  int64_t depth;
+};
+
+// Eigen's matrix product packs its operands, which pays from this many rows on. Fewer rows each
+// take a matrix-vector product, with panels that stay in the first-level cache.
+constexpr int64_t kManyRows = 5;
+constexpr PanelShape kPackedPanel{192, 256};
+constexpr PanelShape kStreamedPanel{8, 512};
+constexpr PanelShape kStreamedTransposedPanel{768, 8};
+constexpr int64_t kTaskRows = 512;
+constexpr int64_t kPanelBytes = kPackedPanel.columns * kPackedPanel.depth * sizeof(float);
+
+// A block of the result. How the result is cut does not depend on the pool, so no bit does.
+struct Task {
+  Offset weights;  // Of its group.
+  int64_t first_row, rows;
+  int64_t first_column, columns;
+  bool row_by_row;
+  PanelShape panel;
+};
+
+// The type that both operands are widened to.
+DType OperandType(DType x, DType w) {
+  if (ir::IsFloat(x)) return DType::kF32;
+  return ir::Promote(DType::kI16, ir::Promote(x, w));
+}
+
+bool IsShorter(Offset a, Offset b) {
+  return std::tie(a.slices, a.bytes) < std::tie(b.slices, b.bytes);
+}
+
+class Product {
+ public:
+  Product(Machine& machine, const Tensor& x, const Tensor& w, const Tensor& out)
+      : machine_(machine),
+        x_(Densify(machine, x, OperandType(x.dtype, w.dtype))),
+        w_(w),
+        out_(out),
+        column_step_(w.steps[w.rank() - 2]),
+        depth_step_(w.steps.back()),
+        transposed_(x_.dtype == DType::kF32 && IsShorter(column_step_, depth_step_)) {}
+
+  // Rows [begin, end) meet the matrix at `weights`.
+  void AddGroup(Offset weights, int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; row += kTaskRows) {
+      const int64_t rows = std::min(kTaskRows, end - row);
+      const bool row_by_row =
+          rows < kManyRows || machine_.batch_invariant() || x_.dtype != DType::kF32;
+      const PanelShape streamed = transposed_ ? kStreamedTransposedPanel : kStreamedPanel;
+      const PanelShape panel = row_by_row ? streamed : kPackedPanel;
+      const int64_t task_columns = std::max(panel.columns, kPackedPanel.columns);
+      for (int64_t column = 0; column < out_.width(); column += task_columns) {
+        const int64_t columns = std::min(task_columns, out_.width() - column);
+        tasks_.push_back({weights, row, rows, column, columns, row_by_row, panel});
+      }
+    }
+  }
+
+  void Run() {
+    std::atomic<bool> out_of_memory = false;
+    const auto run_task = [&](int64_t task, std::byte* scratch) {
+      if (!RunTask(tasks_[task], scratch)) out_of_memory = true;
+    };
+    const int64_t task_weights = std::min(out_.width(), kPackedPanel.columns) * x_.width();
+    machine_.ForEach(tasks_.size(), task_weights, kPanelBytes + kPieceBytes, run_task);
+    if (out_of_memory) throw std::bad_alloc();
+  }
+
+ private:
+  std::byte* Element(const Tensor& matrix, int64_t row, int64_t column) const {
+    return matrix.At(matrix.origin + matrix.unit() * (row * matrix.width() + column));
+  }
+
+  bool RunTask(const Task& task, std::byte* scratch) const {
+    for (int64_t row = task.first_row; row < task.first_row + task.rows; ++row) {
+      std::memset(Element(out_, row, task.first_column), 0, task.columns * out_.element_bytes());
+    }
+    const int64_t end = task.first_column + task.columns;
+    for (int64_t column = task.first_column; column < end; column += task.panel.columns) {
+      for (int64_t k = 0; k < x_.width(); k += task.panel.depth) {
+        BlockProduct block{.x = Element(x_, task.first_row, k),
+                           .out = Element(out_, task.first_row, column),
+                           .rows = task.rows,
+                           .columns = std::min(task.panel.columns, end - column),
+                           .depth = std::min(task.panel.depth, x_.width() - k),
+                           .x_stride = x_.width(),
+                           .out_stride = out_.width(),
+                           .w_transposed = transposed_};
+        LoadPanel(task.weights + column_step_ * column + depth_step_ * k, scratch, block);
+        if (!machine_.kernels().multiply(x_.dtype, block, task.row_by_row)) return false;
+      }
+    }
+    return true;
+  }
+
+  // Points the block at the panel that begins at `corner`: in place, or else widened in `scratch`.
+  void LoadPanel(Offset corner, std::byte* scratch, BlockProduct& block) const {
+    const int64_t lines = transposed_ ? block.depth : block.columns;
+    const Offset across = transposed_ ? depth_step_ : column_step_;
+    Line line{w_, corner, transposed_ ? column_step_ : depth_step_,
+              transposed_ ? block.columns : block.depth};
+    if (w_.dtype == x_.dtype && across.slices == 0 && across.bytes > 0 && line.InPlace()) {
+      block.w = line.InPlace();
+      block.w_stride = across.bytes / w_.element_bytes();
+      return;
+    }
+    for (int64_t i = 0; i < lines; ++i, line.first = line.first + across) {
+      machine_.kernels().cast(w_.dtype, machine_.Read(line, scratch + kPanelBytes), x_.dtype,
+                              scratch + i * line.count * x_.element_bytes(), line.count);
+    }
+    block.w = scratch;
+    block.w_stride = line.count;
+  }
+
+  Machine& machine_;
+  const Tensor x_;
+  const Tensor& w_;
+  const Tensor& out_;
+  const Offset column_step_;
+  const Offset depth_step_;
+  const bool transposed_;  // Whether panels are read along the columns.
+  std::vector<Task> tasks_;
+};
+
+}  // namespace
+
+void Matmul(Machine& machine, const Tensor& x, const Tensor& w, const Tensor* offsets,
+            const Tensor& out) {
+  if (out.count() == 0) return;
+  Product product(machine, x, w, out);
+  if (offsets == nullptr) {
+    product.AddGroup(w.origin, 0, out.rows());
+  } else {
+    const Tensor dense_offsets = Densify(machine, *offsets, DType::kI32);
+    const int32_t* const begins = dense_offsets.elements<int32_t>();
+    const int64_t groups = w.sizes[0];
+    for (int64_t group = 0; group < groups; ++group) {
+      product.AddGroup(w.origin + w.steps[0] * group, begins[group], begins[group + 1]);
+    }
+    // Unspecified, but later nodes do compute on them.
+    const int64_t spare_rows = out.rows() - begins[groups];
+    std::memset(out.At(out.RowStart(begins[groups])), 0,
+                spare_rows * out.width() * out.element_bytes());
+  }
+  product.Run();
+}
+
+}  // namespace tilejit::eigen
