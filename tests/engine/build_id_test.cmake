@@ -1,0 +1,16 @@
+function(id_of checkout content result)
+  file(WRITE ${WORK}/${checkout}/same.cc "same")
+  file(WRITE ${WORK}/${checkout}/edited.cc ${content})
+  file(WRITE ${WORK}/sources.txt "same.cc\nedited.cc\n")
+  execute_process(COMMAND ${CMAKE_COMMAND} -DROOT=${WORK}/${checkout} -DSOURCES=${WORK}/sources.txt
+                          -DOUTPUT=${WORK}/id.cc -P ${SCRIPT} COMMAND_ERROR_IS_FATAL ANY)
+  file(SHA1 ${WORK}/id.cc id)
+  set(${result} ${id} PARENT_SCOPE)
+endfunction()
+
+id_of(here "a" first)
+id_of(there "a" moved)
+id_of(here "b" edited)
+if(NOT first STREQUAL moved OR first STREQUAL edited)
+  message(FATAL_ERROR "first: ${first}, moved: ${moved}, edited: ${edited}")
+endif()

@@ -1,0 +1,88 @@
+// The engine with its real back ends.
+
+#include <cmath>
+#include <numeric>
+
+#include "tests/engine/allocation_watch.h"
+#include "tests/engine/fake_backend.h"
+
+namespace tilejit::engine {
+namespace {
+
+using absl::StatusCode;
+using test::FailsWith;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+class TargetsTest : public EngineTest {
+ protected:
+  std::unique_ptr<Function> MakeOn(Target target, absl::string_view text) {
+    options_.target = target;
+    return MakeFunction(Engine::Create(options_), text);
+  }
+};
+
+class HostTargetTest : public TargetsTest, public ::testing::WithParamInterface<Target> {};
+
+INSTANTIATE_TEST_SUITE_P(, HostTargetTest, ::testing::Values(Target::kEigen),
+                         [](const auto& info) { return std::string(Name(info.param)); });
+
+TEST_P(HostTargetTest, HonoursStridesInPlace) {
+  const auto function =
+      MakeOn(GetParam(),
+             "dynamic tokens\ninput a: f32[tokens, 2]\ninput b: f32[tokens, 2]\noutput y = a - b");
+  // The left columns are a, the right ones are y, and the middle one is not ours.
+  float memory[] = {10, 20, 7, 0, 0, 30, 40, 7, 0, 0, 50, 60, 7, 0, 0};
+  const float b[] = {1, 2, 3, 4, 5, 6};
+  const Tensor a = F32(memory, {3, 2}, {5, 1}), y = F32(memory + 3, {3, 2}, {5, 1});
+  ASSERT_OK(function->Run({a, F32(b, {3, 2}, {1, 3})}, {y}));
+  EXPECT_THAT(memory, ElementsAre(10, 20, 7, 9, 16, 30, 40, 7, 28, 35, 50, 60, 7, 47, 54));
+  ASSERT_OK(function->Run({a, F32(b, {3, 2}, {0, 2})}, {y}));
+  EXPECT_THAT(memory, ElementsAre(10, 20, 7, 9, 17, 30, 40, 7, 29, 37, 50, 60, 7, 49, 57));
+  EXPECT_EQ(function->counters().target, GetParam());
+  EXPECT_EQ(function->counters().fallbacks, 0);
+  EXPECT_LE(function->counters().compiles, 1);
+}
+
+TEST_P(HostTargetTest, ChangingTokenAndExpertCountsCompileLittle) {
+  const auto function = MakeOn(GetParam(), R"(
+      input x: f32[tokens, 2]
+      input ids: i32[tokens, 1]
+      weight w: f32[3, 1, 2]
+      rows, groups = dispatch(x, ids, experts=3)
+      output y = combine(linear(rows, w, groups=groups), groups))");
+  const float first[] = {1, 0}, second[] = {0, 1}, sum[] = {1, 1};
+  const float* const experts[] = {first, second, sum};
+  const Tensor w{ir::DType::kF32, {3, 1, 2}, experts, {}, true};
+  std::vector<float> x(2 * 512);
+  std::iota(x.begin(), x.end(), 1);
+  for (int tokens = 1; tokens <= 512; ++tokens) {
+    std::vector<int32_t> ids(tokens);
+    std::vector<float> y(tokens, NAN), expected(tokens);
+    for (int t = 0; t < tokens; ++t) {
+      ids[t] = t % (1 + tokens % 3);
+      expected[t] = x[2 * t] * experts[ids[t]][0] + x[2 * t + 1] * experts[ids[t]][1];
+    }
+    ASSERT_OK(
+        function->Run({F32(x.data(), {tokens, 2}), {ir::DType::kI32, {tokens, 1}, ids.data()}, w},
+                      {F32(y.data(), {tokens, 1})}));
+    ASSERT_EQ(y, expected) << tokens;
+  }
+  EXPECT_LE(function->counters().compiles, 6);
+}
+
+TEST_F(TargetsTest, ACardFallsBackOrFailsWithWhatIsMissing) {
+  for (Target card : {Target::kA2a3, Target::kA5}) {
+    options_.target = card;
+    options_.allow_fallback = false;
+    EXPECT_THAT(CallTwice(*Make(), 3), FailsWith(StatusCode::kUnimplemented, "CANN compiler"));
+    options_.allow_fallback = true;
+    const auto function = Make();
+    EXPECT_OK(CallTwice(*function, 3));
+    EXPECT_EQ(function->counters().fallbacks, 1);
+    EXPECT_THAT(function->counters().fallback_reason, HasSubstr(std::string(Name(card)) + "-sim"));
+  }
+}
+
+}  // namespace
+}  // namespace tilejit::engine
