@@ -6,5 +6,7 @@ tilejit_layer(ir
     ops/activations.cc ops/bind.cc ops/elementwise.cc ops/expansion.cc ops/experts.cc ops/ids.cc
     ops/op_table.cc ops/products.cc ops/rows.cc ops/views.cc
     tile/parse.cc tile/pitch.cc tile/print.cc tile/ranges.cc tile/scanner.cc tile/structure.cc
-    tile/tile_ir.cc tile/verify.cc
-  PUBLIC absl::flat_hash_map absl::span absl::status absl::statusor absl::str_format absl::strings)
+    tile/builder.cc tile/tile_ir.cc tile/verify.cc
+    lower/context.cc lower/domain.cc lower/evaluator.cc lower/fusion.cc lower/id_kernels.cc
+    lower/lower.cc lower/product_kernel.cc lower/row_kernel.cc
+  PUBLIC absl::flat_hash_map absl::function_ref absl::span absl::status absl::statusor absl::str_format absl::strings)

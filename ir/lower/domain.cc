@@ -1,0 +1,93 @@
+#include "ir/lower/domain.h"
+
+#include <algorithm>
+
+namespace tilejit::ir {
+namespace {
+
+// The strides of everything that the group loads or stores along its own axes.
+std::vector<Shape> AllStrides(LoweringContext& context, const FusionGroup& group) {
+  const size_t rank = group.shape.size();
+  std::vector<Shape> all;
+  const auto add = [&](const Placement& placement, NodeId id) {
+    all.push_back(Aligned(placement, context.node(id).shape, rank).strides);
+  };
+  const auto add_loaded = [&](NodeId id) {
+    if (!group.Computes(id)) add(context.Stored(id), id);
+  };
+  for (NodeId id : group.nodes) {
+    const Node& node = context.node(id);
+    if (node.As<primitive::Gather>()) {
+      all.push_back(GatherSource(context, node, rank).strides);
+      add_loaded(node.operands[1]);
+    } else if (!node.As<primitive::Matmul>()) {
+      std::ranges::for_each(node.operands, add_loaded);
+    } else if (!FoldedGather(context.graph(), node, context.traits())) {
+      add(context.Stored(node.operands[0]), node.operands[0]);
+    }
+  }
+  for (const FusionGroup::Store& store : group.stores) {
+    add(context.Destination(store), store.node);
+    add_loaded(store.node);
+  }
+  return all;
+}
+
+// Whether nothing in the group cares where a row ends.
+bool IsFlat(const LoweringContext& context, const FusionGroup& group) {
+  return group.kind == FusionGroup::Kind::kElementwise &&
+         std::ranges::none_of(group.nodes, [&](NodeId id) {
+           return context.node(id).As<primitive::Iota>() ||
+                  context.node(id).As<primitive::Gather>();
+         });
+}
+
+}  // namespace
+
+Placement Aligned(Placement placement, const Shape& shape, size_t rank) {
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == 1) placement.strides[axis] = 0;
+  }
+  placement.strides.insert(placement.strides.begin(), rank - shape.size(), 0);
+  return placement;
+}
+
+Placement GatherSource(LoweringContext& context, const Node& gather, size_t rank) {
+  Shape shape = context.node(gather.operands[0]).shape;
+  shape[gather.As<primitive::Gather>()->axis] = 1;
+  return Aligned(context.Stored(gather.operands[0]), shape, rank);
+}
+
+Domain ChooseDomain(LoweringContext& context, const FusionGroup& group) {
+  const std::vector<Shape> all = AllStrides(context, group);
+  const bool flat = IsFlat(context, group);
+  // A pointer table's axis stays on the grid: each tile reads through one pointer.
+  const int first = group.kind == FusionGroup::Kind::kStack ? 1 : 0;
+  const int end = std::ssize(group.shape) - (flat ? 0 : 1);
+
+  std::vector<Domain::Axis> axes;
+  for (int axis = first; axis < end; ++axis) {
+    const Dim& extent = group.shape[axis];
+    if (extent == 1) continue;
+    const bool merges = !axes.empty() && std::ranges::all_of(all, [&](const Shape& strides) {
+      return strides[axes.back().source] == strides[axis] * extent;
+    });
+    if (!merges) axes.emplace_back();
+    axes.back() = {axes.back().extent * extent, axis};
+  }
+  const auto take_last = [&axes] {
+    if (axes.empty()) return Domain::Axis{};
+    const Domain::Axis last = axes.back();
+    axes.pop_back();
+    return last;
+  };
+
+  Domain domain;
+  domain.cols = flat || end < 0 ? take_last() : Domain::Axis{group.shape.back(), end};
+  domain.rows = take_last();
+  domain.outer = std::move(axes);
+  if (first == 1) domain.outer.insert(domain.outer.begin(), {group.shape[0], 0});
+  return domain;
+}
+
+}  // namespace tilejit::ir

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <vector>
+
+#include "ir/lower/context.h"
+#include "ir/lower/fusion.h"
+
+namespace tilejit::ir {
+
+// The axes that a kernel walks. Axes that every access steps through evenly are merged, so a dense
+// [batch, tokens, hidden] is two axes; what remains beyond a tile's two becomes part of the grid.
+struct Domain {
+  struct Axis {
+    Dim extent = 1;
+    int source = -1;  // The innermost of the group's axes that it covers; -1 for none.
+  };
+
+  std::vector<Axis> outer;
+  Axis rows;
+  Axis cols;
+};
+
+Domain ChooseDomain(LoweringContext& context, const FusionGroup& group);
+
+// `placement`, of a node of this `shape`, with one stride for each of the group's `rank` axes: 0
+// where the node broadcasts.
+Placement Aligned(Placement placement, const Shape& shape, size_t rank);
+
+// The source of a gather, aligned, with stride 0 along the axis that the ids choose from.
+Placement GatherSource(LoweringContext& context, const Node& gather, size_t rank);
+
+}  // namespace tilejit::ir

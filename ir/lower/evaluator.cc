@@ -1,0 +1,116 @@
+#include "ir/lower/evaluator.h"
+
+namespace tilejit::ir {
+
+using tile::Piece;
+using tile::Value;
+
+Evaluator::Evaluator(LaunchBuilder& out, const FusionGroup& group, const Domain& domain)
+    : out_(out), context_(out.context()), group_(group), domain_(domain) {
+  for (const Domain::Axis& axis : domain.outer)
+    outer_.push_back(out.Spread(axis.extent, {1}).start);
+}
+
+tile::Address Evaluator::Locate(const Placement& placement, const Piece& cols,
+                                tile::Access access) {
+  const auto stride = [&](const Domain::Axis& axis) {
+    return axis.source < 0 ? 0 : out_.Size(placement.strides[axis.source]);
+  };
+  tile::Address address{out_.Bind(placement.buffer, access), out_.Size(placement.offset),
+                        stride(domain_.rows), stride(domain_.cols)};
+  const auto advance = [&](tile::Index position, tile::Index step) {
+    address.offset = out_.Add(address.offset, out_.Mul(position, step));
+  };
+  for (size_t i = 0; i < outer_.size(); ++i) advance(outer_[i], stride(domain_.outer[i]));
+  advance(rows_.start, address.row_stride);
+  advance(cols.start, address.col_stride);
+  if (out_.kernel().buffers[address.buffer].sliced) address.slice = outer_[0];
+  return address;
+}
+
+Value Evaluator::Load(const Placement& from, DType dtype, const Piece& cols,
+                      std::optional<Value> ids, const Dim& id_stride) {
+  const tile::Address address = Locate(from, cols, tile::Access::kIn);
+  const bool has_rows = address.row_stride != 0 || (ids && out_.type(*ids).rows > 1);
+  const bool has_cols = address.col_stride != 0 || (ids && out_.type(*ids).cols > 1);
+  const tile::Index step = out_.Size(id_stride);
+  return out_.Make<tile::op::Load>(
+      TileOver(dtype, has_rows ? rows_ : Piece{}, has_cols ? cols : Piece{}), address, ids, step);
+}
+
+Value Evaluator::Fill(const Node& constant, tile::TileType type) {
+  type.dtype = constant.dtype;
+  const auto& value = constant.As<primitive::Constant>()->value;
+  if (const auto* real = std::get_if<double>(&value)) {
+    return out_.Make<tile::op::Splat>(type, static_cast<float>(*real));
+  }
+  const tile::Index whole = out_.Size(std::get<Dim>(value));
+  return out_.Make<tile::op::Splat>(type, whole);
+}
+
+Value Evaluator::ComputeMap(const Node& node, const Piece& cols) {
+  const auto is_constant = [&](NodeId id) { return context_.node(id).As<primitive::Constant>(); };
+  std::vector<Value> varying;
+  for (NodeId operand : node.operands) {
+    if (!is_constant(operand)) varying.push_back(Evaluate(operand, cols));
+  }
+  // A constant is made at the size that it is needed in.
+  const tile::TileType shape = out_.Covering(varying, node.dtype);
+  std::vector<Value> operands;
+  auto next = varying.begin();
+  for (NodeId operand : node.operands) {
+    operands.push_back(is_constant(operand) ? Fill(context_.node(operand), shape) : *next++);
+  }
+  const ScalarOp op = node.As<primitive::Map>()->op;
+  if (Info(op).kind == ScalarKind::kConversion) return out_.Cast(operands[0], node.dtype, op);
+  return out_.Map(op, std::move(operands));
+}
+
+Value Evaluator::Compute(const Node& node, const Piece& cols) {
+  if (node.As<primitive::Constant>()) return Fill(node, TileOver(node.dtype, Piece{}, Piece{}));
+  if (node.As<primitive::Iota>()) {
+    return out_.Make<tile::op::Iota>(TileOver(node.dtype, Piece{}, cols), cols.start);
+  }
+  if (const auto* gather = node.As<primitive::Gather>()) {
+    const Value ids = Evaluate(node.operands[1], cols);
+    return Load(GatherSource(context_, node, group_.shape.size()), node.dtype, cols, ids,
+                context_.views()[node.operands[0]].strides[gather->axis]);
+  }
+  return ComputeMap(node, cols);
+}
+
+Value Evaluator::Evaluate(NodeId id, const Piece& wanted) {
+  const Node& node = context_.node(id);
+  // A column is the same for any columns that it is broadcast over.
+  const bool is_column =
+      node.shape.empty() ||
+      (node.shape.back() == 1 && domain_.cols.source == std::ssize(group_.shape) - 1);
+  const Piece cols = is_column ? Piece{} : wanted;
+  if (const auto known = tiles_.find(id); known != tiles_.end()) {
+    const auto& [known_cols, tile] = known->second;
+    if (out_.InScope(tile) && (is_column || known_cols == cols)) return tile;
+  }
+  const Value tile =
+      group_.Computes(id)
+          ? Compute(node, cols)
+          : Load(Aligned(context_.Stored(id), node.shape, group_.shape.size()), node.dtype, cols);
+  Define(id, cols, tile);
+  return tile;
+}
+
+Value Evaluator::EvaluateFull(NodeId id, const Piece& cols) {
+  return out_.Broadcast(Evaluate(id, cols), TileOver(context_.node(id).dtype, rows_, cols));
+}
+
+void Evaluator::Store(const FusionGroup::Store& store, const Piece& cols) {
+  Store(store, cols, EvaluateFull(store.node, cols));
+}
+
+void Evaluator::Store(const FusionGroup::Store& store, const Piece& cols, Value tile) {
+  const Placement to =
+      Aligned(context_.Destination(store), context_.node(store.node).shape, group_.shape.size());
+  const tile::Address address = Locate(to, cols, tile::Access::kOut);
+  out_.Store(address, out_.Cast(tile, out_.kernel().buffers[address.buffer].dtype));
+}
+
+}  // namespace tilejit::ir

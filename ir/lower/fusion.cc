@@ -1,0 +1,236 @@
+#include "ir/lower/fusion.h"
+
+#include <algorithm>
+
+namespace tilejit::ir {
+namespace {
+
+using Kind = FusionGroup::Kind;
+
+// These bound a kernel's compile time, its scratch memory and the depth of every recursion over it.
+constexpr size_t kMaxGroupNodes = 192;
+constexpr int kMaxSharedProducts = 4;
+constexpr int kMaxRepeatDepth = 8;
+
+bool SameRows(const Shape& a, const Shape& b) {
+  return !a.empty() && a.size() == b.size() && std::equal(a.begin(), a.end() - 1, b.begin());
+}
+
+bool ShareLeftOperand(const Node& a, const Node& b) {
+  return a.operands[0] == b.operands[0] && a.operands.size() == b.operands.size() &&
+         (a.operands.size() == 2 || a.operands[2] == b.operands[2]);
+}
+
+// Whether the node can take this operand as a tile in flight. The others it addresses in memory.
+bool TakesTile(const Node& node, size_t operand) {
+  return node.As<primitive::Map>() || node.As<primitive::Reduce>() || node.As<primitive::TopK>() ||
+         (node.As<primitive::Gather>() && operand == 1);
+}
+
+// Who uses a node. Groups are numbered from the last launch back, so the highest runs first.
+struct Uses {
+  int first = -1;
+  bool first_reads_memory = false;
+  bool later = false;
+  bool any_reads_memory = false;
+
+  bool any() const { return first >= 0; }
+  void Add(int group, bool from_memory) {
+    later = later || (any() && group != first);
+    if (group > first) first_reads_memory = false;
+    first = std::max(first, group);
+    first_reads_memory = first_reads_memory || (group == first && from_memory);
+    any_reads_memory = any_reads_memory || from_memory;
+  }
+};
+
+// Walks from the outputs back. Each node joins the first kernel that uses it if it can, and starts
+// a kernel of its own if not. Later kernels load it.
+class Fuser {
+ public:
+  Fuser(const PrimitiveGraph& graph, absl::Span<const View> views, const Target::Traits& traits)
+      : graph_(graph), views_(views), traits_(traits), facts_(graph.nodes.size()) {}
+
+  std::vector<FusionGroup> Run() && {
+    for (NodeId id = 0; id < std::ssize(facts_); ++id) Study(id);
+    for (size_t i = 0; i < graph_.results.size(); ++i)
+      facts_[graph_.results[i]].outputs.push_back(i);
+    for (NodeId id = facts_.size(); id-- > 0;) Place(id);
+    for (FusionGroup& group : groups_) AddRepeatedNodes(group);
+    std::ranges::reverse(groups_);
+    return std::move(groups_);
+  }
+
+ private:
+  struct Facts {
+    // Above 0 if computing it in each kernel is no dearer than loading it: a constant, or a cast of
+    // something in memory.
+    int repeat_depth = 0;
+    NodeId product = -1;          // One whose epilogue it could be.
+    bool joins_products = false;  // It is where two that could share a pass meet.
+    std::vector<int> outputs;
+    Uses uses;
+  };
+
+  const Node& node(NodeId id) const { return graph_.nodes[id]; }
+  bool InMemory(NodeId id) const { return node(id).IsView() || node(id).As<primitive::Input>(); }
+
+  Kind OwnKind(const Node& n) const {
+    if (n.As<primitive::Matmul>()) return Kind::kProduct;
+    if (n.As<primitive::Reduce>()) return Kind::kRows;
+    if (n.As<primitive::TopK>()) return Kind::kTopK;
+    if (n.As<primitive::CheckIds>()) return Kind::kCheckIds;
+    if (n.As<primitive::GroupBy>()) return Kind::kGroupBy;
+    const bool stacks = n.As<primitive::Map>() && IsSliced(graph_, views_[n.operands[0]]);
+    return stacks ? Kind::kStack : Kind::kElementwise;
+  }
+
+  void Study(NodeId id) {
+    const Node& n = node(id);
+    Facts& facts = facts_[id];
+    if (n.As<primitive::Constant>() || n.As<primitive::Iota>()) facts.repeat_depth = 1;
+    if (n.As<primitive::Matmul>() && traits_.fuses_epilogues) facts.product = id;
+    const auto* map = n.As<primitive::Map>();
+    if (!map || OwnKind(n) == Kind::kStack) return;
+
+    bool repeatable = map->op == ScalarOp::kCast || n.shape.empty();
+    int depth = 0;
+    for (NodeId operand : n.operands) {
+      const Facts& source = facts_[operand];
+      repeatable = repeatable && (InMemory(operand) || source.repeat_depth > 0);
+      depth = std::max(depth, source.repeat_depth);
+      if (source.product < 0 || node(operand).shape != n.shape) continue;
+      facts.joins_products |= facts.product >= 0 && facts.product != source.product &&
+                              ShareLeftOperand(node(facts.product), node(source.product));
+      facts.product = source.product;
+    }
+    if (repeatable && depth < kMaxRepeatDepth) facts.repeat_depth = depth + 1;
+  }
+
+  bool TakesProduct(const FusionGroup& group, const Node& product) const {
+    if (!traits_.fuses_epilogues || product.shape != group.shape) return false;
+    int count = 0;
+    for (NodeId member : group.nodes) {
+      if (!node(member).As<primitive::Matmul>()) continue;
+      if (!ShareLeftOperand(node(member), product) || ++count == kMaxSharedProducts) return false;
+    }
+    return true;
+  }
+
+  // What the group becomes if the node joins it, or nothing if it cannot.
+  std::optional<Kind> Joined(const FusionGroup& group, NodeId id, bool stored) const {
+    const Node& n = node(id);
+    const bool walks_rows = group.kind == Kind::kRows || group.kind == Kind::kTopK;
+    if (group.nodes.size() >= kMaxGroupNodes || (walks_rows && facts_[id].joins_products))
+      return {};
+    const Kind kind = OwnKind(n);
+    if (kind == Kind::kProduct) {
+      return !walks_rows && TakesProduct(group, n) ? std::optional(kind) : std::nullopt;
+    }
+    if (kind == Kind::kElementwise && (!stored || n.shape == group.shape)) return group.kind;
+    // A reduction, or a store of another width, needs one task to own each row.
+    if (kind != Kind::kElementwise && kind != Kind::kRows) return {};
+    if (group.kind == Kind::kProduct || !SameRows(n.shape, group.shape)) return {};
+    return walks_rows ? group.kind : Kind::kRows;
+  }
+
+  // A view has no kernel: who uses it reads its base from memory.
+  void Use(NodeId id, int group, bool from_memory) {
+    facts_[views_[id].base].uses.Add(group, from_memory || node(id).IsView());
+  }
+
+  void UseOperands(const Node& n, int group) {
+    const Node* gather = FoldedGather(graph_, n, traits_);
+    if (gather) {
+      for (NodeId operand : gather->operands) Use(operand, group, true);
+    }
+    for (size_t i = gather ? 1 : 0; i < n.operands.size(); ++i) {
+      Use(n.operands[i], group, !TakesTile(n, i));
+    }
+  }
+
+  int NewGroup(Kind kind, const Shape& shape) {
+    groups_.push_back({kind, shape});
+    return groups_.size() - 1;
+  }
+
+  // A target that fuses no epilogue can store an accumulator only as it is.
+  void DeferConvertingStores(NodeId id) {
+    const Node& n = node(id);
+    if (traits_.fuses_epilogues || !n.As<primitive::Matmul>()) return;
+    std::erase_if(facts_[id].outputs, [&](int index) {
+      const Parameter& output = graph_.outputs[index];
+      if (output.dtype == n.dtype && output.strides.back() == 1) return false;
+      const int group = NewGroup(Kind::kElementwise, n.shape);
+      groups_[group].stores.push_back({id, index});
+      Use(id, group, true);
+      return true;
+    });
+  }
+
+  void Place(NodeId id) {
+    const Node& n = node(id);
+    if (InMemory(id) || ElementCount(n.shape) == 0) return;
+    DeferConvertingStores(id);
+    const Facts& facts = facts_[id];
+    const Uses& uses = facts.uses;
+    const bool repeated = facts.repeat_depth > 0;
+    if (repeated && uses.any()) UseOperands(n, uses.first);
+    const bool loaded = repeated ? uses.any_reads_memory : uses.any();
+    if (!loaded && facts.outputs.empty()) return;
+
+    std::optional<Kind> joined;
+    if (!repeated && uses.any() && !uses.first_reads_memory) {
+      joined = Joined(groups_[uses.first], id, uses.later || !facts.outputs.empty());
+    }
+    const int index = joined ? uses.first : NewGroup(OwnKind(n), n.shape);
+    FusionGroup& group = groups_[index];
+    group.kind = joined.value_or(group.kind);
+    group.nodes.push_back(id);
+    if (joined ? uses.later : loaded) group.stores.push_back({id});
+    for (int output : facts.outputs) group.stores.push_back({id, output});
+    UseOperands(n, index);
+  }
+
+  void AddRepeatedNodes(FusionGroup& group) const {
+    for (size_t next = 0; next < group.nodes.size(); ++next) {
+      const Node& n = node(group.nodes[next]);
+      for (size_t i = 0; i < n.operands.size(); ++i) {
+        const NodeId operand = n.operands[i];
+        if (TakesTile(n, i) && facts_[operand].repeat_depth > 0 &&
+            std::ranges::count(group.nodes, operand) == 0) {
+          group.nodes.push_back(operand);
+        }
+      }
+    }
+    std::ranges::sort(group.nodes);
+    std::ranges::stable_sort(group.stores, {}, &FusionGroup::Store::node);
+  }
+
+  const PrimitiveGraph& graph_;
+  absl::Span<const View> views_;
+  const Target::Traits& traits_;
+  std::vector<Facts> facts_;
+  std::vector<FusionGroup> groups_;
+};
+
+}  // namespace
+
+bool FusionGroup::Computes(NodeId id) const { return std::ranges::binary_search(nodes, id); }
+
+const Node* FoldedGather(const PrimitiveGraph& graph, const Node& product,
+                         const Target::Traits& traits) {
+  if (!traits.gathers_left_operand || !product.As<primitive::Matmul>()) return nullptr;
+  const Node& left = graph.nodes[product.operands[0]];
+  const auto* gather = left.As<primitive::Gather>();
+  const bool picks_rows = gather && gather->axis == 0 && left.shape.size() == 2 &&
+                          graph.nodes[left.operands[1]].shape[1] == 1;
+  return picks_rows ? &left : nullptr;
+}
+
+std::vector<FusionGroup> Fuse(const PrimitiveGraph& graph, absl::Span<const View> views,
+                              const Target::Traits& traits) {
+  return Fuser(graph, views, traits).Run();
+}
+
+}  // namespace tilejit::ir

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "ir/graph/primitives.h"
+#include "ir/graph/view.h"
+#include "ir/lower/target.h"
+
+namespace tilejit::ir {
+
+// The nodes of one kernel: an anchor, the producers folded into its loads, and its epilogue.
+struct FusionGroup {
+  enum class Kind : uint8_t {
+    kElementwise,  // Maps and gathers; every store has the group's shape.
+    kRows,         // Also reductions, so a task walks whole rows.
+    kTopK,         // Rows, ending in a top-k.
+    kProduct,      // Products that share their left operand, and maps on the results.
+    kStack,        // A copy of a tensor that is stored as a pointer table.
+    kCheckIds,
+    kGroupBy,
+  };
+
+  struct Store {
+    NodeId node;
+    std::optional<int> output;  // Or else the node's temporary.
+  };
+
+  Kind kind;
+  Shape shape;                // Of its last node. All its stores share the sizes but the last.
+  std::vector<NodeId> nodes;  // Computed here, in order. Other operands are loaded.
+  std::vector<Store> stores;
+
+  bool Computes(NodeId id) const;
+};
+
+// Cuts the graph into kernels, in launch order. `views` is AllViews(graph).
+std::vector<FusionGroup> Fuse(const PrimitiveGraph& graph, absl::Span<const View> views,
+                              const Target::Traits& traits);
+
+// The row gather that `product` can fold into its load of the left operand, if any.
+const Node* FoldedGather(const PrimitiveGraph& graph, const Node& product,
+                         const Target::Traits& traits);
+
+}  // namespace tilejit::ir

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+
+#include "ir/lower/context.h"
+#include "ir/lower/fusion.h"
+
+// The loop skeletons. Each adds the launches of one fusion group to the context.
+namespace tilejit::ir {
+
+// Elementwise, row-wise, top-k and stack groups.
+void EmitRowKernel(LoweringContext& context, const FusionGroup& group, std::string name);
+void EmitProductKernel(LoweringContext& context, const FusionGroup& group, std::string name);
+void EmitIdCheck(LoweringContext& context, NodeId check);
+void EmitCountingSort(LoweringContext& context, NodeId group_by);
+
+// A grouped product's tasks. Entry i is three i32s: the expert, the first row and the row count,
+// which is 0 for a spare task. If `axis` has one group more than there are experts, that group is
+// the rows of empty slots.
+inline constexpr int kWorkEntrySize = 3;
+BufferRef EmitWorkTable(LoweringContext& context, NodeId offsets, const GridAxis& axis);
+
+}  // namespace tilejit::ir

@@ -1,0 +1,61 @@
+#include "ir/lower/lower.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_join.h"
+
+#include "ir/lower/kernels.h"
+#include "ir/status.h"
+#include "ir/tile/verify.h"
+
+namespace tilejit::ir {
+namespace {
+
+constexpr size_t kMaxOpsInName = 4;
+
+// The ops that were fused, such as "linear_silu_mul". Names come from the op table alone, so no
+// text of a user's reaches a symbol or a file name.
+std::string KernelName(const PrimitiveGraph& graph, const FusionGroup& group) {
+  std::vector<absl::string_view> ops;
+  for (NodeId id : group.nodes) {
+    const Node& node = graph.nodes[id];
+    if (node.call < 0 || node.shape.empty() || ops.size() == kMaxOpsInName) continue;
+    const absl::string_view op = graph.calls[node.call];
+    if (std::ranges::count(ops, op) == 0) ops.push_back(op);
+  }
+  return ops.empty() ? "copy" : absl::StrJoin(ops, "_");
+}
+
+void Emit(LoweringContext& context, const FusionGroup& group) {
+  using enum FusionGroup::Kind;
+  switch (group.kind) {
+    case kElementwise:
+    case kRows:
+    case kTopK:
+      return EmitRowKernel(context, group, KernelName(context.graph(), group));
+    case kStack:
+      return EmitRowKernel(context, group, "stack");
+    case kProduct:
+      return EmitProductKernel(context, group, KernelName(context.graph(), group));
+    case kCheckIds:
+      return EmitIdCheck(context, group.nodes[0]);
+    case kGroupBy:
+      return EmitCountingSort(context, group.nodes[0]);
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<Lowered> Lower(const PrimitiveGraph& graph, const Target& target) {
+  LoweringContext context(graph, target);
+  for (const FusionGroup& group : Fuse(graph, context.views(), context.traits())) {
+    Emit(context, group);
+  }
+  Lowered lowered = std::move(context).Finish();
+  if (const absl::Status status = tile::Verify(lowered.module); !status.ok()) {
+    return Bug("lowering wrote invalid tile IR: ", status.message());
+  }
+  return lowered;
+}
+
+}  // namespace tilejit::ir

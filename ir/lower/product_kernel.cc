@@ -1,0 +1,192 @@
+#include <algorithm>
+
+#include "ir/lower/evaluator.h"
+#include "ir/lower/kernels.h"
+
+namespace tilejit::ir {
+namespace {
+
+using tile::Access;
+using tile::Index;
+using tile::Layout;
+using tile::Piece;
+using tile::Space;
+using tile::Value;
+using Values = std::vector<Value>;
+
+std::vector<NodeId> ProductsOf(const LoweringContext& context, const FusionGroup& group) {
+  std::vector<NodeId> products = group.nodes;
+  std::erase_if(products, [&](NodeId id) { return !context.node(id).As<primitive::Matmul>(); });
+  return products;
+}
+
+// A task owns a block of the result. It carries one accumulator per product through a loop over the
+// depth, loading each piece of the left operand once for all, and then runs the epilogue.
+class ProductKernel {
+ public:
+  ProductKernel(LoweringContext& context, const FusionGroup& group)
+      : context_(context),
+        group_(group),
+        products_(ProductsOf(context, group)),
+        first_(context.node(products_[0])),
+        depth_(context.node(first_.operands[1]).shape.back()),
+        domain_(ChooseDomain(context, group)),
+        schedule_(context.target().Schedule(Problem())),
+        out_(context),
+        tiles_(out_, group, domain_) {}
+
+  void Emit(std::string name) && {
+    if (grouped()) {
+      EmitGrouped();
+    } else {
+      tiles_.set_rows(out_.Spread(domain_.rows.extent, Cut(schedule_.rows)));
+      EmitBlock(out_.Spread(domain_.cols.extent, Cut(schedule_.cols)));
+    }
+    std::move(out_).Submit(std::move(name));
+  }
+
+ private:
+  bool grouped() const { return first_.operands.size() == 3; }
+  int64_t experts() const { return *context_.node(first_.operands[2]).shape[0].constant() - 1; }
+  tile::Tiling Cut(int64_t step) const { return {step, schedule_.granule}; }
+
+  ProductProblem Problem() const {
+    ProductProblem problem{.rows = context_.Typical(domain_.rows.extent),
+                           .cols = context_.Typical(domain_.cols.extent),
+                           .depth = context_.Typical(depth_),
+                           .groups = grouped() ? experts() : 1,
+                           .products = static_cast<int>(products_.size()),
+                           .left = context_.node(first_.operands[0]).dtype,
+                           .right = context_.node(first_.operands[1]).dtype,
+                           .depth_contiguous = true};
+    for (NodeId product : products_) {
+      const NodeId weight = context_.node(product).operands[1];
+      const DType dtype = context_.node(weight).dtype;
+      if (ByteSize(dtype) > ByteSize(problem.right)) problem.right = dtype;
+      problem.depth_contiguous &= context_.views()[weight].strides.back() == 1;
+    }
+    return problem;
+  }
+
+  // Ids that a top-k chose leave no slot empty.
+  bool MayHaveEmptySlots() const {
+    const Node& sort = context_.node(context_.views()[first_.operands[2]].base);
+    return context_.node(sort.operands[0]).As<primitive::CheckIds>();
+  }
+
+  void EmitGrouped() {
+    // The rows of empty slots need no product, but an epilogue must still write them.
+    visits_empty_slots_ = context_.traits().fuses_epilogues && MayHaveEmptySlots();
+    const int64_t all_rows = domain_.rows.extent.constant().value_or(kOverflow);
+    const int64_t box = std::min(schedule_.rows, RoundUp(all_rows, schedule_.granule));
+    const GridAxis axis{domain_.rows.extent, box, experts() + visits_empty_slots_};
+    const int table = out_.Bind(EmitWorkTable(context_, first_.operands[2], axis), Access::kIn);
+
+    const Index entry = out_.Mul(out_.SpreadGroups(axis), kWorkEntrySize);
+    const Piece cols = out_.Spread(domain_.cols.extent, Cut(schedule_.cols));
+    const Index count = out_.Read(table, out_.Add(entry, 2));
+    out_.If(out_.Less(0, count), [&] {
+      expert_ = out_.Read(table, entry);
+      const Index start = out_.Read(table, out_.Add(entry, 1));
+      // The clamp changes nothing. It lets the verifier prove the rows inside the box without
+      // trusting the table.
+      const Index size = out_.Arith(ScalarOp::kMin, {out_.Arith(ScalarOp::kMax, {count, 1}), box});
+      tiles_.set_rows({start, box == 1 ? 1 : size, box});
+      EmitBlock(cols);
+    });
+  }
+
+  Value LoadOperand(tile::TileType type, std::optional<Layout> stage, const tile::Address& from,
+                    std::optional<Value> ids = std::nullopt, Index id_stride = 0) {
+    if (!stage) return out_.Make<tile::op::Load>(type, from, ids, id_stride);
+    tile::TileType staged = type;
+    staged.space = Space::kMat;
+    staged.layout = *stage;
+    return out_.Make<tile::op::Move>(type, out_.Make<tile::op::Load>(staged, from, ids, id_stride));
+  }
+
+  Value LoadLeft(const Piece& depth, std::optional<Value> ids) {
+    const NodeId left = first_.operands[0];
+    const tile::TileType type =
+        TileOver(context_.node(left).dtype, tiles_.rows(), depth, Space::kLeft, schedule_.left);
+    const NodeId source = ids ? context_.node(left).operands[0] : left;
+    Placement from = context_.Stored(source);
+    const Index id_stride = ids ? out_.Size(std::exchange(from.strides[0], 0)) : 0;
+    return LoadOperand(type, schedule_.left_stage, tiles_.Locate(from, depth, Access::kIn), ids,
+                       id_stride);
+  }
+
+  Value LoadRight(NodeId weight, const Piece& depth, const Piece& cols) {
+    const Placement from = context_.Stored(weight);
+    tile::Address address{out_.Bind(from.buffer, Access::kIn), out_.Size(from.offset),
+                          out_.Size(from.strides.back()), out_.Size(from.strides.end()[-2])};
+    const auto advance = [&](Index position, Index stride) {
+      address.offset = out_.Add(address.offset, out_.Mul(position, stride));
+    };
+    if (grouped()) advance(expert_, out_.Size(from.strides[0]));
+    advance(cols.start, address.col_stride);
+    advance(depth.start, address.row_stride);
+    if (out_.kernel().buffers[address.buffer].sliced) address.slice = expert_;
+    return LoadOperand(
+        TileOver(context_.node(weight).dtype, depth, cols, Space::kRight, schedule_.right),
+        schedule_.right_stage, address);
+  }
+
+  Values Multiply(const Piece& cols) {
+    std::optional<Value> ids;
+    if (const Node* gather = FoldedGather(context_.graph(), first_, context_.traits())) {
+      ids = tiles_.Evaluate(gather->operands[1], {});
+    }
+    Values zeros;
+    for (NodeId product : products_) {
+      const DType dtype = context_.node(product).dtype;
+      zeros.push_back(out_.Make<tile::op::Splat>(
+          TileOver(dtype, tiles_.rows(), cols, Space::kAcc, schedule_.acc), Index(0)));
+    }
+    const auto step = [&](const Piece& depth, Values sums) {
+      const Value left = LoadLeft(depth, ids);
+      for (size_t i = 0; i < sums.size(); ++i) {
+        const Value right = LoadRight(context_.node(products_[i]).operands[1], depth, cols);
+        sums[i] = out_.Make<tile::op::Mma>(out_.type(sums[i]), sums[i], left, right);
+      }
+      return sums;
+    };
+    if (!visits_empty_slots_) return out_.Sweep(depth_, Cut(schedule_.depth), zeros, step);
+    const Index end = out_.Mul(out_.Less(expert_, experts()), out_.Size(depth_));
+    const int64_t all = RoundUp(depth_.constant().value_or(kOverflow), schedule_.granule);
+    return out_.For(0, end, std::min(schedule_.depth, all), zeros, step);
+  }
+
+  void EmitBlock(const Piece& cols) {
+    const Values sums = Multiply(cols);
+    if (!context_.traits().fuses_epilogues) {
+      for (const FusionGroup::Store& store : group_.stores) tiles_.Store(store, cols, sums[0]);
+      return;
+    }
+    for (size_t i = 0; i < sums.size(); ++i) {
+      const tile::TileType type = TileOver(out_.type(sums[i]).dtype, tiles_.rows(), cols);
+      tiles_.Define(products_[i], cols, out_.Make<tile::op::Move>(type, sums[i]));
+    }
+    for (const FusionGroup::Store& store : group_.stores) tiles_.Store(store, cols);
+  }
+
+  LoweringContext& context_;
+  const FusionGroup& group_;
+  const std::vector<NodeId> products_;
+  const Node& first_;
+  const Dim depth_;
+  const Domain domain_;
+  const ProductSchedule schedule_;
+  LaunchBuilder out_;
+  Evaluator tiles_;
+  Index expert_;
+  bool visits_empty_slots_ = false;
+};
+
+}  // namespace
+
+void EmitProductKernel(LoweringContext& context, const FusionGroup& group, std::string name) {
+  ProductKernel(context, group).Emit(std::move(name));
+}
+
+}  // namespace tilejit::ir

@@ -1,0 +1,189 @@
+#include <algorithm>
+
+#include "ir/lower/evaluator.h"
+#include "ir/lower/kernels.h"
+
+namespace tilejit::ir {
+namespace {
+
+using tile::Index;
+using tile::Piece;
+using tile::Value;
+using Values = std::vector<Value>;
+using Kind = FusionGroup::Kind;
+using enum ScalarOp;
+
+// A task owns some rows. Each reduction, and each width that is stored, is one sweep over the
+// columns. A row that fits one tile needs no loop, and its sweeps share their values.
+class RowKernel {
+ public:
+  RowKernel(LoweringContext& context, const FusionGroup& group)
+      : context_(context),
+        group_(group),
+        domain_(ChooseDomain(context, group)),
+        whole_rows_(group.kind == Kind::kRows || group.kind == Kind::kTopK),
+        schedule_(context.target().Schedule(Problem())),
+        out_(context),
+        tiles_(out_, group, domain_) {}
+
+  void Emit(std::string name) && {
+    tiles_.set_rows(out_.Spread(domain_.rows.extent, {schedule_.rows}));
+    if (whole_rows_) {
+      EmitColumns();
+      EmitStores();
+    } else {
+      const Piece cols = out_.Spread(domain_.cols.extent, {schedule_.cols});
+      for (const FusionGroup::Store& store : group_.stores) tiles_.Store(store, cols);
+    }
+    std::move(out_).Submit(std::move(name));
+  }
+
+ private:
+  Dim Width(NodeId id) const {
+    const Shape& shape = context_.node(id).shape;
+    return shape.empty() ? 1 : shape.back();
+  }
+
+  RowProblem Problem() const {
+    RowProblem problem{context_.Typical(domain_.rows.extent), context_.Typical(domain_.cols.extent),
+                       whole_rows_, static_cast<int>(group_.nodes.size())};
+    for (NodeId id : group_.nodes) {
+      const Node& node = context_.node(id);
+      const bool sweeps = node.As<primitive::Reduce>() || node.As<primitive::TopK>();
+      problem.cols =
+          std::max(problem.cols, context_.Typical(Width(sweeps ? node.operands[0] : id)));
+    }
+    return problem;
+  }
+
+  Value Column(DType dtype, std::variant<Index, float> value) {
+    return out_.Make<tile::op::Splat>(TileOver(dtype, tiles_.rows(), Piece{}), value);
+  }
+
+  bool FitsOneTile(const Dim& width) const {
+    return width.constant().value_or(kOverflow) <= schedule_.cols;
+  }
+
+  // Reduces `element`, which gives a full tile for any columns, over [0, width).
+  Value ReduceRows(ScalarOp op, DType dtype, const Dim& width,
+                   absl::FunctionRef<Value(const Piece&)> element) {
+    Values init;
+    if (!FitsOneTile(width)) {
+      init.push_back(IsFloat(dtype) ? Column(dtype, FloatIdentity(op))
+                                    : Column(dtype, Index(IntegerIdentity(op, dtype))));
+    }
+    return out_.Sweep(width, {schedule_.cols}, init, [&](const Piece& cols, const Values& so_far) {
+      const Value tile = element(cols);
+      const Value part =
+          out_.Make<tile::op::Reduce>(TileOver(dtype, tiles_.rows(), Piece{}), op, tile);
+      return Values{so_far.empty() ? part : out_.Map(op, {so_far[0], part})};
+    })[0];
+  }
+
+  // Every one-column value is computed outside the sweeps, in order, so that all of them see it.
+  void EmitColumns() {
+    for (NodeId id : group_.nodes) {
+      const Node& node = context_.node(id);
+      if (const auto* reduce = node.As<primitive::Reduce>()) {
+        const NodeId source = node.operands[0];
+        tiles_.Define(id, {},
+                      ReduceRows(reduce->op, node.dtype, Width(source), [&](const Piece& cols) {
+                        return tiles_.EvaluateFull(source, cols);
+                      }));
+      } else if (Width(id) == 1 && !node.shape.empty() && !node.As<primitive::TopK>()) {
+        tiles_.Evaluate(id, {});
+      }
+    }
+  }
+
+  void EmitStores() {
+    std::vector<Dim> done;
+    for (const FusionGroup::Store& first : group_.stores) {
+      const Dim width = Width(first.node);
+      if (IsTopK(first) || std::ranges::count(done, width) > 0) continue;
+      done.push_back(width);
+      out_.Sweep(width, {schedule_.cols}, {}, [&](const Piece& cols, const Values&) {
+        for (const FusionGroup::Store& store : group_.stores) {
+          if (!IsTopK(store) && Width(store.node) == width) tiles_.Store(store, cols);
+        }
+        return Values{};
+      });
+    }
+    if (group_.kind == Kind::kTopK) EmitTopK(group_.stores.back().node);
+  }
+
+  bool IsTopK(const FusionGroup::Store& store) const {
+    return context_.node(store.node).As<primitive::TopK>();
+  }
+
+  // An i32 that orders as top-k does: the two zeros are one, and NaN is highest.
+  Value OrderKey(Value x) {
+    if (out_.type(x).dtype == DType::kI32) return x;
+    const Value bits = out_.Cast(x, DType::kI32, kBitcast);
+    const Value negative = out_.Map(kLess, {bits, out_.Splat(bits, 0)});
+    const Value negated = out_.Map(kSub, {out_.Splat(bits, Index(Lowest(DType::kI32))), bits});
+    const Value key = out_.Map(kSelect, {negative, negated, bits});
+    const Value is_nan = out_.Map(kNotEqual, {x, x});
+    return out_.Map(kSelect, {is_nan, out_.Splat(bits, Index(Highest(DType::kI32))), key});
+  }
+
+  // Each round finds the first element that comes after the last round's, by key and then by
+  // position. Nothing is marked or moved, so rows of any width need no storage.
+  void EmitTopK(NodeId id) {
+    const NodeId source = context_.node(id).operands[0];
+    const Dim width = Width(source);
+    const Index lowest = Lowest(DType::kI32);
+    const Index highest = Highest(DType::kI32);
+    std::optional<Value> whole_row;
+    const auto keys = [&](const Piece& cols) {
+      return whole_row ? *whole_row : OrderKey(tiles_.EvaluateFull(source, cols));
+    };
+    if (FitsOneTile(width)) whole_row = keys({0, *width.constant(), *width.constant()});
+    const auto positions = [&](const Piece& cols) {
+      return out_.Make<tile::op::Iota>(TileOver(DType::kI32, Piece{}, cols), cols.start);
+    };
+
+    const Values start = {Column(DType::kI32, highest), Column(DType::kI32, -1)};
+    out_.Sweep(Width(id), {1}, start, [&](const Piece& round, const Values& last) {
+      const auto is_left = [&](Value key, Value position) {
+        const Value ties = out_.Map(kEqual, {key, last[0]});
+        const Value ties_later = out_.Map(kAnd, {ties, out_.Map(kLess, {last[1], position})});
+        return out_.Map(kOr, {out_.Map(kLess, {key, last[0]}), ties_later});
+      };
+      const Value best = ReduceRows(kMax, DType::kI32, width, [&](const Piece& cols) {
+        const Value key = keys(cols);
+        return out_.Map(kSelect, {is_left(key, positions(cols)), key, out_.Splat(key, lowest)});
+      });
+      // If the best key repeats the last, only positions after the last one count.
+      const Value repeats = out_.Map(kEqual, {best, last[0]});
+      const Value after = out_.Map(kSelect, {repeats, last[1], out_.Splat(best, -1)});
+      const Value chosen = ReduceRows(kMin, DType::kI32, width, [&](const Piece& cols) {
+        const Value key = keys(cols);
+        const Value position = positions(cols);
+        const Value hit =
+            out_.Map(kAnd, {out_.Map(kEqual, {key, best}), out_.Map(kLess, {after, position})});
+        return out_.Map(kSelect, {hit, position, out_.Splat(key, highest)});
+      });
+      for (const FusionGroup::Store& store : group_.stores) {
+        if (IsTopK(store)) tiles_.Store(store, round, chosen);
+      }
+      return Values{best, chosen};
+    });
+  }
+
+  LoweringContext& context_;
+  const FusionGroup& group_;
+  const Domain domain_;
+  const bool whole_rows_;
+  const RowSchedule schedule_;
+  LaunchBuilder out_;
+  Evaluator tiles_;
+};
+
+}  // namespace
+
+void EmitRowKernel(LoweringContext& context, const FusionGroup& group, std::string name) {
+  RowKernel(context, group).Emit(std::move(name));
+}
+
+}  // namespace tilejit::ir
