@@ -1,0 +1,21 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+
+namespace tilejit::files {
+
+inline constexpr absl::string_view kIndexSuffix = ".index.json";
+
+// The files of a checkpoint folder that say which tensors it has: its index, or else all of its
+// safetensors files.
+absl::StatusOr<std::vector<std::string>> ListCheckpoint(const std::string& folder);
+
+// Reads an index: for each tensor's name, the path of its shard.
+absl::StatusOr<std::map<std::string, std::string>> ReadIndex(const std::string& path);
+
+}  // namespace tilejit::files

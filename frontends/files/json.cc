@@ -1,0 +1,78 @@
+#include "frontends/files/json.h"
+
+#include <limits>
+#include <nlohmann/json.hpp>
+#include <vector>
+
+#include "ir/status.h"
+
+namespace tilejit::files {
+namespace {
+
+using Json = nlohmann::json;
+
+class Walker final : public Json::json_sax_t {
+ public:
+  explicit Walker(JsonVisitor visit) : visit_(visit) {}
+  const absl::Status& status() const { return status_; }
+
+  bool null() override { return Visit(std::monostate()); }
+  bool boolean(bool) override { return Visit(std::monostate()); }
+  bool binary(binary_t&) override { return Visit(std::monostate()); }
+  bool number_float(double, const std::string&) override { return Visit(std::monostate()); }
+  bool number_integer(int64_t) override { return Visit(std::monostate()); }  // It is negative.
+  bool number_unsigned(uint64_t value) override {
+    if (value > std::numeric_limits<int64_t>::max()) return Visit(std::monostate());
+    return Visit(static_cast<int64_t>(value));
+  }
+  bool string(std::string& text) override { return Visit(absl::string_view(text)); }
+
+  bool start_object(size_t) override { return Enter(); }
+  bool start_array(size_t) override { return InsideObject() && Enter(); }
+  bool end_object() override { return Leave(); }
+  bool end_array() override { return Leave(); }
+  bool key(std::string& text) override {
+    keys_.back() = text;
+    return true;
+  }
+
+  bool parse_error(size_t position, const std::string&, const Json::exception&) override {
+    return Go(BadInput("it is not valid JSON, at byte ", position));
+  }
+
+ private:
+  bool Go(absl::Status status) {
+    status_ = std::move(status);
+    return status_.ok();
+  }
+  bool InsideObject() { return !keys_.empty() || Go(BadInput("it is not a JSON object")); }
+  bool Visit(const JsonScalar& value) { return InsideObject() && Go(visit_(keys_, value)); }
+  bool Enter() {
+    keys_.emplace_back();
+    return keys_.size() <= kMaxJsonDepth ||
+           Go(BadInput("its JSON nests more than ", kMaxJsonDepth, " deep"));
+  }
+  bool Leave() {
+    keys_.pop_back();
+    return true;
+  }
+
+  JsonVisitor visit_;
+  std::vector<std::string> keys_;
+  absl::Status status_;
+};
+
+}  // namespace
+
+absl::Status WalkJsonObject(absl::string_view text, JsonVisitor visit) {
+  Walker walker(visit);
+  Json::sax_parse(text.begin(), text.end(), &walker);
+  return walker.status();
+}
+
+std::string QuoteJson(absl::string_view text) {
+  return Json(std::string(text))
+      .dump(/*indent=*/-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
+}
+
+}  // namespace tilejit::files

@@ -1,0 +1,144 @@
+#include "frontends/files/tensor_store.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_replace.h"
+
+#include "frontends/files/checkpoint.h"
+#include "frontends/files/mapped_file.h"
+#include "frontends/files/npy.h"
+#include "frontends/files/safetensors.h"
+#include "ir/status.h"
+
+namespace tilejit::files {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr absl::string_view kExpertMark = "{e}";
+
+std::string ExpertName(absl::string_view pattern, int64_t expert) {
+  return absl::StrReplaceAll(pattern, {{kExpertMark, absl::StrCat(expert)}});
+}
+
+absl::StatusOr<StoredTensors> ReadTensors(const std::string& path) {
+  TJ_ASSIGN_OR_RETURN(const MappedFile file, MapFile(path));
+  if (!absl::StartsWith(file.bytes, kNpyMagic)) return ReadSafetensors(file);
+  TJ_ASSIGN_OR_RETURN(const StoredTensor tensor, ReadNpy(file));
+  return StoredTensors{{fs::path(path).stem(), tensor}};
+}
+
+}  // namespace
+
+absl::Status TensorStore::Add(const std::string& path) {
+  std::vector<std::string> files = {path};
+  if (std::error_code error; fs::is_directory(path, error)) {
+    TJ_ASSIGN_OR_RETURN(files, ListCheckpoint(path));
+  }
+  for (const std::string& file : files) {
+    if (absl::EndsWith(file, kIndexSuffix)) {
+      TJ_ASSIGN_OR_RETURN(const auto shards, ReadIndex(file));
+      for (const auto& [name, shard] : shards) paths_[name].push_back(shard);
+    } else {
+      TJ_ASSIGN_OR_RETURN(const StoredTensors* tensors, Open(file));
+      for (const auto& [name, tensor] : *tensors) paths_[name].push_back(file);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status TensorStore::AddAs(const std::string& name, const std::string& path) {
+  TJ_ASSIGN_OR_RETURN(const StoredTensors* tensors, Open(path));
+  const auto tensor = tensors->size() == 1 ? tensors->begin() : tensors->find(name);
+  if (tensor == tensors->end()) {
+    return BadInput(path, ": it holds ", tensors->size(), " tensors, and none is named '", name,
+                    "'; name the one to use with 'from' in the graph");
+  }
+  if (!renamed_.insert({name, {path, tensor->first}}).second) {
+    return BadInput("'", name, "' is given twice: as ", renamed_[name].path, " and as ", path);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::optional<TensorStore::Found>> TensorStore::Find(const ir::Graph::Input& input) {
+  if (Has(input.name)) return Get(input.name);
+  if (absl::StrContains(input.source, kExpertMark)) return GetPerExpert(input);
+  if (!input.source.empty() && Has(input.source)) return Get(input.source);
+  return std::nullopt;
+}
+
+std::vector<absl::string_view> TensorStore::Names() const {
+  std::vector<absl::string_view> names;
+  for (const auto& [name, paths] : paths_) names.push_back(name);
+  return names;
+}
+
+absl::StatusOr<const StoredTensors*> TensorStore::Open(const std::string& path) {
+  if (!open_files_.contains(path)) {
+    TJ_ASSIGN_OR_RETURN(open_files_[path], ReadTensors(path));
+  }
+  return &open_files_[path];
+}
+
+bool TensorStore::Has(const std::string& name) const {
+  return renamed_.contains(name) || paths_.contains(name);
+}
+
+absl::StatusOr<TensorStore::Location> TensorStore::Locate(const std::string& name) const {
+  if (renamed_.contains(name)) return renamed_.at(name);
+  const std::vector<std::string>& paths = paths_.at(name);
+  for (const std::string& path : paths) {
+    if (path != paths[0]) {
+      return BadInput("both ", paths[0], " and ", path, " hold a tensor '", name,
+                      "'; leave one out, or choose with NAME=FILE");
+    }
+  }
+  return Location{paths[0], name};
+}
+
+absl::StatusOr<TensorStore::Found> TensorStore::Get(const std::string& name) {
+  TJ_ASSIGN_OR_RETURN(const Location location, Locate(name));
+  const absl::StatusOr<const StoredTensors*> tensors = Open(location.path);
+  TJ_RETURN_IF_ERROR(Prefixed(tensors.status(), "the shard with '", name, "': "));
+  const auto entry = (*tensors)->find(location.name);
+  if (entry == (*tensors)->end()) {
+    return BadInput(location.path, ": it has no tensor '", name, "', though the index says so");
+  }
+  const StoredTensor& stored = entry->second;
+  const std::string origin = absl::StrCat("'", location.name, "' in ", location.path);
+  TJ_RETURN_IF_ERROR(Prefixed(stored.dtype.status(), origin, ": "));
+  return Found{{*stored.dtype, stored.shape, stored.data}, origin};
+}
+
+// Takes every expert that is stored, so that one too many shows as a wrong shape.
+absl::StatusOr<std::optional<TensorStore::Found>> TensorStore::GetPerExpert(
+    const ir::Graph::Input& input) {
+  const auto has = [&](int64_t expert) { return Has(ExpertName(input.source, expert)); };
+  if (!has(0) && !has(1)) return std::nullopt;
+  const int64_t declared = input.shape[0].constant().value_or(0);
+  std::vector<const void*>& pointers = pointer_tables_.emplace_back();
+  Found first;
+  for (int64_t expert = 0; expert < declared || has(expert) || has(expert + 1); ++expert) {
+    const std::string name = ExpertName(input.source, expert);
+    if (!has(expert)) {
+      return BadInput("'", input.name, "' lacks expert ", expert, ": no file holds '", name,
+                      "'; check the number of experts, and that no shard is missing");
+    }
+    TJ_ASSIGN_OR_RETURN(const Found found, Get(name));
+    if (expert == 0) first = found;
+    if (found.tensor.dtype != first.tensor.dtype || found.tensor.shape != first.tensor.shape) {
+      return BadInput("the experts of '", input.name, "' differ: ", first.origin, " is ",
+                      Describe(first.tensor.dtype, first.tensor.shape), ", but ", found.origin,
+                      " is ", Describe(found.tensor.dtype, found.tensor.shape));
+    }
+    pointers.push_back(found.tensor.data);
+  }
+  first.tensor.shape.insert(first.tensor.shape.begin(), pointers.size());
+  first.tensor.data = pointers.data();
+  first.tensor.sliced = true;
+  return Found{first.tensor, absl::StrCat(pointers.size(), " tensors like ", first.origin)};
+}
+
+}  // namespace tilejit::files

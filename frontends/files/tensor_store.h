@@ -1,0 +1,56 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+#include "engine/tensor.h"
+#include "frontends/files/stored_tensor.h"
+#include "ir/graph/graph.h"
+
+namespace tilejit::files {
+
+// The tensors of any number of files, by name. What it hands out is valid while it lives.
+class TensorStore {
+ public:
+  struct Found {
+    engine::Tensor tensor;
+    std::string origin;  // "'w' in model.safetensors".
+  };
+
+  // Adds a safetensors file, a checkpoint's folder or index, or a .npy file, whose tensor takes the
+  // file's name. An index's shards are opened only when needed, so the others may be absent.
+  absl::Status Add(const std::string& path);
+  // Adds one tensor as `name`: the file's only one, or its one of that name. It hides any tensor
+  // that Add brings under the name.
+  absl::Status AddAs(const std::string& name, const std::string& path);
+
+  // The tensor with the input's own name, or else that of its `from`; nullopt if there is neither.
+  // A `from` with "{e}" gives a sliced tensor.
+  absl::StatusOr<std::optional<Found>> Find(const ir::Graph::Input& input);
+
+  std::vector<absl::string_view> Names() const;
+
+ private:
+  absl::StatusOr<const StoredTensors*> Open(const std::string& path);
+  bool Has(const std::string& name) const;
+  absl::StatusOr<Found> Get(const std::string& name);
+  absl::StatusOr<std::optional<Found>> GetPerExpert(const ir::Graph::Input& input);
+
+  struct Location {
+    std::string path;
+    std::string name;
+  };
+  absl::StatusOr<Location> Locate(const std::string& name) const;
+
+  std::map<std::string, StoredTensors> open_files_;        // By path.
+  std::map<std::string, std::vector<std::string>> paths_;  // By tensor name.
+  std::map<std::string, Location> renamed_;
+  std::deque<std::vector<const void*>> pointer_tables_;
+};
+
+}  // namespace tilejit::files
