@@ -22,6 +22,7 @@ namespace {
 
 constexpr int kLengthBytes = 8;
 constexpr absl::string_view kMetadataKey = "__metadata__";
+constexpr absl::string_view kGgufMagic = "GGUF";
 
 struct Entry {
   std::string dtype;
@@ -32,7 +33,7 @@ using Entries = std::map<std::string, Entry>;
 
 absl::Status NotSafetensors(absl::string_view bytes) {
   if (bytes.empty()) return BadInput("it is empty");
-  if (absl::StartsWith(bytes, "GGUF")) {
+  if (absl::StartsWith(bytes, kGgufMagic)) {
     return BadInput("it is a GGUF file, which this release does not read; use safetensors");
   }
   if (absl::StartsWith(bytes, "PK\x03\x04") || absl::StartsWith(bytes, "\x80\x02")) {
@@ -44,7 +45,9 @@ absl::Status NotSafetensors(absl::string_view bytes) {
 }
 
 absl::StatusOr<absl::string_view> FindHeader(absl::string_view bytes) {
-  if (bytes.size() < kLengthBytes) return NotSafetensors(bytes);
+  if (bytes.size() < kLengthBytes || absl::StartsWith(bytes, kGgufMagic)) {
+    return NotSafetensors(bytes);
+  }
   const uint64_t length = LittleEndian(bytes.substr(0, kLengthBytes));
   const absl::string_view header = bytes.substr(kLengthBytes, length);
   if (!absl::StartsWith(absl::StripLeadingAsciiWhitespace(header), "{")) {

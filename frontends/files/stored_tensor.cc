@@ -4,8 +4,6 @@
 #include <cstring>
 #include <numeric>
 
-#include "absl/strings/str_join.h"
-
 #include "ir/dim.h"
 #include "ir/status.h"
 
@@ -22,7 +20,7 @@ int64_t ByteCount(ir::DType dtype, const engine::Extents& shape) {
 }
 
 std::string Describe(ir::DType dtype, const engine::Extents& shape) {
-  return absl::StrCat(ir::Name(dtype), "[", absl::StrJoin(shape, ", "), "]");
+  return absl::StrCat(ir::Name(dtype), engine::ToString(shape));
 }
 
 absl::Status CheckFileSize(int64_t actual, int64_t described) {

@@ -19,10 +19,6 @@ namespace fs = std::filesystem;
 
 constexpr absl::string_view kExpertMark = "{e}";
 
-std::string ExpertName(absl::string_view pattern, int64_t expert) {
-  return absl::StrReplaceAll(pattern, {{kExpertMark, absl::StrCat(expert)}});
-}
-
 absl::StatusOr<StoredTensors> ReadTensors(const std::string& path) {
   TJ_ASSIGN_OR_RETURN(const MappedFile file, MapFile(path));
   if (!absl::StartsWith(file.bytes, kNpyMagic)) return ReadSafetensors(file);
@@ -31,6 +27,10 @@ absl::StatusOr<StoredTensors> ReadTensors(const std::string& path) {
 }
 
 }  // namespace
+
+std::string ExpertName(absl::string_view pattern, int64_t expert) {
+  return absl::StrReplaceAll(pattern, {{kExpertMark, absl::StrCat(expert)}});
+}
 
 absl::Status TensorStore::Add(const std::string& path) {
   std::vector<std::string> files = {path};

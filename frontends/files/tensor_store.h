@@ -14,6 +14,9 @@
 
 namespace tilejit::files {
 
+// The name of one expert's tensor, from a `from` that may have "{e}" in it.
+std::string ExpertName(absl::string_view pattern, int64_t expert);
+
 // The tensors of any number of files, by name. What it hands out is valid while it lives.
 class TensorStore {
  public:

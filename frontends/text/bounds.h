@@ -5,7 +5,7 @@
 namespace tilejit::text {
 
 inline constexpr int kMaxTextBytes = 4 << 20;
-inline constexpr int kMaxWordLength = 256;  // Of a name or a number.
+inline constexpr int kMaxWordLength = 128;  // Of a name or a number.
 inline constexpr int kMaxNesting = 100;     // Of brackets and signs.
 inline constexpr int kMaxListLength = 16;
 // Of a size such as 2*inner + 1, once multiplied out.

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+
+#include "engine/options.h"
+
+namespace tilejit::cli {
+
+// The command line. Each command has only some of these.
+struct Arguments {
+  std::string file;
+  std::vector<std::string> inputs;  // Each a path, or NAME=PATH.
+  std::vector<std::string> dims;    // Each NAME=N.
+  std::optional<uint64_t> seed;
+  engine::Options engine;
+  std::string out;
+  std::string report;
+  std::string stage;
+  int calls = 0;  // 0: as many as fit in a few seconds.
+  bool compare = false;
+  bool pack = false;
+  bool json = false;
+};
+
+// Each prints its results on standard output, and leaves a failure for the caller to print.
+absl::Status Run(const Arguments& arguments);
+absl::Status Compile(const Arguments& arguments);
+absl::Status Check(const Arguments& arguments);
+absl::Status Bench(const Arguments& arguments);
+
+}  // namespace tilejit::cli

@@ -1,0 +1,127 @@
+#include "frontends/cli/distributions.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <optional>
+
+namespace tilejit::cli {
+namespace {
+
+namespace primitive = ir::primitive;
+
+constexpr double kLargestCode = 127;
+constexpr double kCodeDeviation = kLargestCode / std::numbers::sqrt3;
+// Small beside a router's scores, so that a bias does not send every token to the same experts.
+constexpr double kBiasDeviation = 0.02;
+
+Distribution WithDeviation(double deviation) {
+  return {-std::numbers::sqrt3 * deviation, std::numbers::sqrt3 * deviation};
+}
+
+Distribution Around(double mean) { return {0.5 * mean, 1.5 * mean}; }
+
+Distribution ForType(ir::DType dtype) {
+  if (ir::IsFloat(dtype)) return WithDeviation(1);
+  if (ir::IsSignedInteger(dtype)) return {-kLargestCode, kLargestCode + 1};
+  return {0, ir::Highest(dtype) + 1.0};
+}
+
+bool IsMap(const ir::Node& node, ir::ScalarOp op) {
+  return node.As<primitive::Map>() != nullptr && node.As<primitive::Map>()->op == op;
+}
+
+double LastSize(const ir::Node& node) {
+  return node.shape.empty() ? 1 : node.shape.back().Evaluate({});
+}
+
+class Chooser {
+ public:
+  Chooser(const ir::Graph& graph, const ir::PrimitiveGraph& primitives)
+      : inputs_(graph.inputs()), nodes_(primitives.nodes), chosen_(inputs_.size()) {}
+
+  std::vector<Distribution> Choose() {
+    for (const ir::Node& node : nodes_) {
+      Trace(node);
+      if (const auto* check = node.As<primitive::CheckIds>()) ChooseForIds(node, *check);
+      if (node.As<primitive::Matmul>()) ChooseForProduct(node);
+      if (IsMap(node, ir::ScalarOp::kAdd) || IsMap(node, ir::ScalarOp::kMul)) {
+        for (ir::NodeId operand : node.operands) ChooseForOperand(node, operand);
+      }
+    }
+    std::vector<Distribution> result;
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      result.push_back(chosen_[i].value_or(ForType(inputs_[i].dtype)));
+    }
+    return result;
+  }
+
+ private:
+  // Where a node's values come from.
+  struct Origin {
+    std::optional<int> input;  // They are this input's, perhaps moved or cast.
+    double integer_depth = 0;  // They are an integer product over this many terms, perhaps scaled.
+  };
+
+  void Trace(const ir::Node& node) {
+    Origin origin;
+    if (const auto* input = node.As<primitive::Input>()) {
+      origin.input = input->index;
+    } else if (node.IsView() || node.As<primitive::Gather>() || IsMap(node, ir::ScalarOp::kCast)) {
+      origin = origins_[node.operands[0]];
+    } else if (node.As<primitive::Matmul>() && !ir::IsFloat(node.dtype)) {
+      origin.integer_depth = LastSize(nodes_[node.operands[0]]);
+    } else if (IsMap(node, ir::ScalarOp::kMul)) {
+      origin.integer_depth = std::max(origins_[node.operands[0]].integer_depth,
+                                      origins_[node.operands[1]].integer_depth);
+    }
+    origins_.push_back(origin);
+  }
+
+  void ChooseForIds(const ir::Node& node, const primitive::CheckIds& check) {
+    const std::optional<int> input = origins_[node.operands[0]].input;
+    if (!input || ir::IsFloat(inputs_[*input].dtype)) return;
+    const double widest =
+        chosen_[*input] ? chosen_[*input]->high : ir::Highest(inputs_[*input].dtype) + 1.0;
+    chosen_[*input] = {0, std::min<double>(widest, check.limit.Evaluate({}))};
+  }
+
+  void ChooseForProduct(const ir::Node& node) {
+    const ir::NodeId matrix = node.operands[1];
+    ChooseFloats(matrix, WithDeviation(1 / std::sqrt(LastSize(nodes_[matrix]))));
+  }
+
+  void ChooseForOperand(const ir::Node& node, ir::NodeId operand) {
+    const std::optional<int> input = origins_[operand].input;
+    if (const double depth = origins_.back().integer_depth; depth > 0) {
+      // A scale per row undoes the size of x's codes; one per column, that of w's and the sum's.
+      const bool per_row = LastSize(nodes_[operand]) == 1;
+      ChooseFloats(operand, Around(1 / (kCodeDeviation * (per_row ? 1 : std::sqrt(depth)))));
+    } else if (input && inputs_[*input].is_weight) {
+      ChooseFloats(operand,
+                   IsMap(node, ir::ScalarOp::kAdd) ? WithDeviation(kBiasDeviation) : Around(1));
+    }
+  }
+
+  // An input's first use decides.
+  void ChooseFloats(ir::NodeId use, Distribution distribution) {
+    const std::optional<int> input = origins_[use].input;
+    if (input && ir::IsFloat(inputs_[*input].dtype) && !chosen_[*input]) {
+      chosen_[*input] = distribution;
+    }
+  }
+
+  const std::vector<ir::Graph::Input>& inputs_;
+  const std::vector<ir::Node>& nodes_;
+  std::vector<Origin> origins_;  // One per node seen so far.
+  std::vector<std::optional<Distribution>> chosen_;
+};
+
+}  // namespace
+
+std::vector<Distribution> ChooseDistributions(const ir::Graph& graph,
+                                              const ir::PrimitiveGraph& primitives) {
+  return Chooser(graph, primitives).Choose();
+}
+
+}  // namespace tilejit::cli

@@ -1,0 +1,106 @@
+#include "frontends/cli/inputs.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "absl/strings/match.h"
+
+#include "frontends/cli/distributions.h"
+#include "frontends/cli/setup.h"
+#include "ir/graph/specialize.h"
+#include "ir/status.h"
+#include "ir/suggest.h"
+
+namespace tilejit::cli {
+
+absl::StatusOr<Inputs> Inputs::Load(const ir::Graph& graph, const Arguments& arguments) {
+  TJ_ASSIGN_OR_RETURN(engine::Dims dims, ReadDims(graph, arguments.dims));
+  Inputs inputs(graph);
+  for (const std::string& file : arguments.inputs) TJ_RETURN_IF_ERROR(inputs.AddFile(file));
+  TJ_RETURN_IF_ERROR(inputs.FindStored(dims));
+  if (inputs.missing_.empty()) return inputs;
+  if (!arguments.seed) return inputs.NotGiven(graph.inputs()[inputs.missing_[0]]);
+  TJ_RETURN_IF_ERROR(inputs.DrawMissing(dims, *arguments.seed));
+  return inputs;
+}
+
+void Inputs::Redraw() {
+  for (size_t i = 0; i < missing_.size(); ++i) {
+    if (!graph_->inputs()[missing_[i]].is_weight) Draw(i);
+  }
+}
+
+Inputs::Inputs(const ir::Graph& graph)
+    : graph_(&graph), tensors_(graph.inputs().size()), origins_(tensors_.size(), "random") {}
+
+// A path may have '=' in it too, as in runs/lr=0.1/model.safetensors.
+absl::Status Inputs::AddFile(const std::string& argument) {
+  const std::string name = argument.substr(0, argument.find('='));
+  std::error_code error;
+  if (name == argument || absl::StrContains(name, '/') ||
+      std::filesystem::exists(argument, error)) {
+    return store_.Add(argument);
+  }
+  std::vector<absl::string_view> known;
+  for (const ir::Graph::Input& input : graph_->inputs()) known.push_back(input.name);
+  if (std::ranges::find(known, name) == known.end()) {
+    return BadInput("--in ", argument, ": ", graph_->file(), " has no input '", name, "'",
+                    ir::DidYouMean(name, known));
+  }
+  return store_.AddAs(name, argument.substr(name.size() + 1));
+}
+
+absl::Status Inputs::FindStored(engine::Dims& dims) {
+  for (size_t i = 0; i < tensors_.size(); ++i) {
+    TJ_ASSIGN_OR_RETURN(const auto found, store_.Find(graph_->inputs()[i]));
+    if (!found) {
+      missing_.push_back(i);
+      continue;
+    }
+    tensors_[i] = found->tensor;
+    origins_[i] = found->origin;
+    const absl::Status fits = dims.Bind(i, tensors_[i].dtype, tensors_[i].shape);
+    if (!fits.ok()) return BadInput(fits.message(), "\n  It was read from ", origins_[i], ".");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Inputs::NotGiven(const ir::Graph::Input& input) const {
+  const std::string wanted =
+      input.source.empty() ? input.name : files::ExpertName(input.source, /*expert=*/0);
+  return BadInput(graph_->Where(input.place), "no file holds '", input.name, "'",
+                  input.source.empty() ? "" : absl::StrCat(" or '", wanted, "'"),
+                  ir::DidYouMean(wanted, store_.Names()), "\n  Give it with --in ", input.name,
+                  "=FILE.npy or --in FILE.safetensors, or fill it with --random SEED.");
+}
+
+absl::Status Inputs::DrawMissing(const engine::Dims& dims, uint64_t seed) {
+  TJ_RETURN_IF_ERROR(RequireDims(*graph_, dims, Needed::kAll));
+  std::vector<engine::TensorType> types;
+  for (int input : missing_) {
+    TJ_ASSIGN_OR_RETURN(const engine::Extents shape, dims.InputShape(input));
+    types.push_back({graph_->inputs()[input].dtype, shape});
+  }
+  ir::Specialization sizes;
+  for (size_t dim = 0; dim < graph_->dim_names().size(); ++dim) {
+    sizes.dims.push_back({.value = *dims.value(dim)});
+  }
+  TJ_ASSIGN_OR_RETURN(const ir::PrimitiveGraph primitives, ir::Specialize(*graph_, sizes));
+  const std::vector<Distribution> distributions = ChooseDistributions(*graph_, primitives);
+
+  TJ_ASSIGN_OR_RETURN(random_, HostTensors::Allocate(types));
+  for (size_t i = 0; i < missing_.size(); ++i) {
+    const int input = missing_[i];
+    tensors_[input] = random_.views()[i];
+    sources_.emplace_back(seed, graph_->inputs()[input].name, distributions[input]);
+    Draw(i);
+  }
+  return absl::OkStatus();
+}
+
+void Inputs::Draw(int index) {
+  const engine::Tensor& tensor = random_.views()[index];
+  sources_[index].Fill(tensor.dtype, files::ElementCount(tensor.shape), random_.data(index));
+}
+
+}  // namespace tilejit::cli

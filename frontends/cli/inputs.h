@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+
+#include "engine/dims.h"
+#include "engine/tensor.h"
+#include "frontends/cli/commands.h"
+#include "frontends/cli/host_tensors.h"
+#include "frontends/cli/random.h"
+#include "frontends/files/tensor_store.h"
+#include "ir/graph/graph.h"
+
+namespace tilejit::cli {
+
+// A tensor for each input of a graph: from the files of --in, or else, given a seed, random.
+class Inputs {
+ public:
+  // The graph must outlive the result.
+  static absl::StatusOr<Inputs> Load(const ir::Graph& graph, const Arguments& arguments);
+
+  absl::Span<const engine::Tensor> tensors() const { return tensors_; }
+  // "random", or the tensor's name and file.
+  const std::string& origin(int input) const { return origins_[input]; }
+
+  // Gives new values to the random tensors that are not weights.
+  void Redraw();
+
+ private:
+  explicit Inputs(const ir::Graph& graph);
+
+  absl::Status AddFile(const std::string& argument);
+  absl::Status FindStored(engine::Dims& dims);
+  absl::Status NotGiven(const ir::Graph::Input& input) const;
+  absl::Status DrawMissing(const engine::Dims& dims, uint64_t seed);
+  void Draw(int index);
+
+  const ir::Graph* graph_;
+  std::vector<engine::Tensor> tensors_;
+  std::vector<std::string> origins_;
+  files::TensorStore store_;
+
+  // Each has one entry per input that no file gave.
+  std::vector<int> missing_;
+  std::vector<RandomSource> sources_;
+  HostTensors random_;
+};
+
+}  // namespace tilejit::cli

@@ -1,0 +1,215 @@
+#include <CLI/CLI.hpp>
+#include <csignal>
+#include <exception>
+#include <iostream>
+#include <string>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+
+#include "frontends/cli/commands.h"
+#include "frontends/cli/print.h"
+#include "ir/status.h"
+#include "ir/suggest.h"
+
+namespace tilejit::cli {
+namespace {
+
+constexpr int kMaxCalls = 1'000'000;
+
+constexpr char kToolHelp[] = R"(Examples:
+  tilejit run examples/granite.tj --in path/to/checkpoint --in x=x.npy --out y.safetensors
+  tilejit bench examples/qwen3.tj --dim tokens=64 --dim hidden=2048 --dim inner=768
+  tilejit run --help
+
+Exit status: 0 done; 2 bad input or usage; 3 refused for this target; 4 a fault while running;
+1 anything else.)";
+
+constexpr char kRunHelp[] = R"(Examples:
+  tilejit run examples/granite.tj --in path/to/checkpoint --in x=x.npy --out y.safetensors
+  tilejit run examples/row_reductions.tj --random 1 --dim rows=4 --dim width=1000 --compare)";
+
+constexpr char kCompileHelp[] = R"(Examples:
+  tilejit compile examples/row_reductions.tj --dim width=4096 --emit asm
+  tilejit compile layer.tj --target a2a3 --dim tokens=128 --emit pto --out kernels)";
+
+constexpr char kCheckHelp[] = R"(Example:
+  tilejit check examples/qwen3.tj)";
+
+constexpr char kBenchHelp[] = R"(Example:
+  tilejit bench examples/qwen3.tj --dim tokens=64 --dim hidden=2048 --dim inner=768 --threads 1)";
+
+int ExitStatus(const absl::Status& status) {
+  if (absl::IsInvalidArgument(status)) return 2;
+  if (absl::IsUnimplemented(status)) return 3;
+  if (absl::IsAborted(status)) return 4;
+  return status.ok() ? 0 : 1;
+}
+
+// An option whose text `apply` takes in, or rejects.
+CLI::Option* AddParsed(CLI::App& command, const std::string& name, const std::string& type,
+                       const std::string& help,
+                       std::function<absl::Status(const std::string&)> apply) {
+  const auto callback = [name, apply](const std::string& text) {
+    const absl::Status status = apply(text);
+    if (!status.ok()) throw CLI::ValidationError(name, std::string(status.message()));
+  };
+  return command.add_option_function<std::string>(name, callback, help)->type_name(type);
+}
+
+// CLI11 would read "010" as octal, and "-1" as a large unsigned number.
+template <typename Number, typename Target>
+void AddNumber(CLI::App& command, const std::string& name, const std::string& help, Number lowest,
+               Number highest, Target& target) {
+  AddParsed(command, name, "N", help, [lowest, highest, &target](const std::string& text) {
+    Number value;
+    if (!absl::SimpleAtoi(text, &value) || value < lowest || value > highest) {
+      return BadInput("'", text, "' is not a whole number from ", lowest, " to ", highest);
+    }
+    target = value;
+    return absl::OkStatus();
+  });
+}
+
+CLI::App& AddCommand(CLI::App& tool, const char* name, const char* summary, const char* examples,
+                     Arguments& arguments) {
+  CLI::App& command = *tool.add_subcommand(name, summary)->footer(examples);
+  command.add_option("FILE", arguments.file, "The file to read")->type_name("")->required();
+  return command;
+}
+
+void AddCodeOptions(CLI::App& command, Arguments& arguments) {
+  engine::Options& options = arguments.engine;
+  AddParsed(command, "--target", "NAME", "cpu (default), eigen, a2a3-sim, a5-sim, a2a3 or a5",
+            [&options](const std::string& name) -> absl::Status {
+              TJ_ASSIGN_OR_RETURN(options.target, engine::ParseTarget(name));
+              return absl::OkStatus();
+            });
+  command.add_option("--dim", arguments.dims, "The size of a named dimension; repeats")
+      ->type_name("NAME=N")
+      ->allow_extra_args(false);
+  AddNumber(command, "--cores", "Ascend clusters to use (default: all)", 1, INT_MAX, options.cores);
+  command.add_option("--cpu-isa", options.cpu_isa, "Use nothing newer than avx2, or sse2")
+      ->type_name("NAME");
+  command.add_flag("--batch-invariant", options.batch_invariant,
+                   "Make a token's bits independent of its batch mates");
+}
+
+void AddCallOptions(CLI::App& command, Arguments& arguments) {
+  engine::Options& options = arguments.engine;
+  command
+      .add_option("--in", arguments.inputs,
+                  "A safetensors file, a checkpoint folder, or NAME=FILE.npy; repeats")
+      ->type_name("PATH")
+      ->allow_extra_args(false);
+  AddNumber(command, "--random", "Fill the tensors that are not given from this seed", uint64_t{0},
+            UINT64_MAX, arguments.seed);
+  AddCodeOptions(command, arguments);
+  AddNumber(command, "--threads", "Threads to use (default, or 0: one per CPU)", 0,
+            engine::kMaxThreads, options.threads);
+  command
+      .add_option("--cache-dir", options.cache_dir,
+                  "Default: $TILEJIT_CACHE_DIR, else under $XDG_CACHE_HOME")
+      ->type_name("DIR");
+  command.add_flag_callback(
+      "--no-cache", [&options] { options.disk_cache = false; }, "Keep no code on disk");
+  AddParsed(command, "--fallback", "allow|never", "Whether Eigen may run what the target refuses",
+            [&options](const std::string& word) {
+              options.allow_fallback = word == "allow";
+              if (word == "allow" || word == "never") return absl::OkStatus();
+              return BadInput("'", word, "' is neither 'allow' nor 'never'");
+            });
+}
+
+void AddRun(CLI::App& tool, Arguments& arguments) {
+  CLI::App& run = AddCommand(tool, "run", "Run a graph on tensors from files", kRunHelp, arguments);
+  AddCallOptions(run, arguments);
+  run.add_option("--out", arguments.out, "Write the outputs as safetensors")->type_name("FILE");
+  run.add_option("--report", arguments.report, "Write counts and times as JSON; '-' prints them")
+      ->type_name("FILE");
+  run.add_flag("--compare", arguments.compare, "Run Eigen too, and report the difference");
+}
+
+void AddCompile(CLI::App& tool, Arguments& arguments) {
+  CLI::App& compile =
+      AddCommand(tool, "compile", "Show a stage of compiling a graph", kCompileHelp, arguments);
+  compile
+      .add_option("--emit", arguments.stage,
+                  "graph or tile; for cpu, llvm or asm; for Ascend, program or pto")
+      ->type_name("STAGE")
+      ->required();
+  compile.add_option("--out", arguments.out, "Write files here, and print their names")
+      ->type_name("DIR");
+  AddCodeOptions(compile, arguments);
+}
+
+void AddBench(CLI::App& tool, Arguments& arguments) {
+  CLI::App& bench =
+      AddCommand(tool, "bench", "Time a graph beside the Eigen fallback", kBenchHelp, arguments);
+  // Timing the fallback against itself would mislead, so it takes an explicit --fallback allow.
+  arguments.engine.allow_fallback = false;
+  arguments.seed = 0;
+  AddCallOptions(bench, arguments);
+  AddNumber(bench, "--calls", "Timed calls of each (default: a few seconds' worth)", 1, kMaxCalls,
+            arguments.calls);
+  bench.add_flag("--pack", arguments.pack, "Has no effect: kernels read weights in place");
+  bench.add_flag("--json", arguments.json, "Print one JSON object");
+}
+
+absl::Status UsageError(const CLI::App& tool, const CLI::ParseError& error) {
+  const std::vector<CLI::App*> chosen = tool.get_subcommands();
+  const std::string help = chosen.empty() ? "" : chosen[0]->get_name() + " ";
+  const std::string see = absl::StrCat("\nSee 'tilejit ", help, "--help'.");
+  const std::vector<std::string> strays = tool.remaining(/*recurse=*/true);
+  if (strays.empty()) return BadInput(error.what(), see);
+
+  std::vector<std::string> known;
+  if (chosen.empty()) {
+    for (const CLI::App* command : tool.get_subcommands({})) known.push_back(command->get_name());
+  } else {
+    for (const CLI::Option* option : chosen[0]->get_options()) known.push_back(option->get_name());
+  }
+  return BadInput(chosen.empty() ? "unknown command '" : "unexpected argument '", strays[0], "'",
+                  ir::DidYouMean(strays[0], {known.begin(), known.end()}), see);
+}
+
+absl::Status Main(int argc, char** argv) {
+  CLI::App tool("Compiles and runs graphs of fused ops, such as mixture-of-experts layers.",
+                "tilejit");
+  tool.footer(kToolHelp)->require_subcommand(1)->set_version_flag("--version", TILEJIT_VERSION);
+  Arguments run, compile, check, bench;
+  AddRun(tool, run);
+  AddCompile(tool, compile);
+  AddCommand(tool, "check", "Check graph text, tile IR or an Ascend program", kCheckHelp, check);
+  AddBench(tool, bench);
+  if (argc == 1) return BadInput("no command given\n", tool.help());
+  try {
+    tool.parse(argc, argv);
+  } catch (const CLI::Success& help_or_version) {
+    tool.exit(help_or_version);
+    return absl::OkStatus();
+  } catch (const CLI::ParseError& error) {
+    return UsageError(tool, error);
+  }
+  if (tool.got_subcommand("run")) return Run(run);
+  if (tool.got_subcommand("compile")) return Compile(compile);
+  return tool.got_subcommand("check") ? Check(check) : Bench(bench);
+}
+
+}  // namespace
+}  // namespace tilejit::cli
+
+int main(int argc, char** argv) {
+  std::signal(SIGXFSZ, SIG_IGN);  // Past a file size limit, fail the write and clean up.
+  absl::Status status;
+  try {
+    status = tilejit::cli::Main(argc, argv);
+  } catch (const std::bad_alloc&) {
+    status = absl::ResourceExhaustedError("out of memory");
+  } catch (const std::exception& error) {
+    status = absl::UnknownError(error.what());
+  }
+  if (!std::cout.flush()) status.Update(absl::UnknownError("cannot write to standard output"));
+  if (!status.ok()) tilejit::cli::PrintMessage("error", status.message());
+  return tilejit::cli::ExitStatus(status);
+}

@@ -1,0 +1,42 @@
+#include "frontends/cli/random.h"
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "frontends/cli/elements.h"
+
+namespace tilejit::cli {
+namespace {
+
+// A tensor's first elements are drawn one by one. The rest is short runs copied from random places
+// among those, which fills gigabytes at the speed of memory.
+constexpr int64_t kDrawnElements = 1 << 20;
+constexpr int64_t kRunElements = 128;
+
+}  // namespace
+
+RandomSource::RandomSource(uint64_t seed, absl::string_view name, Distribution distribution)
+    : distribution_(distribution) {
+  std::vector<uint32_t> words = {static_cast<uint32_t>(seed), static_cast<uint32_t>(seed >> 32)};
+  words.insert(words.end(), name.begin(), name.end());
+  std::seed_seq sequence(words.begin(), words.end());
+  bits_.seed(sequence);
+}
+
+void RandomSource::Fill(ir::DType dtype, int64_t count, char* data) {
+  const int64_t bytes = ir::ByteSize(dtype);
+  const auto [low, high] = distribution_;
+  const int64_t drawn = std::min(count, kDrawnElements);
+  for (int64_t i = 0; i < drawn; ++i) {
+    // Unlike the standard's distributions, this gives the same values with every library.
+    const double offset = (high - low) * (bits_() >> 11) * 0x1p-53;
+    StoreElement(low + (ir::IsFloat(dtype) ? offset : std::floor(offset)), dtype, data + i * bytes);
+  }
+  for (int64_t i = drawn; i < count; i += kRunElements) {
+    const int64_t from = bits_() % (kDrawnElements - kRunElements);
+    std::copy_n(data + from * bytes, std::min(kRunElements, count - i) * bytes, data + i * bytes);
+  }
+}
+
+}  // namespace tilejit::cli

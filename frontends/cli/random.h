@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <random>
+
+#include "absl/strings/string_view.h"
+
+#include "frontends/cli/distributions.h"
+#include "ir/dtype.h"
+
+namespace tilejit::cli {
+
+// One tensor's random values. They depend on the seed and the tensor's name alone, so giving
+// another tensor from a file does not change them.
+class RandomSource {
+ public:
+  RandomSource(uint64_t seed, absl::string_view name, Distribution distribution);
+
+  // Each call draws new values.
+  void Fill(ir::DType dtype, int64_t count, char* data);
+
+ private:
+  std::mt19937_64 bits_;
+  Distribution distribution_;
+};
+
+}  // namespace tilejit::cli

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+
+#include "engine/dims.h"
+#include "engine/function.h"
+#include "engine/options.h"
+#include "frontends/cli/host_tensors.h"
+#include "ir/graph/graph.h"
+
+// The first steps of several commands.
+namespace tilejit::cli {
+
+absl::StatusOr<ir::Graph> ReadGraph(const std::string& path);
+
+// The engine's warnings go to standard error.
+absl::StatusOr<std::unique_ptr<engine::Function>> MakeFunction(const ir::Graph& graph,
+                                                               engine::Options options);
+// The same graph and threads on Eigen.
+absl::StatusOr<std::unique_ptr<engine::Function>> MakeFallback(const ir::Graph& graph,
+                                                               const engine::Options& options);
+
+// The sizes that --dim gives.
+absl::StatusOr<engine::Dims> ReadDims(const ir::Graph& graph, absl::Span<const std::string> dims);
+
+enum class Needed { kAll, kStatic };
+// Fails with the --dim options to add, if some needed dimension has no size.
+absl::Status RequireDims(const ir::Graph& graph, const engine::Dims& dims, Needed needed);
+
+absl::StatusOr<HostTensors> AllocateOutputs(engine::Function& function,
+                                            absl::Span<const engine::Tensor> inputs);
+
+}  // namespace tilejit::cli
