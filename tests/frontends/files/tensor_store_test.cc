@@ -1,0 +1,120 @@
+#include "frontends/files/tensor_store.h"
+
+#include <filesystem>
+#include <string>
+
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+
+#include "tests/frontends/sample_files.h"
+#include "tests/support/status_matchers.h"
+
+namespace tilejit::files {
+namespace {
+
+using test::Safetensors;
+using ::testing::AllOf;
+using ::testing::HasSubstr;
+
+test::Sample Pair(const std::string& name, const std::string& bytes) {
+  return {name, "I8", "[2]", bytes};
+}
+
+class Store : public test::FolderTest {
+ protected:
+  // The bytes of the weight `w` among `paths`, or else the error.
+  std::string Read(const std::vector<std::string>& paths, const std::string& source,
+                   ir::Dim experts = 2) {
+    for (const std::string& path : paths) {
+      const absl::Status added = store_.Add(Path(path));
+      if (!added.ok()) return added.ToString();
+    }
+    const auto found = store_.Find({.name = "w", .shape = {experts, 2}, .source = source});
+    if (!found.ok()) return found.status().ToString();
+    if (!*found) return "absent";
+    const engine::Tensor& tensor = (*found)->tensor;
+    if (!tensor.sliced) return std::string(static_cast<const char*>(tensor.data), 2);
+    std::string bytes;
+    for (int expert = 0; expert < tensor.shape[0]; ++expert) {
+      bytes.append(static_cast<const char* const*>(tensor.data)[expert], 2);
+    }
+    return bytes;
+  }
+
+  std::string ReadAfresh(const std::string& path, const std::string& source = "") {
+    store_ = TensorStore();
+    return Read({path}, source);
+  }
+
+  TensorStore store_;
+};
+
+TEST_F(Store, GathersExpertsFromShardsThatAreLinks) {
+  Write("blobs/1", Safetensors({Pair("e.1.w", "cd")}));
+  Write("blobs/2", Safetensors({Pair("e.2.w", "ef"), Pair("e.0.w", "ab")}));
+  Write("model/._a.safetensors", "left by macOS");
+  std::filesystem::create_symlink("../blobs/1", Path("model/a.safetensors"));
+  std::filesystem::create_symlink("../blobs/2", Path("model/b.safetensors"));
+  EXPECT_EQ(Read({"model"}, "e.{e}.w", 3), "abcdef");
+  EXPECT_EQ(Read({}, "e.{e}.w", ir::Dim::Symbol(0)), "abcdef");
+  EXPECT_EQ(Read({}, "e.{e}.w", 2), "abcdef") << "a spare expert must show in the shape";
+  EXPECT_THAT(Read({}, "e.{e}.w", 4), HasSubstr("lacks expert 3: no file holds 'e.3.w'"));
+  EXPECT_EQ(Read({}, "f.{e}.w"), "absent");
+}
+
+TEST_F(Store, AnIndexChoosesTheShardsAndOnlyThoseInUseMustExist) {
+  Write("m/1.safetensors", Safetensors({Pair("a", "ab")}));
+  Write("m/consolidated.safetensors", Safetensors({Pair("a", "xx")}));
+  Write("m/model.safetensors.index.json",
+        "\xEF\xBB\xBF"
+        R"({"metadata": {"total_size": 4}, "weight_map":
+            {"a": "1.safetensors", "b": "2.safetensors", "c": "1.safetensors"}})");
+  EXPECT_EQ(ReadAfresh("m", "a"), "ab");
+  EXPECT_EQ(ReadAfresh("m/model.safetensors.index.json", "a"), "ab");
+  EXPECT_THAT(Read({}, "b"), AllOf(HasSubstr("the shard with 'b'"), HasSubstr("2.safetensors")));
+  EXPECT_THAT(Read({}, "c"), HasSubstr("though the index says so"));
+}
+
+TEST_F(Store, ThePlainNameWinsOverFromAndANamedFileOverBoth) {
+  Write("checkpoint", Safetensors({Pair("long.name", "ab")}));
+  Write("w.npy", test::Npy("|i1", "(2,)", "cd"));
+  EXPECT_EQ(Read({"checkpoint"}, "long.name"), "ab");
+  EXPECT_EQ(Read({"w.npy"}, "long.name"), "cd");
+  ASSERT_OK(store_.AddAs("w", Write("other", Safetensors({Pair("only", "ef")}))));
+  EXPECT_EQ(Read({}, "long.name"), "ef");
+  EXPECT_THAT(store_.AddAs("w", Path("w.npy")).ToString(), HasSubstr("given twice"));
+  const std::string two = Write("two", Safetensors({Pair("a", "ab"), Pair("b", "cd")}));
+  EXPECT_OK(store_.AddAs("b", two));
+  EXPECT_THAT(store_.AddAs("c", two).ToString(), HasSubstr("none is named 'c'"));
+}
+
+TEST_F(Store, NamesTheCause) {
+  Write("lfs/model.safetensors", "version https://git-lfs.github.com/spec/v1\noid sha256:0\n");
+  EXPECT_THAT(ReadAfresh("lfs"), HasSubstr("run 'git lfs pull'"));
+  Write("bin/pytorch_model.bin", "");
+  EXPECT_THAT(ReadAfresh("bin"), HasSubstr("holds no .safetensors file"));
+  std::filesystem::create_symlink("gone", Path("link"));
+  EXPECT_THAT(ReadAfresh("link"), HasSubstr("link leads nowhere"));
+  EXPECT_THAT(ReadAfresh("gone"), HasSubstr("No such file"));
+
+  Write("twice/1.safetensors", Safetensors({Pair("w", "ab")}));
+  Write("twice/2.safetensors", Safetensors({Pair("w", "cd")}));
+  EXPECT_THAT(ReadAfresh("twice"), HasSubstr("hold a tensor 'w'"));
+  Write("uneven", Safetensors({Pair("0", "ab"), {"1", "I8", "[1]", "c"}}));
+  EXPECT_THAT(ReadAfresh("uneven", "{e}"), HasSubstr("the experts of 'w' differ"));
+  Write("late", Safetensors({Pair("1", "ab")}));
+  EXPECT_THAT(ReadAfresh("late", "{e}"), HasSubstr("lacks expert 0"));
+
+  for (const auto& [index, cause] :
+       {std::pair{R"({"weight_map": {"w": "../w"}})", "inside the folder"},
+        {R"({"weight_map": {"w": "/w"}})", "inside the folder"},
+        {R"({"weight_map": {"w": )", "not valid JSON"},
+        {"[]", "not a JSON object"},
+        {"{}", "lists no tensors"}}) {
+    Write("bad/model.safetensors.index.json", index);
+    EXPECT_THAT(ReadAfresh("bad"), HasSubstr(cause));
+  }
+}
+
+}  // namespace
+}  // namespace tilejit::files

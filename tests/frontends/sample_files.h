@@ -1,0 +1,84 @@
+#pragma once
+
+#include <filesystem>
+#include <fstream>
+#include <iterator>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "gtest/gtest.h"
+
+// Files written byte by byte from the formats' descriptions, with none of the code under test.
+namespace tilejit::test {
+
+template <typename T>
+std::string Bytes(const std::vector<T>& values) {
+  return std::string(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T));
+}
+
+inline std::string Floats(const std::vector<float>& values) { return Bytes(values); }
+
+inline std::string NpyWithHeader(const std::string& header, const std::string& data,
+                                 char version = 1) {
+  const std::string length = Bytes<uint32_t>({static_cast<uint32_t>(header.size() + 1)});
+  return std::string("\x93NUMPY") + version + '\0' + length.substr(0, version == 1 ? 2 : 4) +
+         header + "\n" + data;
+}
+
+inline std::string Npy(const std::string& descr, const std::string& shape, const std::string& data,
+                       bool fortran = false) {
+  return NpyWithHeader(absl::StrCat("{'descr': '", descr, "', 'fortran_order': ",
+                                    fortran ? "True" : "False", ", 'shape': ", shape, ", }"),
+                       data);
+}
+
+inline std::string SafetensorsWithHeader(const std::string& header, const std::string& data) {
+  return Bytes<uint64_t>({header.size()}) + header + data;
+}
+
+struct Sample {
+  std::string name, dtype, shape, data;
+};
+
+inline std::string Safetensors(const std::vector<Sample>& samples) {
+  std::string header = R"({"__metadata__": {"format": "pt"})";
+  std::string data;
+  for (const Sample& sample : samples) {
+    absl::StrAppend(&header, ", \"", sample.name, R"(": {"dtype": ")", sample.dtype,
+                    R"(", "shape": )", sample.shape, R"(, "data_offsets": [)", data.size(), ", ",
+                    data.size() + sample.data.size(), "]}");
+    data += sample.data;
+  }
+  return SafetensorsWithHeader(header + "}", data);
+}
+
+inline std::string Contents(const std::string& path) {
+  std::ifstream file(path, std::ios::binary);
+  return {std::istreambuf_iterator<char>(file), {}};
+}
+
+// Gives each test an empty folder, with a space and an accent in its name.
+class FolderTest : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    folder_ = ::testing::TempDir() + "tilejit café XXXXXX";
+    ASSERT_NE(mkdtemp(folder_.data()), nullptr);
+  }
+  void TearDown() override { std::filesystem::remove_all(folder_); }
+
+  std::string Path(const std::string& name) const { return folder_ + "/" + name; }
+
+  // Returns the file's path.
+  std::string Write(const std::string& name, const std::string& bytes) const {
+    std::filesystem::create_directories(std::filesystem::path(Path(name)).parent_path());
+    std::filesystem::remove(Path(name));  // The old file may still be mapped.
+    std::ofstream(Path(name), std::ios::binary) << bytes;
+    return Path(name);
+  }
+
+ private:
+  std::string folder_;
+};
+
+}  // namespace tilejit::test
