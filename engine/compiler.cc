@@ -80,7 +80,7 @@ std::shared_ptr<Compiler::Entry> Compiler::EntryFor(const std::string& key) {
   std::shared_ptr<Entry> entry = entries_[key].lock();
   if (entry == nullptr) {
     entries_[key] = entry = std::make_shared<Entry>();
-    absl::erase_if(entries_, [](const auto& other) { return other.second.expired(); });
+    std::erase_if(entries_, [](const auto& other) { return other.second.expired(); });
   }
   return entry;
 }

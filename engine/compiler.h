@@ -1,13 +1,13 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 
@@ -57,7 +57,7 @@ class Compiler {
   std::atomic_flag warned_of_disk_;
 
   std::mutex entries_mutex_;
-  absl::flat_hash_map<std::string, std::weak_ptr<Entry>> entries_;
+  std::map<std::string, std::weak_ptr<Entry>> entries_;
 };
 
 }  // namespace tilejit::engine
