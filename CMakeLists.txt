@@ -22,6 +22,8 @@ add_subdirectory(cache)
 add_subdirectory(engine)
 add_subdirectory(frontends)
 
+include(cmake/Install.cmake)
+
 if(PROJECT_IS_TOP_LEVEL)
   add_subdirectory(examples)
 endif()

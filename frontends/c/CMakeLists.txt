@@ -1,0 +1,15 @@
+tilejit_layer(c_internals HEADERS boundary.h call_arguments.h graph_builder.h
+  PUBLIC tilejit_engine tilejit_text)
+
+add_library(tilejit SHARED boundary.cc call_arguments.cc engine.cc graph.cc graph_builder.cc)
+add_library(tilejit::tilejit ALIAS tilejit)
+target_sources(tilejit PUBLIC FILE_SET HEADERS BASE_DIRS include FILES include/tilejit/tilejit.h)
+target_compile_definitions(tilejit PRIVATE TILEJIT_VERSION="${PROJECT_VERSION}")
+target_link_libraries(tilejit PRIVATE tilejit_c_internals)
+
+file(STRINGS include/tilejit/tilejit.h abi_line REGEX "^#define TILEJIT_ABI_VERSION ")
+string(REGEX MATCH "[0-9]+" abi_version "${abi_line}")
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_link_options(tilejit PRIVATE LINKER:--version-script=${exports})
+set_target_properties(tilejit PROPERTIES
+  VERSION ${abi_version}.${PROJECT_VERSION} SOVERSION ${abi_version} LINK_DEPENDS ${exports})

@@ -1,0 +1,21 @@
+# Installs the library and its headers, and a package for find_package(tilejit).
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+install(TARGETS tilejit EXPORT tilejit
+  LIBRARY COMPONENT library NAMELINK_COMPONENT development
+  FILE_SET HEADERS COMPONENT development
+  FILE_SET cpp_headers COMPONENT development
+  INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+
+# Our dependencies are all private, so the exported target is the whole of the package.
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/tilejit)
+install(EXPORT tilejit NAMESPACE tilejit:: FILE tilejit-targets.cmake
+  DESTINATION ${package_dir} COMPONENT development)
+
+set(config ${PROJECT_BINARY_DIR}/package/tilejit-config.cmake)
+set(config_version ${PROJECT_BINARY_DIR}/package/tilejit-config-version.cmake)
+file(CONFIGURE OUTPUT ${config} @ONLY
+  CONTENT "include(\"\${CMAKE_CURRENT_LIST_DIR}/tilejit-targets.cmake\")\n")
+write_basic_package_version_file(${config_version} COMPATIBILITY SameMajorVersion)
+install(FILES ${config} ${config_version} DESTINATION ${package_dir} COMPONENT development)

@@ -1,0 +1,101 @@
+#include "frontends/c/call_arguments.h"
+
+#include <cstdint>
+#include <vector>
+
+#include "frontends/c/boundary.h"
+
+namespace tilejit::c {
+namespace {
+
+absl::StatusOr<engine::Device> ReadDevice(absl::string_view name, tilejit_device device) {
+  if (device.kind == TILEJIT_DEVICE_HOST)
+    return engine::Device{engine::Device::kHost, device.index};
+  if (device.kind == TILEJIT_DEVICE_ASCEND) {
+    return engine::Device{engine::Device::kAscend, device.index};
+  }
+  return Refused("'", name, "' is on a device of kind ", device.kind, ", which tilejit ",
+                 tilejit_version(), " does not know; copy it to the host");
+}
+
+absl::Status ReadTensor(absl::string_view name, const tilejit_tensor& given,
+                        engine::Tensor& tensor) {
+  if (given.rank < 1 || given.rank > ir::kMaxRank) {
+    return BadInput("'", name, "' has rank ", given.rank, ", but a tensor has 1 to ", ir::kMaxRank,
+                    " axes; merge some, or add one of size 1");
+  }
+  if (given.shape == nullptr) return BadInput("'", name, "' has a NULL shape; give its sizes");
+  TJ_RETURN_IF_ERROR(CheckFlags(name, given.flags, TILEJIT_TENSOR_SLICED));
+  TJ_ASSIGN_OR_RETURN(tensor.dtype, ReadDType(name, given.dtype));
+  TJ_ASSIGN_OR_RETURN(tensor.device, ReadDevice(name, given.device));
+  tensor.data = given.data;
+  tensor.sliced = given.flags & TILEJIT_TENSOR_SLICED;
+  tensor.shape.assign(given.shape, given.shape + given.rank);
+  if (given.strides) tensor.strides.assign(given.strides, given.strides + given.rank);
+  return absl::OkStatus();
+}
+
+template <typename Declaration, typename Tensors>
+absl::Status ReadAll(const std::vector<Declaration>& declared,
+                     absl::Span<const tilejit_tensor> given, Tensors& tensors) {
+  tensors.resize(given.size());
+  for (size_t i = 0; i < given.size(); ++i) {
+    TJ_RETURN_IF_ERROR(ReadTensor(declared[i].name, given[i], tensors[i]));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+void HostPool::RunLanes(int count, absl::FunctionRef<void(int)> lane) {
+  const tilejit_job job = [](void* state, int32_t index) {
+    (*static_cast<decltype(lane)*>(state))(index);
+  };
+  pool_.run(pool_.user, count, job, &lane);
+}
+
+absl::Status CallArguments::ReadTensors(const ir::Graph& graph,
+                                        absl::Span<const tilejit_tensor> inputs,
+                                        absl::Span<const tilejit_tensor> outputs) {
+  TJ_RETURN_IF_ERROR(CheckArray("inputs", inputs.data(), inputs.size()));
+  TJ_RETURN_IF_ERROR(CheckArray("outputs", outputs.data(), outputs.size()));
+  TJ_RETURN_IF_ERROR(engine::CheckInputCount(graph, inputs.size()));
+  if (!outputs.empty()) TJ_RETURN_IF_ERROR(engine::CheckOutputCount(graph, outputs.size()));
+  TJ_RETURN_IF_ERROR(ReadAll(graph.inputs(), inputs, inputs_));
+  return ReadAll(graph.outputs(), outputs, outputs_);
+}
+
+absl::Status CallArguments::ReadContext(const tilejit_context* given) {
+  TJ_ASSIGN_OR_RETURN(const tilejit_context context, ReadSized("tilejit_context", given));
+  if (context.stream != nullptr) {
+    return Refused(
+        "the context has a stream, but every target of this version runs on the host; "
+        "leave `stream` NULL");
+  }
+  if (context.communicator != nullptr) {
+    return Refused(
+        "the context has a communicator, but this version runs on one rank; leave "
+        "`communicator` NULL");
+  }
+  if (context.workspace_bytes > PTRDIFF_MAX ||
+      (context.workspace_bytes > 0 && !context.workspace)) {
+    return BadInput("the context has no workspace of ", context.workspace_bytes,
+                    " bytes; set both `workspace` and `workspace_bytes`, or neither");
+  }
+  if (context.workspace != nullptr) {
+    context_.workspace.emplace(static_cast<std::byte*>(context.workspace), context.workspace_bytes);
+  }
+  return context.pool ? ReadPool(context.pool) : absl::OkStatus();
+}
+
+absl::Status CallArguments::ReadPool(const tilejit_pool* given) {
+  TJ_ASSIGN_OR_RETURN(const tilejit_pool pool, ReadSized("tilejit_pool", given));
+  if (pool.threads < 1 || pool.threads > engine::kMaxThreads) {
+    return BadInput("the pool has ", pool.threads, " threads; give 1 to ", engine::kMaxThreads);
+  }
+  if (pool.run == nullptr) return BadInput("the pool has no `run`; give it one, or pass no pool");
+  context_.pool = &pool_.emplace(pool);
+  return absl::OkStatus();
+}
+
+}  // namespace tilejit::c

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/status/status.h"
+
+#include "engine/function.h"
+#include "engine/lane_pool.h"
+#include "engine/operands.h"
+#include "ir/graph/graph.h"
+#include "tilejit/tilejit.h"
+
+namespace tilejit::c {
+
+class HostPool final : public engine::LanePool {
+ public:
+  explicit HostPool(const tilejit_pool& pool) : LanePool(pool.threads), pool_(pool) {}
+
+ private:
+  void RunLanes(int count, absl::FunctionRef<void(int)> lane) override;
+
+  tilejit_pool pool_;
+};
+
+// The arguments of a call in the engine's terms, kept on the stack.
+class CallArguments {
+ public:
+  CallArguments() = default;
+  CallArguments(const CallArguments&) = delete;
+  CallArguments& operator=(const CallArguments&) = delete;
+
+  absl::Status ReadTensors(const ir::Graph& graph, absl::Span<const tilejit_tensor> inputs,
+                           absl::Span<const tilejit_tensor> outputs);
+  absl::Status ReadContext(const tilejit_context* given);
+
+  absl::Span<const engine::Tensor> inputs() const { return inputs_; }
+  absl::Span<const engine::Tensor> outputs() const { return outputs_; }
+  const engine::CallContext& context() const { return context_; }
+
+ private:
+  using Tensors = absl::InlinedVector<engine::Tensor, engine::kInlineTensors>;
+
+  absl::Status ReadPool(const tilejit_pool* given);
+
+  Tensors inputs_;
+  Tensors outputs_;
+  std::optional<HostPool> pool_;
+  engine::CallContext context_;
+};
+
+}  // namespace tilejit::c

@@ -1,0 +1,295 @@
+/* The C interface of tilejit: all that libtilejit.so exports.
+ *
+ * Errors    A function that can fail returns a tilejit_status. None prints, aborts or throws.
+ * Handles   Each is destroyed once, in any order; destroying NULL does nothing. Engines and
+ *           functions may be used by many threads at once, a graph by one at a time.
+ * Pointers  What an argument points to is needed only until the function returns, unless its
+ *           comment says otherwise. Strings end with a zero byte.
+ * Versions  A program built with this header works with every later library of the same
+ *           TILEJIT_ABI_VERSION. A struct that starts with `struct_size` may grow at its end: zero
+ *           all of it, which gives the defaults, and then set `struct_size` to its sizeof. An older
+ *           library refuses a field, flag or code that it does not know, and never ignores one.
+ */
+#ifndef TILEJIT_TILEJIT_H_
+#define TILEJIT_TILEJIT_H_
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define TILEJIT_ABI_VERSION 1
+
+#if defined(__GNUC__)
+#define TILEJIT_API __attribute__((visibility("default")))
+#else
+#define TILEJIT_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The release of the library that is loaded, such as "0.1.0". */
+TILEJIT_API const char* tilejit_version(void);
+
+/* ---- Errors ---- */
+
+/* Treat a code that you do not know as a failure. */
+typedef int32_t tilejit_status;
+enum {
+  TILEJIT_OK = 0,
+  TILEJIT_INTERNAL = 1,  /* A bug in tilejit, or a failure of the system. */
+  TILEJIT_BAD_INPUT = 2, /* A graph, tensor or argument is wrong. */
+  TILEJIT_REFUSED = 3,   /* The request is valid, but this target or version cannot serve it. */
+  TILEJIT_FAULT = 4,     /* A kernel failed while it ran. */
+  TILEJIT_OUT_OF_MEMORY = 5
+};
+
+/* The cause and remedy of this thread's latest failure. Valid until its next one. Never NULL. */
+TILEJIT_API const char* tilejit_last_error(void);
+
+/* ---- Tensors ---- */
+
+typedef int32_t tilejit_dtype;
+enum {
+  TILEJIT_F32 = 1,
+  TILEJIT_F16 = 2,
+  TILEJIT_BF16 = 3,
+  TILEJIT_I8 = 4,
+  TILEJIT_I16 = 5,
+  TILEJIT_I32 = 6,
+  TILEJIT_I64 = 7,
+  TILEJIT_U8 = 8,
+  TILEJIT_BOOL = 9 /* One byte. */
+};
+
+enum { TILEJIT_DEVICE_HOST = 0, TILEJIT_DEVICE_ASCEND = 1 };
+
+typedef struct tilejit_device {
+  int32_t kind;
+  int32_t index;
+} tilejit_device;
+
+enum {
+  /* `data` is an array of shape[0] pointers, one to each index of the first axis, and strides[0]
+   * is ignored. For inputs of rank 2 and up: checkpoints store each expert by itself. */
+  TILEJIT_TENSOR_SLICED = 1
+};
+
+/* A view of your memory. It is used in place, at any alignment. An input is never written. An
+ * output may overlap neither itself nor another tensor of the call. */
+typedef struct tilejit_tensor {
+  void* data; /* The first element. May be NULL if there is none. */
+  tilejit_dtype dtype;
+  int32_t rank;
+  const int64_t* shape;
+  const int64_t* strides; /* In elements, none negative. NULL means row-major with no padding. */
+  tilejit_device device;
+  uint64_t flags;
+} tilejit_tensor;
+
+/* Room in tilejit_tensor_type. This version's tensors have 1 to 4 axes. */
+#define TILEJIT_RANK_CAPACITY 8
+
+typedef struct tilejit_tensor_type {
+  tilejit_dtype dtype;
+  int32_t rank;
+  int64_t shape[TILEJIT_RANK_CAPACITY];
+} tilejit_tensor_type;
+
+/* ---- Graphs ----
+ *
+ * A graph keeps the first error in building it, and every later use returns that error, so one
+ * check at the end is enough. */
+
+typedef struct tilejit_graph tilejit_graph;
+
+/* An input, a result or a size in one graph. Never 0. */
+typedef uint64_t tilejit_value;
+
+enum {
+  TILEJIT_ARGUMENT_NONE = 0,    /* Left out, though it still takes up a position. */
+  TILEJIT_ARGUMENT_VALUE = 1,   /* as.value */
+  TILEJIT_ARGUMENT_INTEGER = 2, /* as.integer */
+  TILEJIT_ARGUMENT_NUMBER = 3,  /* as.number */
+  TILEJIT_ARGUMENT_BOOL = 4,    /* as.integer, where 0 is false */
+  TILEJIT_ARGUMENT_WORD = 5,    /* as.word, such as "softmax"; in a list, a dimension's name */
+  TILEJIT_ARGUMENT_DTYPE = 6,   /* as.integer, a tilejit_dtype */
+  TILEJIT_ARGUMENT_LIST = 7     /* as.list, of `count` sizes: integers, words or values */
+};
+
+typedef struct tilejit_argument {
+  const char* name; /* NULL if given by position. */
+  int32_t kind;
+  int32_t count;
+  union {
+    tilejit_value value;
+    int64_t integer;
+    double number;
+    const char* word;
+    const struct tilejit_argument* list;
+  } as;
+} tilejit_argument;
+
+enum { TILEJIT_DIM_DYNAMIC = 1 };  /* The size is a run-time argument, not compiled in. */
+enum { TILEJIT_INPUT_WEIGHT = 1 }; /* The tensor stays the same between calls. */
+
+TILEJIT_API tilejit_status tilejit_graph_create(tilejit_graph** graph);
+/* Reads `size` bytes of graph text. `file`, which may be NULL, names the text in messages. */
+TILEJIT_API tilejit_status tilejit_graph_parse(const char* text, size_t size, const char* file,
+                                               tilejit_graph** graph);
+TILEJIT_API void tilejit_graph_destroy(tilejit_graph* graph);
+
+/* The dimension of this name, declared at its first use. */
+TILEJIT_API tilejit_status tilejit_graph_dim(tilejit_graph* graph, const char* name, uint64_t flags,
+                                             tilejit_value* dim);
+/* `shape` is a list. */
+TILEJIT_API tilejit_status tilejit_graph_input(tilejit_graph* graph, const char* name,
+                                               tilejit_dtype dtype, const tilejit_argument* shape,
+                                               uint64_t flags, tilejit_value* input);
+/* Applies any op of graph text, which must give `result_count` results. The operators are "add",
+ * "sub", "mul", "div", "neg", "less", "less_equal", "greater", "greater_equal", "equal" and
+ * "not_equal". On sizes alone, "add", "sub", "mul" and "neg" give a size. */
+TILEJIT_API tilejit_status tilejit_graph_op(tilejit_graph* graph, const char* op,
+                                            const tilejit_argument* arguments,
+                                            size_t argument_count, tilejit_value* results,
+                                            size_t result_count);
+TILEJIT_API tilejit_status tilejit_graph_output(tilejit_graph* graph, const char* name,
+                                                tilejit_value value);
+
+/* Finds the errors that no sizes could mend. */
+TILEJIT_API tilejit_status tilejit_graph_check(const tilejit_graph* graph);
+/* The graph as graph text. Valid until the graph is printed again or destroyed. */
+TILEJIT_API tilejit_status tilejit_graph_print(tilejit_graph* graph, const char** text);
+
+/* ---- Engines ---- */
+
+/* A target, with the threads, workspaces and kernels that its functions share. */
+typedef struct tilejit_engine tilejit_engine;
+
+enum { TILEJIT_LOG_INFO = 1, TILEJIT_LOG_WARNING = 2 }; /* A higher level is more severe. */
+
+/* May run on several threads at once, and must not call tilejit. */
+typedef void (*tilejit_log_callback)(void* user, int32_t level, const char* message);
+
+enum {
+  TILEJIT_ENGINE_NO_FALLBACK = 1,    /* What the target refuses fails, and does not run on Eigen. */
+  TILEJIT_ENGINE_NO_DISK_CACHE = 2,  /* No file is read or written. */
+  TILEJIT_ENGINE_BATCH_INVARIANT = 4 /* A token's bits do not depend on its batch mates. */
+};
+
+typedef struct tilejit_options {
+  size_t struct_size;
+  uint64_t flags;
+  const char* target;    /* "cpu" (NULL), "eigen", "a2a3-sim", "a5-sim", "a2a3" or "a5". */
+  const char* cache_dir; /* NULL: $TILEJIT_CACHE_DIR, else under $XDG_CACHE_HOME or ~/.cache. */
+  const char* cpu_isa;   /* The newest that code may use: "avx2" or "sse2". NULL: the host's. */
+  int32_t threads;       /* At most this many, the caller's included. 0: one for each CPU. */
+  int32_t cores;         /* Ascend clusters. 0: all that the chip has. */
+  tilejit_log_callback log;
+  void* log_user; /* Needed until the engine and all its functions are destroyed. */
+} tilejit_options;
+
+/* `options` may be NULL. No thread is started and no file is touched before a call needs it. */
+TILEJIT_API tilejit_status tilejit_engine_create(const tilejit_options* options,
+                                                 tilejit_engine** engine);
+TILEJIT_API void tilejit_engine_destroy(tilejit_engine* engine);
+
+/* ---- What a host lends to a call ---- */
+
+typedef void (*tilejit_job)(void* state, int32_t index);
+
+/* Your threads, in place of ours. */
+typedef struct tilejit_pool {
+  size_t struct_size;
+  int64_t threads; /* How many jobs can run at once. */
+  /* Calls job(state, i) once for each i in [0, count), and returns when all have ended. `count` is
+   * at most `threads`. The jobs share out the work among themselves and never wait for each other,
+   * so any order and any threads will do, the caller's too. */
+  void (*run)(void* user, int32_t count, tilejit_job job, void* state);
+  void* user;
+} tilejit_pool;
+
+/* The ranks that share a graph's experts. This version has no way to make one. */
+typedef struct tilejit_communicator tilejit_communicator;
+
+/* For whatever is NULL, the engine uses its own. */
+typedef struct tilejit_context {
+  size_t struct_size;
+  /* Memory on the tensors' device, of any alignment and contents, for one call at a time. */
+  void* workspace;
+  size_t workspace_bytes;
+  const tilejit_pool* pool;
+  void* stream;                       /* A device's queue. This version refuses one. */
+  tilejit_communicator* communicator; /* This version refuses one. */
+} tilejit_context;
+
+/* ---- Functions ----
+ *
+ * Tensors are given in the order of the graph's inputs and outputs. A `context` may be NULL. */
+
+/* A graph that can be called. */
+typedef struct tilejit_function tilejit_function;
+
+/* Checks and copies the graph. Nothing is compiled until a call gives the sizes. */
+TILEJIT_API tilejit_status tilejit_function_create(tilejit_engine* engine,
+                                                   const tilejit_graph* graph,
+                                                   tilejit_function** function);
+TILEJIT_API void tilejit_function_destroy(tilejit_function* function);
+
+/* The name of an input or output, or NULL past the last. Valid as long as the function. */
+TILEJIT_API const char* tilejit_function_input_name(const tilejit_function* function, size_t index);
+TILEJIT_API const char* tilejit_function_output_name(const tilejit_function* function,
+                                                     size_t index);
+
+/* The types that the outputs must have. Reads no `data`, and compiles nothing. */
+TILEJIT_API tilejit_status tilejit_function_infer(tilejit_function* function,
+                                                  const tilejit_tensor* inputs, size_t input_count,
+                                                  tilejit_tensor_type* outputs,
+                                                  size_t output_count);
+
+/* Compiles or loads the code for such a call, and gives the size of its workspace, which depends
+ * on the pool too. Reads no `data`. With no outputs, they are taken to be dense. `workspace_bytes`
+ * may be NULL. */
+TILEJIT_API tilejit_status
+tilejit_function_prepare(tilejit_function* function, const tilejit_tensor* inputs,
+                         size_t input_count, const tilejit_tensor* outputs, size_t output_count,
+                         const tilejit_context* context, size_t* workspace_bytes);
+
+/* With no stream, the call has ended when this returns. With one, it may only be enqueued: the
+ * function, the tensors' data and the workspace are then needed until the stream has run it, and
+ * tilejit_engine_wait reports what it found. Bad input or a refusal leaves the outputs as they
+ * were. */
+TILEJIT_API tilejit_status tilejit_function_call(tilejit_function* function,
+                                                 const tilejit_tensor* inputs, size_t input_count,
+                                                 const tilejit_tensor* outputs, size_t output_count,
+                                                 const tilejit_context* context);
+
+/* Waits for the calls that this engine's functions have enqueued on the context's stream, and
+ * returns the first failure among them. With no stream, there are none. */
+TILEJIT_API tilejit_status tilejit_engine_wait(tilejit_engine* engine,
+                                               const tilejit_context* context);
+
+/* Totals over the life of one function. The strings are valid as long as the function. */
+typedef struct tilejit_counters {
+  size_t struct_size;          /* Set by you. The library zeroes the fields that it lacks. */
+  const char* target;          /* What really ran the latest call. */
+  const char* fallback_reason; /* Of the latest fallback, or "". */
+  int64_t calls;
+  int64_t launches; /* Of generated kernels. */
+  int64_t compiles;
+  int64_t cache_hits; /* Specializations that were loaded from disk. */
+  int64_t fallbacks;  /* Calls that Eigen ran because the target refused them. */
+  int64_t cycles;     /* As modelled by a simulator. */
+  double compile_ms;
+  double load_ms;
+  double run_ms;
+} tilejit_counters;
+
+TILEJIT_API tilejit_status tilejit_function_counters(const tilejit_function* function,
+                                                     tilejit_counters* counters);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* TILEJIT_TILEJIT_H_ */

@@ -1,0 +1,108 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <iterator>
+#include <type_traits>
+#include <utility>
+
+#include "tilejit/tilejit.h"
+
+namespace tilejit {
+
+enum class DType : tilejit_dtype {};
+inline constexpr DType f32{TILEJIT_F32};
+inline constexpr DType f16{TILEJIT_F16};
+inline constexpr DType bf16{TILEJIT_BF16};
+inline constexpr DType i8{TILEJIT_I8};
+inline constexpr DType i16{TILEJIT_I16};
+inline constexpr DType i32{TILEJIT_I32};
+inline constexpr DType i64{TILEJIT_I64};
+inline constexpr DType u8{TILEJIT_U8};
+inline constexpr DType boolean{TILEJIT_BOOL};
+
+// For parameters only: a view of a list in braces, an array or a contiguous container.
+template <typename T>
+class List {
+ public:
+  List() = default;
+  List(std::initializer_list<T> items) : List(items.begin(), items.size()) {}
+  List(const T* items, size_t size) : items_(items), size_(size) {}
+  template <typename Range, typename = std::enable_if_t<std::is_convertible_v<
+                                decltype(std::data(std::declval<const Range&>())), const T*>>>
+  List(const Range& items) : List(std::data(items), std::size(items)) {}
+
+  size_t size() const { return size_; }
+  const T& operator[](size_t index) const { return items_[index]; }
+
+ private:
+  const T* items_ = nullptr;
+  size_t size_ = 0;
+};
+
+// A view of your memory, with its own copy of the shape and strides. See tilejit_tensor.
+class Tensor {
+ public:
+  Tensor(const void* data, DType dtype, List<int64_t> shape)
+      : data_(data), dtype_(dtype), shape_(shape) {}
+  Tensor(const float* data, List<int64_t> shape) : Tensor(data, f32, shape) {}
+  Tensor(const int8_t* data, List<int64_t> shape) : Tensor(data, i8, shape) {}
+  Tensor(const int16_t* data, List<int64_t> shape) : Tensor(data, i16, shape) {}
+  Tensor(const int32_t* data, List<int64_t> shape) : Tensor(data, i32, shape) {}
+  Tensor(const int64_t* data, List<int64_t> shape) : Tensor(data, i64, shape) {}
+  Tensor(const bool* data, List<int64_t> shape) : Tensor(data, boolean, shape) {}
+  // Of a type that Function::infer gave.
+  Tensor(const void* data, const tilejit_tensor_type& type)
+      : Tensor(data, DType{type.dtype}, List<int64_t>(type.shape, type.rank)) {}
+
+  // An input with one pointer for each index of its first axis, such as one for each expert.
+  static Tensor sliced(const void* const* slices, DType dtype, List<int64_t> shape) {
+    Tensor tensor(slices, dtype, shape);
+    tensor.flags_ = TILEJIT_TENSOR_SLICED;
+    return tensor;
+  }
+  // One for each axis, in elements.
+  [[nodiscard]] Tensor with_strides(List<int64_t> strides) const {
+    Tensor tensor = *this;
+    tensor.strides_ = Axes(strides);
+    return tensor;
+  }
+  [[nodiscard]] Tensor on(tilejit_device device) const {
+    Tensor tensor = *this;
+    tensor.device_ = device;
+    return tensor;
+  }
+
+  bool has_stride_per_axis() const { return strides_.count == 0 || strides_.count == shape_.count; }
+  // Points into this object.
+  tilejit_tensor view() const {
+    return {const_cast<void*>(data_),
+            static_cast<tilejit_dtype>(dtype_),
+            shape_.count,
+            shape_.values,
+            strides_.count == 0 ? nullptr : strides_.values,
+            device_,
+            flags_};
+  }
+
+ private:
+  // A list that is too long keeps its true count, which the library rejects before it reads on.
+  struct Axes {
+    explicit Axes(List<int64_t> list) : count(static_cast<int32_t>(list.size())) {
+      for (size_t i = 0; i < list.size() && i < std::size(values); ++i) values[i] = list[i];
+    }
+
+    int32_t count;
+    int64_t values[TILEJIT_RANK_CAPACITY] = {};
+  };
+
+  const void* data_;
+  DType dtype_;
+  Axes shape_;
+  Axes strides_{List<int64_t>()};
+  tilejit_device device_ = {TILEJIT_DEVICE_HOST, 0};
+  uint64_t flags_ = 0;
+};
+
+}  // namespace tilejit
