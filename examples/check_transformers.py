@@ -149,6 +149,8 @@ def random_model(model_type: str, settings: dict[str, Any]) -> transformers.PreT
     model = transformers.AutoModelForCausalLM.from_config(
         config, dtype=torch.bfloat16, experts_implementation="eager"
     )
+    for parameter in model.parameters():  # DeepSeek's router is made in f32, but published in bf16.
+        parameter.data = parameter.data.bfloat16()
     # Large enough that biases steer the routing, and that gpt-oss reaches its clamps.
     gain = 3 if model_type == "gpt_oss" else 1
     for name, tensor in model.model.layers[-1].mlp.state_dict().items():
