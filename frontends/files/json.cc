@@ -36,8 +36,10 @@ class Walker final : public Json::json_sax_t {
     return true;
   }
 
-  bool parse_error(size_t position, const std::string&, const Json::exception&) override {
-    return Go(BadInput("it is not valid JSON, at byte ", position));
+  bool parse_error(size_t, const std::string&, const Json::exception& error) override {
+    // The text is "[<an id>] <place and cause>", and may go on to quote a token of any length.
+    const absl::string_view what = error.what();
+    return Go(BadInput("it is not valid JSON:", what.substr(what.find(']') + 1, 160)));
   }
 
  private:

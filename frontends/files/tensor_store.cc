@@ -50,6 +50,10 @@ absl::Status TensorStore::Add(const std::string& path) {
 }
 
 absl::Status TensorStore::AddAs(const std::string& name, const std::string& path) {
+  if (std::error_code error; fs::is_directory(path, error)) {
+    return BadInput(path, ": a checkpoint folder names its own tensors; give it without '", name,
+                    "='");
+  }
   TJ_ASSIGN_OR_RETURN(const StoredTensors* tensors, Open(path));
   const auto tensor = tensors->size() == 1 ? tensors->begin() : tensors->find(name);
   if (tensor == tensors->end()) {

@@ -11,5 +11,7 @@ inline constexpr int kMaxListLength = 16;
 // Of a size such as 2*inner + 1, once multiplied out.
 inline constexpr int kMaxSizeTerms = 16;
 inline constexpr int kMaxSizeDegree = 8;
+// Each use of a name copies the size or list that it stands for. This bounds all those terms.
+inline constexpr int kMaxCopiedTerms = 1'000'000;
 
 }  // namespace tilejit::text

@@ -4,10 +4,23 @@
 #include <limits>
 #include <vector>
 
+#include "frontends/text/bounds.h"
 #include "ir/ops/op_table.h"
 #include "ir/suggest.h"
 
 namespace tilejit::text {
+namespace {
+
+int64_t TermCount(const ir::Argument& value) {
+  if (const auto* size = std::get_if<ir::Dim>(&value)) return size->terms().size();
+  int64_t count = 0;
+  if (const auto* list = std::get_if<ir::Shape>(&value)) {
+    for (const ir::Dim& size : *list) count += 1 + size.terms().size();
+  }
+  return count;
+}
+
+}  // namespace
 
 Scope::Scope(const Lexer& lexer, ir::Graph& graph) : lexer_(lexer), graph_(graph) {
   const auto literal = [this](absl::string_view name, ir::Argument value) {
@@ -21,9 +34,13 @@ Scope::Scope(const Lexer& lexer, ir::Graph& graph) : lexer_(lexer), graph_(graph
   literal("nan", std::numeric_limits<double>::quiet_NaN());
 }
 
-absl::StatusOr<ir::Argument> Scope::Find(const Token& name) const {
+absl::StatusOr<ir::Argument> Scope::Find(const Token& name) {
   if (const auto entry = entries_.find(name.text); entry != entries_.end()) {
-    return entry->second.value;
+    copied_terms_ += TermCount(entry->second.value);
+    if (copied_terms_ <= kMaxCopiedTerms) return entry->second.value;
+    return lexer_.Error(name.place,
+                        "with their names written out, a graph's sizes may have at most ",
+                        kMaxCopiedTerms, " terms in all");
   }
   if (ir::FindOp(name.text) != nullptr) {
     return lexer_.Error(name.place, "'", name.text, "' is an op; call it, as in ", name.text,

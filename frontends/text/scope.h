@@ -18,7 +18,7 @@ class Scope {
   Scope(const Lexer& lexer, ir::Graph& graph);
 
   bool Has(absl::string_view name) const { return entries_.contains(name); }
-  absl::StatusOr<ir::Argument> Find(const Token& name) const;
+  absl::StatusOr<ir::Argument> Find(const Token& name);
 
   // Fails if the name is a literal or a dimension.
   absl::Status CheckAssignable(const Token& name) const;
@@ -36,6 +36,7 @@ class Scope {
   const Lexer& lexer_;
   ir::Graph& graph_;
   absl::flat_hash_map<std::string, Entry> entries_;
+  int64_t copied_terms_ = 0;
 };
 
 }  // namespace tilejit::text

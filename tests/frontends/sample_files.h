@@ -1,13 +1,13 @@
 #pragma once
 
 #include <filesystem>
-#include <fstream>
-#include <iterator>
 #include <string>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "gtest/gtest.h"
+
+#include "tests/support/temp_folder.h"
 
 // Files written byte by byte from the formats' descriptions, with none of the code under test.
 namespace tilejit::test {
@@ -53,32 +53,23 @@ inline std::string Safetensors(const std::vector<Sample>& samples) {
   return SafetensorsWithHeader(header + "}", data);
 }
 
-inline std::string Contents(const std::string& path) {
-  std::ifstream file(path, std::ios::binary);
-  return {std::istreambuf_iterator<char>(file), {}};
-}
-
 // Gives each test an empty folder, with a space and an accent in its name.
 class FolderTest : public ::testing::Test {
  protected:
-  void SetUp() override {
-    folder_ = ::testing::TempDir() + "tilejit café XXXXXX";
-    ASSERT_NE(mkdtemp(folder_.data()), nullptr);
-  }
-  void TearDown() override { std::filesystem::remove_all(folder_); }
+  FolderTest() { std::filesystem::create_directory(Path("")); }
 
-  std::string Path(const std::string& name) const { return folder_ + "/" + name; }
+  std::string Path(const std::string& name) const { return folder_ / ("le café/" + name); }
 
   // Returns the file's path.
   std::string Write(const std::string& name, const std::string& bytes) const {
     std::filesystem::create_directories(std::filesystem::path(Path(name)).parent_path());
     std::filesystem::remove(Path(name));  // The old file may still be mapped.
-    std::ofstream(Path(name), std::ios::binary) << bytes;
+    WriteFile(Path(name), bytes);
     return Path(name);
   }
 
  private:
-  std::string folder_;
+  TempFolder folder_;
 };
 
 }  // namespace tilejit::test

@@ -167,12 +167,12 @@ TEST_F(Writing, SafetensorsAreAligned) {
   const float number = 1.5;
   ASSERT_OK(WriteSafetensors(Path("out"), {{"a\"", {ir::DType::kBool, {3}, "\1\1\1"}},
                                            {"b", {ir::DType::kF32, {1, 1}, &number}}}));
-  EXPECT_EQ(test::Contents(Path("out")),
+  EXPECT_EQ(test::ReadFile(Path("out")),
             SafetensorsWithHeader(R"({"b":{"dtype":"F32","shape":[1,1],"data_offsets":[0,4]},)"
                                   R"("a\"":{"dtype":"BOOL","shape":[3],"data_offsets":[4,7]}})",
                                   Floats({1.5}) + "\1\1\1"));
   ASSERT_OK(WriteSafetensors(Path("out"), {}));
-  EXPECT_EQ(test::Contents(Path("out")), SafetensorsWithHeader("{}      ", ""));
+  EXPECT_EQ(test::ReadFile(Path("out")), SafetensorsWithHeader("{}      ", ""));
 }
 
 TEST_F(Writing, AFailureLeavesTheOldFileAndNoOther) {
@@ -185,7 +185,7 @@ TEST_F(Writing, AFailureLeavesTheOldFileAndNoOther) {
   const absl::Status status = WriteFile(path, {"more than ten bytes"});
   setrlimit(RLIMIT_FSIZE, &usual);
   EXPECT_THAT(status, test::FailsWith(absl::StatusCode::kResourceExhausted, path));
-  EXPECT_EQ(test::Contents(path), "old");
+  EXPECT_EQ(test::ReadFile(path), "old");
   EXPECT_EQ(std::distance(fs::directory_iterator(Path("")), {}), 1);
   EXPECT_THAT(WriteFile(Path("no/out"), {"new"}), IsBadInput("its folder is missing"));
 }
@@ -194,7 +194,7 @@ TEST_F(Writing, KeepsLinksModesAndPipes) {
   fs::permissions(Write("real", "old"), fs::perms::owner_read | fs::perms::owner_write);
   fs::create_symlink("real", Path("link"));
   ASSERT_OK(WriteFile(Path("link"), {"ne", "w"}));
-  EXPECT_EQ(test::Contents(Path("real")), "new");
+  EXPECT_EQ(test::ReadFile(Path("real")), "new");
   EXPECT_EQ(fs::status(Path("real")).permissions(), fs::perms::owner_read | fs::perms::owner_write);
 
   int ends[2];

@@ -86,6 +86,7 @@ TEST_F(Store, ThePlainNameWinsOverFromAndANamedFileOverBoth) {
   const std::string two = Write("two", Safetensors({Pair("a", "ab"), Pair("b", "cd")}));
   EXPECT_OK(store_.AddAs("b", two));
   EXPECT_THAT(store_.AddAs("c", two).ToString(), HasSubstr("none is named 'c'"));
+  EXPECT_THAT(store_.AddAs("c", Path("")).ToString(), HasSubstr("without 'c='"));
 }
 
 TEST_F(Store, NamesTheCause) {
@@ -108,7 +109,7 @@ TEST_F(Store, NamesTheCause) {
   for (const auto& [index, cause] :
        {std::pair{R"({"weight_map": {"w": "../w"}})", "inside the folder"},
         {R"({"weight_map": {"w": "/w"}})", "inside the folder"},
-        {R"({"weight_map": {"w": )", "not valid JSON"},
+        {R"({"weight_map": {"w": )", "not valid JSON: parse error at line 1, column 22"},
         {"[]", "not a JSON object"},
         {"{}", "lists no tensors"}}) {
     Write("bad/model.safetensors.index.json", index);

@@ -41,7 +41,7 @@ std::string Repeat(const std::string& text, int count) {
 std::vector<std::string> Examples() {
   std::vector<std::string> texts;
   for (const auto& entry : std::filesystem::directory_iterator(TILEJIT_SOURCE_DIR "/examples")) {
-    if (entry.path().extension() == ".tj") texts.push_back(test::Contents(entry.path()));
+    if (entry.path().extension() == ".tj") texts.push_back(test::ReadFile(entry.path()));
   }
   std::ranges::sort(texts);
   EXPECT_GE(texts.size(), 9);
@@ -218,6 +218,8 @@ TEST(Parse, RefusesWhatIsPastItsBounds) {
   EXPECT_THAT(Canonical(std::string(kMaxTextBytes + 1, '#')), HasSubstr("at most 4 MiB"));
   EXPECT_THAT(Canonical(Repeat("a", kMaxWordLength + 1)), HasSubstr("at most 128 characters"));
   EXPECT_THAT(Canonical("y = [" + Repeat("1,", 17) + "]"), HasSubstr("at most 16 items"));
+  EXPECT_THAT(Canonical("s = [" + Repeat("1,", 16) + "]\n" + Repeat("t = s\n", 40'000)),
+              HasSubstr("1000000 terms in all"));
   for (const char* start : {"s = m + n + 1\n", "s = n\n"}) {
     EXPECT_THAT(Canonical(kX + start + Repeat("s = s * s\n", 60)), HasSubstr("multiplied out"));
   }
