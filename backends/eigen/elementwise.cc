@@ -12,6 +12,9 @@ namespace {
 using ir::DType;
 using ir::ScalarOp;
 
+// Rows are worked on in pieces of this many elements, which stay in the first-level cache.
+constexpr int64_t kPiece = 1024;
+constexpr int64_t kPieceBytes = kPiece * sizeof(int64_t);
 constexpr int kMaxOperands = 3;
 // Rows up to this wide are reduced a column at a time, so in order and with vectors across rows.
 constexpr int64_t kNarrowRow = 16;

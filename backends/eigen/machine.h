@@ -13,11 +13,6 @@
 
 namespace tilejit::eigen {
 
-// Rows are worked on in pieces of this many elements, which stay in the first-level cache.
-inline constexpr int64_t kPiece = 1024;
-// Holds a piece of any type.
-inline constexpr int64_t kPieceBytes = kPiece * sizeof(int64_t);
-
 // Elements of a tensor that are a fixed step apart.
 struct Line {
   const Tensor& tensor;

@@ -22,13 +22,17 @@ struct PanelShape {
 };
 
 // Eigen's matrix product packs its operands, which pays from this many rows on. Fewer rows each
-// take a matrix-vector product, with panels that stay in the first-level cache.
-constexpr int64_t kManyRows = 5;
+// take a matrix-vector product. That waits for memory, so its panels follow the weights in long
+// runs.
+constexpr int64_t kManyRows = 12;
+constexpr int64_t kLongRun = 2048;
 constexpr PanelShape kPackedPanel{192, 256};
-constexpr PanelShape kStreamedPanel{8, 512};
-constexpr PanelShape kStreamedTransposedPanel{768, 8};
+constexpr PanelShape kStreamedPanel{8, kLongRun};
+constexpr PanelShape kStreamedTransposedPanel{kLongRun, 8};
 constexpr int64_t kTaskRows = 512;
 constexpr int64_t kPanelBytes = kPackedPanel.columns * kPackedPanel.depth * sizeof(float);
+// The largest panel, and one line of it before it is widened.
+constexpr int64_t kScratchBytes = kPanelBytes + kLongRun * sizeof(int64_t);
 
 // A block of the result. How the result is cut does not depend on the pool, so no bit does.
 struct Task {
@@ -82,7 +86,7 @@ class Product {
       if (!RunTask(tasks_[task], scratch)) out_of_memory = true;
     };
     const int64_t task_weights = std::min(out_.width(), kPackedPanel.columns) * x_.width();
-    machine_.ForEach(tasks_.size(), task_weights, kPanelBytes + kPieceBytes, run_task);
+    machine_.ForEach(tasks_.size(), task_weights, kScratchBytes, run_task);
     if (out_of_memory) throw std::bad_alloc();
   }
 
