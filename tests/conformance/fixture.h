@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+
+#include "absl/status/status.h"
+#include "gtest/gtest.h"
+
+#include "tests/conformance/harness/targets.h"
+
+namespace tilejit::conformance {
+
+// A refusal passes only if the target lists the case `name`.
+inline testing::AssertionResult Passes(const Target& target, const std::string& name,
+                                       const absl::Status& status) {
+  if (status.ok() || (absl::IsUnimplemented(status) && target.refuses.contains(name))) {
+    return testing::AssertionSuccess();
+  }
+  return testing::AssertionFailure() << status.message();
+}
+
+class TargetTest : public testing::TestWithParam<Target> {
+ protected:
+  const Target& target() const { return GetParam(); }
+
+  // The case is the running test.
+  testing::AssertionResult Passes(const absl::Status& status) const {
+    const std::string name = testing::UnitTest::GetInstance()->current_test_info()->name();
+    return conformance::Passes(target(), name.substr(0, name.find('/')), status);
+  }
+};
+
+}  // namespace tilejit::conformance
+
+#define RUN_ON_EVERY_TARGET(Suite)                                           \
+  INSTANTIATE_TEST_SUITE_P(Conformance, Suite, testing::ValuesIn(Targets()), \
+                           [](const auto& info) { return info.param.name; })

@@ -1,0 +1,102 @@
+#include "tests/conformance/harness/data.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
+
+#include "tests/conformance/reference/interpret.h"
+
+namespace tilejit::conformance {
+namespace {
+
+using ir::DType;
+using reference::Array;
+using reference::FormatOf;
+using reference::kInfinity;
+using reference::kNaN;
+using reference::Number;
+
+Number FromDouble(DType dtype, double value) {
+  return reference::Cast(Number::Float(value), DType::kF32, dtype);
+}
+
+double WildFloat(Random& random) {
+  const double sign = random.Pick({-1, 1});
+  const int64_t kind = random.Below(6);
+  if (kind == 0) {
+    return sign *
+           random.Pick({0.0, 1.0, kInfinity, kNaN, 0x1p-149, 0x1p-126, 0x1p-24, 0x1p31, 0x1p63,
+                        0x1.fffffep127, 0x1.fffffep-2, 65504.0, 65520.0, 127.5, 32767.5});
+  }
+  if (kind == 1) return sign * std::exp2(random.Between(-150, 128));
+  // Few bits: halves, and ties for the narrow types.
+  if (kind == 2) return sign * std::ldexp(random.Below(1 << 12), -random.Below(4));
+  if (kind == 3) return sign * std::exp2(random.Between(-26, 18));
+  return sign * random.Between(0, kind == 4 ? 110 : 10);
+}
+
+Number AnyInteger(DType dtype, Random& random) {
+  if (dtype == DType::kBool) return Number::Integer(random.OneIn(2));
+  if (random.OneIn(8)) return FromDouble(dtype, random.Pick({-kInfinity, kInfinity, -1.0, 0.0}));
+  const int64_t bits = random.Bits();
+  return Number::Integer(
+      reference::WrapTo(dtype, random.OneIn(2) ? bits : bits >> random.Below(64)));
+}
+
+Number RandomId(absl::string_view limit_text, bool allow_empty, const Sizes& sizes,
+                Random& random) {
+  int64_t limit;
+  if (!absl::SimpleAtoi(limit_text, &limit)) limit = sizes.at(std::string(limit_text));
+  if (allow_empty && random.OneIn(4)) return Number::Integer(random.Pick({int64_t{-1}, limit}));
+  return Number::Integer(random.Below(std::max<int64_t>(limit, 1)));
+}
+
+Number RandomElement(const ir::Graph::Input& input, int64_t width, const Sizes& sizes,
+                     Random& random) {
+  absl::string_view name = input.name;
+  const DType dtype = input.dtype;
+  if (absl::ConsumePrefix(&name, "ids_of_")) return RandomId(name, false, sizes, random);
+  if (absl::ConsumePrefix(&name, "slots_of_")) return RandomId(name, true, sizes, random);
+  if (absl::StartsWith(name, "tied")) {
+    const double rare = random.Pick({kNaN, -kNaN, kInfinity, 3.0});
+    return FromDouble(dtype,
+                      random.OneIn(width) ? rare : random.Pick({-kInfinity, -2.0, -0.0, 0.0}));
+  }
+  if (!FormatOf(dtype).is_float()) return AnyInteger(dtype, random);
+  if (absl::StartsWith(name, "wild")) return FromDouble(dtype, WildFloat(random));
+  if (absl::StartsWith(name, "spiked") && random.OneIn(2 * width)) {
+    return Number::Float(random.Pick({kNaN, kInfinity, -kInfinity}));
+  }
+  return FromDouble(dtype, random.Between(-2, 2) / (input.is_weight ? std::sqrt(width) : 1));
+}
+
+}  // namespace
+
+std::vector<int64_t> DimValues(const ir::Graph& graph, const Sizes& sizes) {
+  std::vector<int64_t> values;
+  for (const std::string& name : graph.dim_names()) values.push_back(sizes.at(name));
+  return values;
+}
+
+std::vector<Array> RandomInputs(const ir::Graph& graph, const Sizes& sizes, Random& random) {
+  std::vector<Array> inputs;
+  for (const ir::Graph::Input& input : graph.inputs()) {
+    const reference::Shape shape = reference::EvaluateShape(input.shape, DimValues(graph, sizes));
+    inputs.push_back(Array::Generate(input.dtype, shape, [&](const reference::Shape&) {
+      return RandomElement(input, shape.back(), sizes, random);
+    }));
+  }
+  return inputs;
+}
+
+Array Literal(DType dtype, const reference::Shape& shape, const std::vector<double>& values) {
+  int64_t position = 0;
+  return Array::Generate(dtype, shape, [&](const reference::Shape&) {
+    return FromDouble(dtype, values[position++ % values.size()]);
+  });
+}
+
+}  // namespace tilejit::conformance

@@ -1,0 +1,117 @@
+#include <iterator>
+#include <set>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+
+#include "frontends/text/parse.h"
+#include "ir/ops/op_table.h"
+#include "ir/status.h"
+#include "tests/conformance/cases.h"
+#include "tests/conformance/fixture.h"
+#include "tests/conformance/harness/subject.h"
+#include "tests/support/status_matchers.h"
+
+namespace tilejit::conformance {
+namespace {
+
+constexpr int kPoints = std::size(kEdgeSizes);
+
+std::vector<Case> AllCases() {
+  std::vector<Case> all;
+  for (auto family : {ElementwiseCases, RowCases, ProductCases, ExpertCases, ViewCases}) {
+    for (const Case& one : family()) all.push_back(one);
+  }
+  return all;
+}
+
+std::string TextOf(const Case& one, int variant) {
+  std::vector<std::string> types = absl::StrSplit(one.types[variant], ' ');
+  return absl::StrReplaceAll(one.text, {{"$0", types.front()}, {"$1", types.back()}}) + "\n";
+}
+
+// Over all the points each dimension takes each edge size, and no two are large or equal at once.
+Sizes SizesAt(int point) {
+  const auto size = [&](int shift) { return kEdgeSizes[(point + shift) % kPoints]; };
+  return {{"m", size(0)}, {"n", size(7)}, {"k", size(4)}};
+}
+
+// Runs one graph at some of the points, with the first `dynamic_dims` of its dimensions dynamic.
+absl::Status Sweep(const Target& target, std::string text, int dynamic_dims,
+                   const std::vector<int>& points, int layout, Sharpness& sharpness) {
+  TJ_ASSIGN_OR_RETURN(const ir::Graph graph, text::ParseGraph(text, "graph"));
+  for (int dim = 0; dim < dynamic_dims && dim < graph.dim_names().size(); ++dim) {
+    absl::StrAppend(&text, "dynamic ", graph.dim_names()[dim], "\n");
+  }
+  TJ_ASSIGN_OR_RETURN(Subject subject, Subject::Make(target.options, text));
+  for (int point : points) {
+    const absl::Status status =
+        subject.Check(SizesAt(point), {static_cast<Layout>(layout % kLayouts)}, point, sharpness);
+    TJ_RETURN_IF_ERROR(Prefixed(status, text));
+  }
+  return absl::OkStatus();
+}
+
+class OpTest : public testing::TestWithParam<std::tuple<Target, Case>> {};
+
+// Each type meets every size with dynamic dimensions, which takes few compiles. The types then
+// share out the sizes again, as static ones.
+TEST_P(OpTest, MatchesTheReference) {
+  const auto& [target, one] = GetParam();
+  const int variants = one.types.size();
+  // Cases differ in which layout meets which type or size.
+  const int shift = one.name.size();
+  std::vector<int> all_points;
+  for (int point = 0; point < kPoints; ++point) all_points.push_back(point);
+
+  Sharpness sharpness;
+  for (int variant = 0; variant < variants; variant += target.thinning) {
+    const int layout = variant == 0 ? 0 : variant + shift;
+    EXPECT_TRUE(Passes(target, one.name,
+                       Sweep(target, TextOf(one, variant), 3, all_points, layout, sharpness)));
+  }
+  for (int point = 0; point < kPoints; point += target.thinning) {
+    const std::string text = TextOf(one, (point + shift) % variants);
+    EXPECT_TRUE(Passes(target, one.name,
+                       Sweep(target, text, point % 3 == 0, {point}, point + shift, sharpness)));
+  }
+  if (!target.refuses.contains(one.name)) {
+    EXPECT_GT(sharpness.share(), 0.75);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Conformance, OpTest,
+                         testing::Combine(testing::ValuesIn(Targets()),
+                                          testing::ValuesIn(AllCases())),
+                         [](const auto& info) {
+                           return std::get<0>(info.param).name + "_" + std::get<1>(info.param).name;
+                         });
+
+TEST(CasesTest, UseEveryParameterOfEveryOp) {
+  std::set<const ir::ParamDef*> used;
+  for (const Case& one : AllCases()) {
+    for (int variant = 0; variant < one.types.size(); ++variant) {
+      ASSERT_OK_AND_ASSIGN(const ir::Graph graph, text::ParseGraph(TextOf(one, variant), one.name));
+      for (const ir::Graph::Call& call : graph.calls()) {
+        for (int i = 0; i < call.arguments.size(); ++i) {
+          const ir::ParamDef& param = call.op->params[i];
+          if (call.arguments[i] != param.default_value) used.insert(&param);
+        }
+      }
+    }
+  }
+  for (const ir::OpGroup& group : ir::OpTable()) {
+    for (const ir::OpDef& op : group.ops) {
+      for (const ir::ParamDef& param : op.params) {
+        EXPECT_TRUE(used.contains(&param)) << "no case gives " << op.name << " its " << param.name;
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace tilejit::conformance

@@ -1,0 +1,67 @@
+#include "tests/conformance/cases.h"
+
+namespace tilejit::conformance {
+
+std::vector<Case> RowCases() {
+  return {
+      {"row_sum", {"f32", "f16", "bf16", "i8", "i16", "i32", "i64", "bool"}, R"(
+        input spiked: $0[m, n]
+        output y = row_sum(spiked))"},
+      {"row_statistics", {"f32", "f16", "bf16", "i8", "i16", "i32", "i64", "bool"}, R"(
+        input spiked: $0[m, n]
+        output mean = row_mean(spiked)
+        output high = row_max(spiked)
+        output low = row_min(spiked))"},
+      {"row_argmax", {"f32", "f16", "bf16", "i8", "i16", "i32"}, R"(
+        input spiked: $0[m, n]
+        input tied: $0[m, n]
+        output plain = row_argmax(spiked)
+        output of_ties = row_argmax(tied))"},
+      {"topk", {"f32", "f16", "bf16", "i8", "i16", "i32"}, R"(
+        input spiked: $0[m, n]
+        input tied: $0[m, n]
+        values, ids = topk(spiked, k=4)
+        tied_values, tied_ids = topk(tied, k=15)
+        output values, ids, tied_values, tied_ids)"},
+      {"topk_of_all", {"f32"}, R"(
+        input tied: $0[m, 17]
+        values, ids = topk(tied, k=17)
+        output values, ids)"},
+      {"softmax", {"f32", "f16", "bf16"}, R"(
+        input spiked: $0[m, n]
+        output y = softmax(spiked)
+        output steep = softmax(spiked * 100)
+        output logs = log_softmax(spiked))"},
+      {"rms_norm", {"f32 f32", "f16 f16", "bf16 bf16", "bf16 f32"}, R"(
+        input spiked: $0[m, n]
+        input gamma: $1[n]
+        output y = rms_norm(spiked, gamma, eps=0.25)
+        output bare = rms_norm(spiked / 1024))"},
+      {"layer_norm", {"f32 f32", "f16 f32", "bf16 bf16"}, R"(
+        input spiked: $0[m, n]
+        input gamma: $1[n]
+        input beta: $1[n]
+        output y = layer_norm(spiked, gamma, beta, eps=0.25)
+        output bare = layer_norm(spiked / 256))"},
+      {"quantize", {"f32", "f16", "bf16"}, R"(
+        input spiked: $0[m, n]
+        input keep: bool[m, 1]
+        codes, scale = quantize(where(keep, spiked, 0))
+        output codes, scale)"},
+      {"rows_rank_1", {"f32", "i8"}, R"(
+        input x: $0[n]
+        output sum = row_sum(x)
+        output shares = softmax(x / 64))"},
+      {"rows_rank_3", {"bf16", "i32"}, R"(
+        input x: $0[m, 3, n]
+        values, ids = topk(x, k=1)
+        output ids
+        output centered = x - row_max(x))"},
+      {"rows_rank_4", {"f32"}, R"(
+        input x: $0[2, m, 2, n]
+        output sum = row_sum(x)
+        output normed = rms_norm(x))"},
+  };
+}
+
+}  // namespace tilejit::conformance

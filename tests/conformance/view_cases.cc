@@ -1,0 +1,55 @@
+#include "tests/conformance/cases.h"
+
+namespace tilejit::conformance {
+
+std::vector<Case> ViewCases() {
+  return {
+      {"reshape", {"f32", "bf16", "u8"}, R"(
+        input x: $0[m, 2, n]
+        output flat = reshape(x, [-1])
+        output turned = reshape(x, [n, 2*m])
+        output deep = reshape(x, [2, n, 1, m]))"},
+      {"transpose", {"f32", "f16", "i8", "i64", "bool"}, R"(
+        input x: $0[m, n]
+        output y = transpose(x))"},
+      {"transpose_rank_4", {"f32", "i16"}, R"(
+        input x: $0[2, m, 2, n]
+        output y = transpose(x, [3, 0, 2, 1])
+        output flat = reshape(transpose(x, [1, 0, 2, 3]), [m, 4*n]))"},
+      {"slice", {"f32", "bf16", "u8", "i64"}, R"(
+        input x: $0[m, 2*n]
+        output half = slice(x, start=n)
+        output even = slice(x, step=2)
+        output rows = slice(x, start=0, stop=m, axis=0))"},
+      {"slice_from_end", {"f32", "i8"}, R"(
+        input x: $0[m, n]
+        output inner = slice(x, start=1, stop=-1)
+        output last = slice(x, start=-3, axis=-2))"},
+      {"views_into_ops", {"f32", "i16"}, R"(
+        input x: $0[m, n]
+        input y: $0[n, m]
+        output sum = x + transpose(y)
+        output columns = row_max(transpose(x * x))
+        output mixed = reshape(x * x, [n, m]) - y)"},
+      {"gather", {"f32 i32", "bf16 i64", "u8 i64", "i64 i32", "bool i32"}, R"(
+        input x: $0[m, n]
+        input ids_of_m: $1[k]
+        input ids_of_n: $1[2, 3]
+        output rows = gather(x, ids_of_m)
+        output columns = gather(x, ids_of_n, axis=-1))"},
+      {"gather_middle_axis", {"f16 i32"}, R"(
+        input x: $0[3, m, n]
+        input ids_of_m: $1[2, 2]
+        output y = gather(x, ids_of_m, axis=1))"},
+      {"take_along", {"f32 i32", "bf16 i64", "i8 i32"}, R"(
+        input x: $0[m, n]
+        input ids_of_n: $1[m, k]
+        output y = take_along(x, ids_of_n))"},
+      {"take_along_broadcast", {"f32 i64"}, R"(
+        input x: $0[m, 1, n]
+        input ids_of_n: $1[1, 2, 5]
+        output y = take_along(x, ids_of_n))"},
+  };
+}
+
+}  // namespace tilejit::conformance
