@@ -5,11 +5,11 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <set>
 #include <thread>
 
 #include "engine/lane_pool.h"
 #include "engine/thread_pool.h"
+#include "engine/workspace.h"
 #include "ir/status.h"
 #include "tests/engine/allocation_watch.h"
 #include "tests/engine/fake_backend.h"
@@ -56,12 +56,6 @@ TEST_F(RunningTest, CountsWhatRan) {
 
 TEST_F(RunningTest, AWarmCallAllocatesNothing) {
   const auto function = Make(absl::StrCat("dynamic tokens\n", kTwice));
-  std::set<std::byte*> scratches;
-  std::byte* scratch = nullptr;
-  fake_.on_launch = [&](const LaunchRequest& request) {
-    scratch = request.scratch;
-    return absl::OkStatus();
-  };
   std::vector<float> x(64), y(64);
   const Tensor in = F32(x.data(), {16, 4}), out = F32(y.data(), {16, 4});
   for (int call = 0; call < 4; ++call) {
@@ -69,9 +63,7 @@ TEST_F(RunningTest, AWarmCallAllocatesNothing) {
     const absl::Status status = function->Run({in}, {out});
     EXPECT_EQ(watch.count() == 0, call > 0);
     EXPECT_OK(status);
-    scratches.insert(scratch);
   }
-  EXPECT_EQ(scratches.size(), 1);
 }
 
 TEST_F(RunningTest, StaysInsideAHostWorkspaceOfAnyAlignment) {
@@ -171,11 +163,23 @@ TEST_F(RunningTest, RunsInAForkedChild) {
   const auto function = Make();
   ASSERT_OK(CallTwice(*function, 1000));
   if (fork() == 0) {
-    _exit(!CallTwice(*function, 1000).ok() || !CallTwice(*Make(), 1000).ok() || ThreadCount() > 1);
+    _exit(!CallTwice(*function, 1000).ok() || !CallTwice(*Make(), 1000).ok() ||
+          MakeThreadPool(2)->workers() > 1);
   }
   int status = -1;
   wait(&status);
   EXPECT_EQ(status, 0);
+}
+
+TEST(WorkspacesTest, LendsABlockToOneCallAtATimeAndKeepsIt) {
+  Workspaces workspaces;
+  const auto bytes_lent = [&](int64_t wanted) {
+    return (*workspaces.Borrow(wanted))->memory().size();
+  };
+  ASSERT_OK_AND_ASSIGN(const Workspaces::Loan held, workspaces.Borrow(5000));
+  EXPECT_EQ(bytes_lent(1000), 1000);
+  EXPECT_EQ(bytes_lent(10), 1000);
+  EXPECT_EQ(bytes_lent(1001), 2000);
 }
 
 TEST(PoolTest, RunsEachTaskOnceAndNeverSharesAWorker) {
