@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+#include "backends/ascend/sim/channel.h"
+#include "backends/ascend/sim/core_state.h"
+
+namespace tilejit::ascend::sim {
+
+// Steps one core through its body. It can stop at a hand-over, and go on later.
+class Interpreter {
+ public:
+  // `channel` is null if the kernel has no hand-over.
+  Interpreter(CoreState& core, Channel* channel, int64_t max_statements);
+
+  // Runs to the end, or until it has to wait for another core. Returns whether it moved.
+  absl::StatusOr<bool> Advance();
+  bool finished() const { return frames_.empty(); }
+
+  // Puts the core, and the statement that it is at, before a fault's message.
+  absl::Status Locate(const absl::Status& fault) const;
+
+ private:
+  struct Frame {
+    const Block* block;
+    size_t next = 0;
+    const For* loop = nullptr;  // If the block is a loop's body.
+    int64_t end = 0;
+    int64_t step = 0;
+  };
+
+  bool MustWait(const Statement& statement) const;
+  void LeaveBlock();
+  absl::Status Execute(const Statement& statement);
+  absl::Status EnterLoop(const For& loop);
+  absl::Status RunInstruction(const Instruction& instruction);
+  absl::Status CheckExists(const Instruction& instruction) const;
+  absl::StatusOr<Surface> TouchPlace(const Place& place, bool writes);
+  absl::Status ReadScalar(const Read& read);
+  absl::Status WriteScalar(const Write& write);
+
+  CoreState& core_;
+  Channel* channel_;
+  int64_t statements_left_;
+  std::vector<Frame> frames_;
+  const Statement* current_ = nullptr;
+};
+
+// As in "vector core 3", or "vector core 3.1" if blocks are clusters.
+std::string CoreName(const Kernel& kernel, const CoreId& id);
+
+}  // namespace tilejit::ascend::sim

@@ -1,0 +1,127 @@
+#include "backends/ascend/program/allow_list.h"
+#include "backends/ascend/sim/cycles.h"
+#include "backends/ascend/sim/units.h"
+#include "ir/status.h"
+
+namespace tilejit::ascend::sim {
+namespace {
+
+Endpoint EndOf(const LiveTile& tile) { return {tile.type->space, tile.type->layout}; }
+
+absl::Status CheckTransfer(Chip chip, Op op, Endpoint from, Type from_type, Endpoint to,
+                           Type to_type) {
+  const bool types_fit = from.space == Space::kAcc ? AllowsDrain(from_type, to_type)
+                                                   : ByteSize(from_type) == ByteSize(to_type);
+  if (types_fit && FindPath(chip, op, from, to)) return absl::OkStatus();
+  return Fault("the chip has no such transfer");
+}
+
+// An accumulator of f32 may narrow on its way out.
+void Deliver(const Surface& from, const Surface& to) {
+  if (from.grid.element_bytes() == to.grid.element_bytes()) return Copy(from, to);
+  Encode(Decode<float>(from), to);
+}
+
+Route RouteInto(Space from, Space to) {
+  if (from == Space::kAcc) return Route::kAccToCore;
+  if (to == Space::kLeft) return Route::kL1ToLeft;
+  return to == Space::kRight ? Route::kL1ToRight : Route::kL1ToOther;
+}
+
+// Where in its source an extract starts.
+absl::StatusOr<Shape> Origin(CoreState& core, const Instruction& instruction) {
+  if (instruction.op == Op::kMove) return Shape{0, 0};
+  const int64_t row = core.Evaluate(std::get<Expr>(instruction.operands[2]));
+  const int64_t col = core.Evaluate(std::get<Expr>(instruction.operands[3]));
+  const Shape unit = core[instruction.tile(1)].unit();
+  if (row < 0 || col < 0 || row > 0xffff || col > 0xffff || row % unit.rows || col % unit.cols) {
+    return Fault("no fractal starts at [", row, ", ", col, "]");
+  }
+  return Shape{row, col};
+}
+
+}  // namespace
+
+Grid AccumulatorGrid(Chip chip, Op reader, const LiveTile& tile) {
+  const Tile& type = *tile.type;
+  bool by_valid_rows = false;
+  if (reader == Op::kStore) {
+    by_valid_rows = type.compact;
+  } else if (reader == Op::kMove && chip == Chip::kA5) {
+    by_valid_rows = !type.valid_rows.constant();
+  }
+  return tile.GridFor({by_valid_rows ? RoundUp(tile.valid.rows, 16) : type.rows, type.cols});
+}
+
+absl::Status RunLoad(CoreState& core, const Instruction& instruction) {
+  const LiveTile& tile = core[instruction.tile(0)];
+  const Tile& type = *tile.type;
+  const auto& view = std::get<GlobalView>(instruction.operands[1]);
+  TJ_RETURN_IF_ERROR(CheckTransfer(core.chip(), Op::kLoad, {std::nullopt, view.layout}, view.type,
+                                   EndOf(tile), type.type));
+  // Each line is filled to the end of its last block, but no lines are added.
+  const Grid grid = tile.grid();
+  Shape padded = tile.Padded(tile.valid);
+  (grid.lines_are_rows() ? padded.rows : padded.cols) = grid.Lines(tile.valid);
+  TJ_ASSIGN_OR_RETURN(const Surface to, core.WritePadded(type.space, grid, tile.valid, padded));
+  TJ_ASSIGN_OR_RETURN(const Surface from, core.TouchGlobal(view, tile.valid, /*writes=*/false));
+  const bool fractal = type.layout != view.layout;
+  if (core.chip() == Chip::kA2A3 && fractal && grid.Lines(tile.valid) > 1 &&
+      core.Evaluate(view.stride) > kMaxFractalLoadStride) {
+    return Fault("the stride does not fit the instruction's 16-bit field");
+  }
+  Copy(from, to);
+  core.Spend(CopyCycles(type.space == Space::kUb ? Route::kGlobalToUb : Route::kGlobalToL1,
+                        type.type, tile.valid));
+  return absl::OkStatus();
+}
+
+absl::Status RunStore(CoreState& core, const Instruction& instruction) {
+  const auto& view = std::get<GlobalView>(instruction.operands[0]);
+  const LiveTile& tile = core[instruction.tile(1)];
+  const Tile& type = *tile.type;
+  TJ_RETURN_IF_ERROR(CheckTransfer(core.chip(), Op::kStore, EndOf(tile), type.type,
+                                   {std::nullopt, view.layout}, view.type));
+  const bool accumulator = type.space == Space::kAcc;
+  const Grid grid = accumulator ? AccumulatorGrid(core.chip(), Op::kStore, tile) : tile.grid();
+  TJ_ASSIGN_OR_RETURN(const Surface from, core.Read(type.space, grid, tile.valid));
+  TJ_ASSIGN_OR_RETURN(const Surface to, core.TouchGlobal(view, tile.valid, /*writes=*/true));
+  Deliver(from, to);
+  if (const std::optional<Shape> at = FindPoison(from)) {
+    return Fault("undefined bytes reach a result, first at [", at->rows, ", ", at->cols, "] of ",
+                 type.name,
+                 ": they were never written, or the vendor documents no result for them");
+  }
+  core.Spend(
+      CopyCycles(accumulator ? Route::kAccToGlobal : Route::kUbToGlobal, view.type, tile.valid));
+  return absl::OkStatus();
+}
+
+absl::Status RunCopy(CoreState& core, const Instruction& instruction) {
+  const LiveTile& target = core[instruction.tile(0)];
+  const LiveTile& source = core[instruction.tile(1)];
+  const Space from_space = source.type->space, to_space = target.type->space;
+  TJ_RETURN_IF_ERROR(CheckTransfer(core.chip(), instruction.op, EndOf(source), source.type->type,
+                                   EndOf(target), target.type->type));
+  if (from_space == Space::kUb) return RunVector(core, instruction);
+  TJ_ASSIGN_OR_RETURN(const Shape origin, Origin(core, instruction));
+
+  Grid from_grid = source.grid(), to_grid = target.grid();
+  Shape shape = target.box();
+  if (from_space == Space::kAcc) {
+    from_grid = AccumulatorGrid(core.chip(), instruction.op, source);
+    shape = instruction.op == Op::kMove ? source.valid : target.valid;
+  } else if (target.type->compact) {
+    shape = target.Padded(target.valid);
+    to_grid = target.GridFor(shape);
+  }
+  TJ_ASSIGN_OR_RETURN(const Surface from,
+                      core.Read(from_space, from_grid.From(origin.rows, origin.cols), shape));
+  TJ_ASSIGN_OR_RETURN(const Surface to,
+                      core.WritePadded(to_space, to_grid, shape, target.Padded(shape)));
+  Deliver(from, to);
+  core.Spend(CopyCycles(RouteInto(from_space, to_space), target.type->type, shape));
+  return absl::OkStatus();
+}
+
+}  // namespace tilejit::ascend::sim

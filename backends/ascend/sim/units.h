@@ -1,0 +1,20 @@
+#pragma once
+
+#include "absl/status/statusor.h"
+
+#include "backends/ascend/sim/core_state.h"
+
+// What the instructions do. Each runs after CoreState::Begin, and takes from its operands only
+// what the vendor's library takes: a valid shape or a type that the library ignores is ignored.
+namespace tilejit::ascend::sim {
+
+absl::Status RunLoad(CoreState& core, const Instruction& instruction);
+absl::Status RunStore(CoreState& core, const Instruction& instruction);
+absl::Status RunCopy(CoreState& core, const Instruction& instruction);
+absl::Status RunProduct(CoreState& core, const Instruction& instruction);
+absl::Status RunVector(CoreState& core, const Instruction& instruction);
+
+// An accumulator's grid as a store or a move sees it, whatever pitch it was written at.
+Grid AccumulatorGrid(Chip chip, Op reader, const LiveTile& tile);
+
+}  // namespace tilejit::ascend::sim
