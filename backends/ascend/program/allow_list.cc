@@ -168,10 +168,6 @@ std::string OpNames(Set ops) {
   return absl::StrJoin(names, " ");
 }
 
-std::string Describe(Endpoint end) {
-  return absl::StrCat(end.space ? Name(*end.space) : "global", " ", Name(end.layout));
-}
-
 void AppendRow(std::string& table, std::initializer_list<absl::string_view> cells) {
   absl::StrAppend(&table, "| ", absl::StrJoin(cells, " | "), " |\n");
 }
@@ -200,6 +196,10 @@ bool AllowsDrain(Type accumulator, Type to) {
 }
 
 Type AccumulatorType(Type operand) { return IsFloat(operand) ? kF32 : kI32; }
+
+std::string Describe(Endpoint end) {
+  return absl::StrCat(end.space ? Name(*end.space) : "global", " ", Name(end.layout));
+}
 
 std::optional<Pipe> FindPath(Chip chip, Op op, Endpoint from, Endpoint to) {
   for (const PathRule& rule : kPathRules) {

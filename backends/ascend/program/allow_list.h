@@ -33,6 +33,9 @@ struct Endpoint {
   bool operator==(const Endpoint&) const = default;
 };
 
+// As in "l1 nz".
+std::string Describe(Endpoint end);
+
 // The pipe that carries a load, store, extract or move, or nothing if the chip has no such path.
 std::optional<Pipe> FindPath(Chip chip, Op op, Endpoint from, Endpoint to);
 

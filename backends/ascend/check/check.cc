@@ -1,0 +1,74 @@
+#include "backends/ascend/check/check.h"
+
+#include "backends/ascend/check/steps.h"
+#include "backends/ascend/program/chip.h"
+#include "backends/ascend/program/text.h"
+#include "ir/status.h"
+
+namespace tilejit::ascend {
+namespace check {
+
+absl::Status Subject::At(const Statement& statement, const absl::Status& refusal) const {
+  if (refusal.ok()) return refusal;
+  return Prefixed(refusal, file, ":", statement.line, ": kernel ", kernel.name, ", `",
+                  PrintStatement(kernel, body, statement), "`: ");
+}
+
+namespace {
+
+absl::StatusOr<std::vector<Step>> CheckBody(const Subject& subject) {
+  TJ_ASSIGN_OR_RETURN(std::vector<Step> steps, Resolve(subject));
+  TJ_RETURN_IF_ERROR(CheckContents(subject, steps));
+  TJ_RETURN_IF_ERROR(CheckFlags(subject, steps));
+  TJ_RETURN_IF_ERROR(CheckOrder(subject, steps));
+  return steps;
+}
+
+absl::Status CheckSlot(Chip chip, const Kernel& kernel) {
+  if (!kernel.cube || !kernel.vector) {
+    return Refused("a hand-over needs a cube body and a vector body; add the one that is missing");
+  }
+  const Handover& handover = *kernel.handover;
+  const int64_t usable = SizeOf(chip, Space::kUb).usable;
+  if (handover.address + handover.slot_bytes > usable) {
+    return Refused("the hand-over's slot ends past the ", usable,
+                   " usable bytes of ub; move it down");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckKernel(Chip chip, const Kernel& kernel, absl::string_view file) {
+  Prover prover;  // One for both bodies, so that their values can be compared.
+  const auto subject = [&](Core core) {
+    return Subject{file, chip, kernel, core, *kernel.body(core), prover};
+  };
+  if (kernel.handover) {
+    TJ_RETURN_IF_ERROR(Prefixed(CheckSlot(chip, kernel), file, ": kernel ", kernel.name, ": "));
+  }
+  std::vector<Step> cube, vector;
+  if (kernel.cube) {
+    TJ_ASSIGN_OR_RETURN(cube, CheckBody(subject(Core::kCube)));
+  }
+  if (kernel.vector) {
+    TJ_ASSIGN_OR_RETURN(vector, CheckBody(subject(Core::kVector)));
+  }
+  if (!kernel.handover) return absl::OkStatus();
+  return CheckHandovers(subject(Core::kCube), cube, subject(Core::kVector), vector);
+}
+
+}  // namespace
+}  // namespace check
+
+absl::Status CheckProgram(const Program& program, absl::string_view file) {
+  for (const Kernel& kernel : program.kernels) {
+    TJ_RETURN_IF_ERROR(check::CheckKernel(program.chip, kernel, file));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckProgramText(absl::string_view text, absl::string_view file) {
+  TJ_ASSIGN_OR_RETURN(const Program program, ParseProgram(text, file));
+  return CheckProgram(program, file);
+}
+
+}  // namespace tilejit::ascend

@@ -1,0 +1,242 @@
+// The rules of loads, stores, copies, products and hand-overs.
+
+#include <algorithm>
+#include <numeric>
+
+#include "backends/ascend/check/scope.h"
+#include "backends/ascend/program/allow_list.h"
+#include "backends/ascend/program/chip.h"
+
+namespace tilejit::ascend::check {
+namespace {
+
+constexpr int64_t kBiasRowBytes = 64;
+constexpr int64_t kScaleBlock = 32;
+
+Endpoint EndOf(const PlacedTile& tile) { return {tile->space, tile->layout}; }
+Endpoint EndOf(const GlobalView& view) { return {std::nullopt, view.layout}; }
+
+bool RequirePath(Scope& scope, Op op, Endpoint from, Type from_type, Endpoint to, Type to_type) {
+  scope.Require(FindPath(scope.chip(), op, from, to).has_value(), Name(scope.chip()), " cannot ",
+                Info(op).name, " from ", Describe(from), " to ", Describe(to),
+                "; use a path of the support table");
+  if (from.space == Space::kAcc) {
+    scope.Require(AllowsDrain(from_type, to_type) && (!to.space || ByteSize(to_type) == 2),
+                  "an accumulator of ", Name(from_type), " cannot leave as ", Name(to_type),
+                  " on this path; store it as it is, and convert on a vector core");
+  } else {
+    const bool on_chip = from.space && to.space;
+    scope.Require(on_chip ? from_type == to_type : ByteSize(from_type) == ByteSize(to_type),
+                  "a transfer cannot turn ", Name(from_type), " into ", Name(to_type),
+                  "; use one type, and convert in ub");
+  }
+  return scope.status().ok();
+}
+
+// What stands in for an accumulator's box when `reader` works out its pitch.
+Extents ReaderPitches(Chip chip, Op reader, const PlacedTile& tile) {
+  if (reader == Op::kPush) reader = chip == Chip::kA5 ? Op::kMove : Op::kStore;
+  const bool follows_valid_rows = reader == Op::kStore ? tile->compact
+                                                       : reader == Op::kMove && chip == Chip::kA5 &&
+                                                             !tile->valid_rows.constant();
+  return follows_valid_rows ? tile.valid : tile.box();
+}
+
+void RequireFewRows(Scope& scope, const PlacedTile& tile) {
+  const int64_t lines = tile->layout == Layout::kND ? tile->rows : tile->cols;
+  scope.Require(lines <= kMaxExtent, tile->name, " has ", lines, " lines, and a transfer takes ",
+                kMaxExtent, "; use a smaller tile");
+}
+
+void CheckLoad(Scope& scope, const PlacedTile& tile, const GlobalView& view, Step& step) {
+  if (!RequirePath(scope, Op::kLoad, EndOf(view), view.type, EndOf(tile), tile->type)) return;
+  scope.TouchGlobal(step, view, /*writes=*/false);
+  if (tile->space == Space::kUb) {
+    RequireFewRows(scope, tile);
+    return scope.Touch(step, tile, tile.valid, /*writes=*/true);
+  }
+  const bool scales = tile->layout == Layout::kZZ || tile->layout == Layout::kNN;
+  scope.Require(scales == (tile->type == Type::kE8M0) && ByteSize(tile->type) <= 4, "l1 takes no ",
+                Name(tile->type), " as ", Name(tile->layout),
+                "; zz and nn are for e8m0 scales alone");
+  const Value& lines = view.layout == Layout::kND ? tile.valid.rows : tile.valid.cols;
+  if (scope.chip() == Chip::kA2A3 && tile->layout != view.layout && !scope.AtMost(lines, 1)) {
+    const Range stride = scope.RangeOf(scope.Evaluate(view.stride));
+    scope.Require(stride.hi <= kMaxFractalLoadStride, "the stride may be ", ToString(stride),
+                  ", and a2a3 takes ", kMaxFractalLoadStride, "; load one line at a time");
+  }
+  scope.TouchPacked(step, tile, tile.box(), tile.valid, /*writes=*/true);
+}
+
+void CheckStore(Scope& scope, const GlobalView& view, const PlacedTile& tile, Step& step) {
+  if (!RequirePath(scope, Op::kStore, EndOf(tile), tile->type, EndOf(view), view.type)) return;
+  scope.TouchGlobal(step, view, /*writes=*/true);
+  RequireFewRows(scope, tile);
+  if (tile->space == Space::kUb) return scope.Touch(step, tile, tile.valid, /*writes=*/false);
+  scope.TouchPacked(step, tile, ReaderPitches(scope.chip(), Op::kStore, tile), tile.valid,
+                    /*writes=*/false);
+}
+
+// Returns where the window starts.
+Extents CheckWindow(Scope& scope, const Instruction& copy, const PlacedTile& to,
+                    const PlacedTile& from) {
+  // A copy that changes the order within fractals works on square blocks.
+  const auto [from_rows, from_cols] = from.Fractal();
+  const bool turns = from->layout == Layout::kNZ && to->layout == Layout::kZN;
+  const int64_t square = std::max(from_rows, from_cols);
+  const int64_t rows = turns ? square : from_rows, cols = turns ? square : from_cols;
+  scope.Require(
+      !turns ||
+          (std::gcd(std::gcd(from->rows, from->cols), std::gcd(to->rows, to->cols)) % square) == 0,
+      "a copy from nz to zn needs boxes that are multiples of ", square, "; round them up");
+  if (copy.op == Op::kMove) {
+    scope.Require(to.box() == from.box(), "a move needs equal boxes; use extract");
+    return {};
+  }
+  const Extents origin{scope.Evaluate(std::get<Expr>(copy.operands[2])),
+                       scope.Evaluate(std::get<Expr>(copy.operands[3]))};
+  scope.Require(scope.Multiple(origin.rows, rows) && scope.Multiple(origin.cols, cols),
+                "the window may not start at a multiple of [", rows, ", ", cols, "]; align it");
+  scope.Require(
+      scope.AtMost(0, origin.rows) && scope.AtMost(origin.rows + to->rows, from->rows) &&
+          scope.AtMost(0, origin.cols) && scope.AtMost(origin.cols + to->cols, from->cols),
+      "the box of ", to->name, " at [", scope.Text(origin.rows), ", ", scope.Text(origin.cols),
+      "] may leave that of ", from->name, "; keep the whole box inside");
+  return origin;
+}
+
+void CheckCopy(Scope& scope, const Instruction& copy, Step& step) {
+  const PlacedTile &to = scope[copy.tile(0)], &from = scope[copy.tile(1)];
+  if (!RequirePath(scope, copy.op, EndOf(from), from->type, EndOf(to), to->type)) return;
+  if (to->space == Space::kUb) return CheckVector(scope, copy, step);
+  scope.Require(to->space != Space::kBias || (to->rows == 1 && to->bytes() % kBiasRowBytes == 0 &&
+                                              scope.Multiple(to.address, kBiasRowBytes)),
+                "a bias is one row, whose size and address are multiples of ", kBiasRowBytes,
+                " bytes; round them up");
+  const Extents origin = CheckWindow(scope, copy, to, from);
+  if (from->space == Space::kAcc) {
+    const Extents& moved = copy.op == Op::kMove ? from.valid : to.valid;
+    scope.TouchPacked(step, from, ReaderPitches(scope.chip(), copy.op, from),
+                      {origin.rows + moved.rows, origin.cols + moved.cols}, /*writes=*/false);
+    return scope.TouchPacked(step, to, to.box(), moved, /*writes=*/true);
+  }
+  scope.TouchPacked(step, from, from.box(), from.box(), /*writes=*/false);
+  scope.TouchPacked(step, to, to->compact ? to.valid : to.box(), to.valid, /*writes=*/true);
+}
+
+void RequireKind(Scope& scope, const PlacedTile& tile, Space space, Type type) {
+  scope.Require(tile->space == space && tile->type == type, "the cube wants ", Name(type), " in ",
+                Name(space), " where ", tile->name, " is; convert or move it first");
+}
+
+// `along_k` picks the extent that runs along k.
+void CheckScales(Scope& scope, const PlacedTile& scales, Space space, const PlacedTile& operand,
+                 Value Extents::* along_k, Step& step) {
+  RequireKind(scope, scales, space, Type::kE8M0);
+  scope.Require(scope.Equal(scales.address * 16, operand.address), "the cube looks for ",
+                scales->name, " at 1/16 of the address of ", operand->name, "; put it there");
+  Extents covered = scales.valid;
+  covered.*along_k = covered.*along_k * kScaleBlock;
+  scope.Require(scope.Multiple(operand.valid.*along_k, 2 * kScaleBlock) &&
+                    scope.Equal(covered.rows, operand.valid.rows) &&
+                    scope.Equal(covered.cols, operand.valid.cols),
+                "k must be a multiple of 64, with one of ", scales->name,
+                " for each 32; pad k, and match the valid shapes");
+  scope.TouchPacked(step, scales, scales.valid, scales.valid, /*writes=*/false);
+}
+
+void CheckProductTypes(Scope& scope, const Product& product) {
+  const Type left = scope[product.left]->type, right = scope[product.right]->type;
+  const auto is_fp8 = [](Type type) { return type == Type::kE4M3 || type == Type::kE5M2; };
+  RequireKind(scope, scope[product.left], Space::kLeft, left);
+  RequireKind(scope, scope[product.right], Space::kRight,
+              is_fp8(left) && is_fp8(right) ? right : left);
+  RequireKind(scope, scope[product.result], Space::kAcc, AccumulatorType(left));
+  if (product.addend)
+    RequireKind(scope, scope[*product.addend], Space::kAcc, AccumulatorType(left));
+  if (product.bias) RequireKind(scope, scope[*product.bias], Space::kBias, AccumulatorType(left));
+}
+
+void CheckPush(Scope& scope, const PlacedTile& tile, Step& step) {
+  const Handover& handover = *scope.kernel().handover;
+  RequireKind(scope, tile, Space::kAcc, tile->type);
+  scope.Require(tile->bytes() <= handover.slot_bytes, tile->name, " has ", tile->bytes(),
+                " bytes, and the slot ", handover.slot_bytes, "; enlarge the slot");
+  scope.Require(handover.split != Split::kRows || scope.Equal(tile.valid.rows, tile->rows),
+                "the chips cut narrowed rows at different places; compute the whole box and narrow "
+                "on the vector cores, or hand over the whole tile");
+  scope.Require(handover.split != Split::kCols ||
+                    (tile->cols % 32 == 0 && scope.Equal(tile.valid.cols, tile->cols)),
+                "a split by columns needs all of them valid, and a multiple of 32; widen them");
+  scope.TouchPacked(step, tile, ReaderPitches(scope.chip(), Op::kPush, tile), tile.valid,
+                    /*writes=*/false);
+}
+
+void CheckPop(Scope& scope, const PlacedTile& tile, Step& step) {
+  const int64_t address = scope.kernel().handover->address;
+  scope.Require(tile->layout == Layout::kND && scope.Equal(tile.address, address),
+                "a pop gives a row-major tile at address ", address, "; declare it so");
+  scope.Touch(step, tile, tile.valid, /*writes=*/true);
+}
+
+}  // namespace
+
+void CheckTransfer(Scope& scope, const Instruction& instruction, Step& step) {
+  const std::vector<Operand>& operands = instruction.operands;
+  if (instruction.op == Op::kLoad) {
+    CheckLoad(scope, scope[instruction.tile(0)], std::get<GlobalView>(operands[1]), step);
+  } else if (instruction.op == Op::kStore) {
+    CheckStore(scope, std::get<GlobalView>(operands[0]), scope[instruction.tile(1)], step);
+  } else {
+    CheckCopy(scope, instruction, step);
+  }
+}
+
+void CheckProduct(Scope& scope, const Instruction& instruction, Step& step) {
+  const Product product(instruction);
+  CheckProductTypes(scope, product);
+  const PlacedTile &a = scope[product.left], &b = scope[product.right], &c = scope[product.result];
+  const Extents shape{a.valid.rows, b.valid.cols};
+  scope.RequireSame("valid rows", c, c.valid.rows, a, a.valid.rows);
+  scope.RequireSame("valid extents along k", a, a.valid.cols, b, b.valid.rows);
+  scope.Require(scope.AtMost(shape.cols, c->cols), b->name, " may have more valid columns than ",
+                c->name, " can hold; widen the accumulator");
+  for (const Value& extent : {shape.rows, a.valid.cols, shape.cols}) {
+    scope.Require(scope.AtMost(extent, kMaxExtent), "m, k and n stop at ", kMaxExtent,
+                  "; use smaller tiles");
+  }
+  scope.TouchPacked(step, a, a.valid, a.valid, /*writes=*/false);
+  scope.TouchPacked(step, b, b.valid, b.valid, /*writes=*/false);
+  if (product.left_scale) {
+    CheckScales(scope, scope[*product.left_scale], Space::kLeftScale, a, &Extents::cols, step);
+    CheckScales(scope, scope[*product.right_scale], Space::kRightScale, b, &Extents::rows, step);
+  }
+  if (product.bias) {
+    const PlacedTile& bias = scope[*product.bias];
+    scope.TouchPacked(step, bias, bias.box(), {1, shape.cols}, /*writes=*/false);
+  }
+  if (product.addend) {
+    const PlacedTile& addend = scope[*product.addend];
+    scope.Require(scope.Equal(addend.address, c.address), "the cube adds to ", c->name,
+                  " itself and never reads ", addend->name, "; accumulate in place");
+    scope.TouchPacked(step, addend, shape, shape, /*writes=*/false);
+  }
+  scope.TouchPacked(step, c, shape, shape, /*writes=*/true);
+}
+
+void CheckHandover(Scope& scope, const Instruction& instruction, Step& step) {
+  if (instruction.op == Op::kRelease) {
+    const Handover& slot = *scope.kernel().handover;
+    if (scope.chip() == Chip::kA2A3) return;
+    // From here on the cube may write the slot.
+    step.accesses.push_back({Space::kUb, slot.address, slot.address + slot.slot_bytes, true});
+    return;
+  }
+  const PlacedTile& tile = scope[instruction.tile(0)];
+  step.values = {tile.valid.rows, tile.valid.cols};
+  if (instruction.op == Op::kPush) return CheckPush(scope, tile, step);
+  scope.Require(tile->space == Space::kUb, "only a vector core can pop; move this to its body");
+  CheckPop(scope, tile, step);
+}
+
+}  // namespace tilejit::ascend::check
