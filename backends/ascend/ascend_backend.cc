@@ -1,0 +1,104 @@
+#include "backends/ascend/ascend_backend.h"
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "backends/ascend/check/check.h"
+#include "backends/ascend/compile/compile.h"
+#include "backends/ascend/program/text.h"
+#include "backends/ascend/pto/print_pto.h"
+#include "backends/ascend/sim/simulator.h"
+#include "ir/status.h"
+#include "ir/tile/text.h"
+
+namespace tilejit::ascend {
+namespace {
+
+constexpr int kMaxClusters = 1024;
+constexpr absl::string_view kProgramFile = "kernels.program";
+
+// No program is cached, printed or launched but by way of this.
+absl::StatusOr<Program> ParseAndCheck(absl::string_view text) {
+  TJ_ASSIGN_OR_RETURN(Program program, ParseProgram(text, kProgramFile));
+  TJ_RETURN_IF_ERROR(CheckProgram(program, kProgramFile));
+  return program;
+}
+
+class SimulatedCode final : public LoadedCode {
+ public:
+  SimulatedCode(Program program, int clusters)
+      : program_(std::move(program)), clusters_(clusters) {}
+
+  int64_t scratch_bytes() const override { return 0; }
+  absl::Status Launch(const LaunchRequest& request) const override {
+    return Simulate(program_, request, {.clusters = clusters_});
+  }
+
+ private:
+  Program program_;
+  int clusters_;
+};
+
+class AscendBackend final : public Backend {
+ public:
+  AscendBackend(Chip chip, int clusters) : chip_(chip), clusters_(clusters) {}
+
+  std::string Fingerprint() const override { return absl::StrCat("ascend ", Name(chip_)); }
+
+  // Every schedule is batch-invariant, so the options change nothing.
+  absl::StatusOr<Compiled> Compile(const ir::PrimitiveGraph& graph,
+                                   const CompileOptions&) const override {
+    TJ_ASSIGN_OR_RETURN(compile::Compilation result, compile::CompileGraph(chip_, graph));
+    std::string text = PrintProgram(result.program);
+    TJ_RETURN_IF_ERROR(ParseAndCheck(text).status());
+    return Compiled{std::move(result.lowered.plan), std::move(text)};
+  }
+
+  absl::StatusOr<std::unique_ptr<LoadedCode>> Load(absl::string_view code) const override {
+    TJ_ASSIGN_OR_RETURN(Program program, ParseAndCheck(code));
+    if (program.chip != chip_) {
+      return BadInput("this code is for ", Name(program.chip), "; compile it for ", Name(chip_));
+    }
+    return std::make_unique<SimulatedCode>(std::move(program), clusters_);
+  }
+
+  absl::StatusOr<std::vector<Listing>> Emit(const ir::PrimitiveGraph& graph, const CompileOptions&,
+                                            absl::string_view stage) const override {
+    if (stage != "tile" && stage != "program" && stage != "pto") {
+      return BadInput(Name(chip_), " has no stage '", stage, "'; choose tile, program or pto");
+    }
+    TJ_ASSIGN_OR_RETURN(const compile::Compilation result, compile::CompileGraph(chip_, graph));
+    const std::string text = PrintProgram(result.program);
+    TJ_ASSIGN_OR_RETURN(const Program program, ParseAndCheck(text));
+    std::vector<Listing> listings;
+    if (stage == "tile") {
+      listings.push_back({"kernels.tile", ir::tile::PrintModule(result.lowered.module)});
+    } else if (stage == "program") {
+      listings.push_back({std::string(kProgramFile), text});
+    } else {
+      for (const Kernel& kernel : program.kernels) {
+        TJ_ASSIGN_OR_RETURN(std::string source, PrintPto(chip_, kernel));
+        listings.push_back({kernel.name + ".cpp", std::move(source)});
+      }
+    }
+    return listings;
+  }
+
+ private:
+  Chip chip_;
+  int clusters_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(absl::string_view chip, int cores) {
+  const std::optional<Chip> known = FromName<Chip>(chip);
+  if (!known) return BadInput("there is no Ascend chip '", chip, "'; choose a2a3 or a5");
+  if (cores < 0 || cores > kMaxClusters) {
+    return BadInput("cores must be 1 to ", kMaxClusters, ", or 0 for the chip's, not ", cores);
+  }
+  return std::make_unique<AscendBackend>(*known, cores);
+}
+
+}  // namespace tilejit::ascend

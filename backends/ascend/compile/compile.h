@@ -1,0 +1,23 @@
+#pragma once
+
+#include "absl/status/statusor.h"
+
+#include "backends/ascend/program/program.h"
+#include "ir/graph/primitives.h"
+#include "ir/lower/lower.h"
+#include "ir/tile/tile_ir.h"
+
+namespace tilejit::ascend::compile {
+
+struct Compilation {
+  ir::Lowered lowered;
+  Program program;  // Not yet checked.
+};
+
+// Chooses smaller tiles until every kernel fits on the chip.
+absl::StatusOr<Compilation> CompileGraph(Chip chip, const ir::PrimitiveGraph& graph);
+
+// The module must have been verified. Fails with kResourceExhausted if its tiles do not fit.
+absl::StatusOr<Program> CompileModule(Chip chip, const ir::tile::Module& module);
+
+}  // namespace tilejit::ascend::compile

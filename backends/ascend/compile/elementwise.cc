@@ -1,0 +1,157 @@
+#include "backends/ascend/compile/elementwise.h"
+
+#include "backends/ascend/compile/expansions.h"
+
+namespace tilejit::ascend::compile {
+namespace {
+
+using ir::DType;
+using ir::ScalarOp;
+
+Type WideType(DType dtype) {
+  return ir::IsFloat(dtype) ? Type::kF32 : dtype == DType::kI64 ? Type::kI64 : Type::kI32;
+}
+
+Mask IsNotZero(const Vec& x) { return Compare(x, Comparison::kNe, x.Number(0)); }
+
+bool Holds(DType dtype, int64_t lowest, int64_t highest) {
+  return ir::Lowest(dtype) <= lowest && highest <= ir::Highest(dtype);
+}
+
+Vec AsFloat(const Lanes& x) {
+  return Convert(ir::IsFloat(x.dtype) ? x.wide : x.stored.value_or(x.wide), Type::kF32);
+}
+
+Lanes FloatToInteger(const Vec& lanes, DType to) {
+  const Vec x = Materialized(lanes);
+  const Vec numbers = Select(Compare(x, Comparison::kEq, x), x, x.Number(0));
+  const Vec whole = RoundTo(numbers, WideType(to), Rounding::kTruncate);
+  if (ir::ByteSize(to) >= 4) return {to, whole};
+  return {to, Clamp(whole, ir::Lowest(to), ir::Highest(to))};
+}
+
+Lanes Compare(const Lanes& a, Comparison comparison, const Lanes& b) {
+  return Lanes::FromMask(Compare(a.wide, comparison, b.wide));
+}
+
+}  // namespace
+
+Lanes Lanes::FromWide(DType dtype, const Vec& wide) {
+  if (dtype != DType::kBool) return {dtype, wide};
+  return {dtype, wide, std::nullopt, IsNotZero(wide)};
+}
+
+Lanes Lanes::FromStored(DType dtype, const Vec& stored) {
+  const Vec wide = Convert(stored, WideType(dtype));
+  return dtype == DType::kBool ? FromMask(IsNotZero(wide)) : Lanes{dtype, wide, stored};
+}
+
+Lanes Lanes::FromMask(const Mask& mask) {
+  const Vec one{mask.out, mask.extent, Type::kI32, Vec::kScalar, Expr(1)};
+  return {DType::kBool, Select(mask, one, one.Number(0)), std::nullopt, mask};
+}
+
+Vec Lanes::Stored() const { return stored ? *stored : Convert(wide, TypeOf(dtype)); }
+
+Lanes Wrap(const Vec& wide, DType dtype) {
+  const auto* scalar = std::get_if<Expr>(&wide.source);
+  const bool fits = scalar && scalar->constant() && Holds(dtype, scalar->value, scalar->value);
+  if (fits || ir::ByteSize(dtype) >= 4) return {dtype, wide};
+  if (dtype == DType::kU8) return {dtype, Binary(Op::kAnd, wide, wide.Number(0xff))};
+  const Vec spare_bits = wide.Number(32 - 8 * ir::ByteSize(dtype));
+  return {dtype, Binary(Op::kShiftRight, Binary(Op::kShiftLeft, wide, spare_bits), spare_bits)};
+}
+
+Lanes Cast(const Lanes& x, DType to) {
+  if (x.dtype == to) return x;
+  if (to == DType::kBool) {
+    return Lanes::FromMask(IsNotZero(x.dtype == DType::kI64 ? AsFloat(x) : x.wide));
+  }
+  if (ir::IsFloat(to)) return Lanes::FromStored(to, Convert(AsFloat(x), TypeOf(to)));
+  if (ir::IsFloat(x.dtype)) return FloatToInteger(x.wide, to);
+  const Vec wide = Convert(x.wide, WideType(to));
+  return Holds(to, ir::Lowest(x.dtype), ir::Highest(x.dtype)) ? Lanes{to, wide} : Wrap(wide, to);
+}
+
+Vec BroadcastLane(const Vec& x, const Extent& extent) {
+  const Vec row{x.out, {1, extent.cols, 1, extent.valid_cols}, x.type, Vec::kColumn, TileOf(x)};
+  return extent.rows == 1 ? row : Vec{x.out, extent, x.type, Vec::kRow, TileOf(row)};
+}
+
+Lanes SplatIndex(Emitter& out, const Expr& index, DType dtype, const Extent& extent) {
+  if (!ir::IsFloat(dtype)) {
+    const Vec lanes{&out, extent, Type::kI32, Vec::kScalar, index};
+    const bool is_wide =
+        dtype == DType::kI64 && !(index.constant() && Holds(DType::kI32, index.value, index.value));
+    if (!is_wide) return Cast({DType::kI32, lanes}, dtype);
+    return {dtype, {&out, extent, Type::kI64, Vec::kScalar, index}};
+  }
+  if (index.constant()) {
+    const Vec lanes{&out, extent, Type::kF32, Vec::kScalar, static_cast<float>(index.value)};
+    return Cast({DType::kF32, lanes}, dtype);
+  }
+  // The scalar unit has no floats, so the vector unit converts one lane.
+  const Vec lane = NewVec(out, "index", Type::kI64, {1, 1, 1, 1});
+  out.Append(Write{TileElement{TileOf(lane), 0}, index});
+  return Cast({DType::kF32, BroadcastLane(Convert(lane, Type::kF32), extent)}, dtype);
+}
+
+Lanes Map(ScalarOp op, absl::Span<const Lanes> operands, DType result) {
+  const Lanes& first = operands.front();
+  const Lanes& last = operands.back();
+  const Vec& a = first.wide;
+  const Vec& b = last.wide;
+  switch (op) {
+    case ScalarOp::kNeg:
+      return Wrap(a * -1, result);
+    case ScalarOp::kAbs:
+      return Wrap(Abs(a), result);
+    case ScalarOp::kExp:
+      return {result, Unary(Op::kExp, a)};
+    case ScalarOp::kLog:
+      return {result, Unary(Op::kLog, a)};
+    case ScalarOp::kSqrt:
+      return {result, Unary(Op::kSqrt, a)};
+    case ScalarOp::kTanh:
+      return {result, Tanh(a)};
+    case ScalarOp::kErf:
+      return {result, Erf(a)};
+    case ScalarOp::kRound:
+      return {result, RoundTo(a, Type::kF32, Rounding::kNearestEven)};
+    case ScalarOp::kAdd:
+      return Wrap(a + b, result);
+    case ScalarOp::kSub:
+      return Wrap(a - b, result);
+    case ScalarOp::kMul:
+      return Wrap(a * b, result);
+    case ScalarOp::kDiv:
+      // i64 is left for the allow-list to refuse.
+      return Wrap(a.type == Type::kI32 ? DivideIntegers(a, b, 8 * ir::ByteSize(result)) : a / b,
+                  result);
+    case ScalarOp::kMax:
+      return {result, Extreme(Op::kMax, a, b)};
+    case ScalarOp::kMin:
+      return {result, Extreme(Op::kMin, a, b)};
+    case ScalarOp::kLess:
+      return Compare(first, Comparison::kLt, last);
+    case ScalarOp::kLessEqual:
+      return Compare(first, Comparison::kLe, last);
+    case ScalarOp::kEqual:
+      return Compare(first, Comparison::kEq, last);
+    case ScalarOp::kNotEqual:
+      return Compare(first, Comparison::kNe, last);
+    case ScalarOp::kAnd:
+      return Lanes::FromMask(Combine(Op::kAnd, *first.mask, *last.mask));
+    case ScalarOp::kOr:
+      return Lanes::FromMask(Combine(Op::kOr, *first.mask, *last.mask));
+    case ScalarOp::kSelect:
+      return Lanes::FromWide(result, Select(*first.mask, operands[1].wide, b));
+    case ScalarOp::kCast:
+      break;
+    case ScalarOp::kBitcast:
+      return {result, Bitcast(a, TypeOf(result))};
+  }
+  return Cast(first, result);
+}
+
+}  // namespace tilejit::ascend::compile

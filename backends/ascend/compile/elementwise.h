@@ -1,0 +1,41 @@
+#pragma once
+
+#include <optional>
+
+#include "absl/types/span.h"
+
+#include "backends/ascend/compile/vec.h"
+#include "ir/dtype.h"
+#include "ir/scalar_op.h"
+
+namespace tilejit::ascend::compile {
+
+// A vec tile of the tile IR. Its forms are all emitted when it is made, and those that nothing
+// reads are pruned afterwards.
+struct Lanes {
+  // Each makes the other forms from the one given.
+  static Lanes FromWide(ir::DType dtype, const Vec& wide);
+  static Lanes FromStored(ir::DType dtype, const Vec& stored);
+  static Lanes FromMask(const Mask& mask);
+
+  // As global memory holds it.
+  Vec Stored() const;
+
+  ir::DType dtype;
+  // What arithmetic works on, since a2a3 has none for bf16 or bytes: f32 for a float, i64 for
+  // itself, and i32 for the rest.
+  Vec wide;
+  std::optional<Vec> stored;  // If it came from there, or from a rounding.
+  std::optional<Mask> mask;   // Of a bool.
+};
+
+Lanes Cast(const Lanes& x, ir::DType to);
+// An integer of the scalar unit in every lane.
+Lanes SplatIndex(Emitter& out, const Expr& index, ir::DType dtype, const Extent& extent);
+// Repeats the first lane of a one-row tile.
+Vec BroadcastLane(const Vec& x, const Extent& extent);
+Lanes Map(ir::ScalarOp op, absl::Span<const Lanes> operands, ir::DType result);
+// Brings exact i32 lanes back into the range of `dtype`, by wrapping.
+Lanes Wrap(const Vec& wide, ir::DType dtype);
+
+}  // namespace tilejit::ascend::compile

@@ -1,0 +1,162 @@
+#include "backends/ascend/compile/expansions.h"
+
+#include <algorithm>
+#include <cmath>
+#include <initializer_list>
+#include <numbers>
+
+namespace tilejit::ascend::compile {
+namespace {
+
+using enum Comparison;
+
+// The 32-bit lanes that the vector unit handles in one step.
+constexpr int64_t kRepeatLanes = 64;
+
+// By Horner's rule. The highest power comes first.
+Vec Polynomial(const Vec& x, std::initializer_list<double> coefficients) {
+  std::optional<Vec> sum;
+  for (double coefficient : coefficients) {
+    sum = sum ? x * *sum + coefficient : x.Number(coefficient);
+  }
+  return *sum;
+}
+
+bool IsOrdinaryNumber(const Vec& x) {
+  return x.kind == Vec::kScalar && !std::isnan(std::get<float>(x.source));
+}
+
+Vec NewRowOfResults(const Vec& x) {
+  return NewVec(*x.out, "reduced", x.type, {1, x.extent.rows, 1, x.extent.valid_rows});
+}
+
+Vec ReduceByInstruction(Op op, const Vec& x) {
+  Emitter& out = *x.out;
+  const TileId source = TileOf(x);
+  const Tile box = out[source];
+  const TileId scratch =
+      out.DeclareInUb("scratch", x.type, {box.rows, box.cols, box.valid_rows, box.valid_cols});
+  Vec result = NewRowOfResults(x);
+  out.Emit(op == Op::kAdd   ? Op::kRowSum
+           : op == Op::kMax ? Op::kRowMax
+                            : Op::kRowMin,
+           {AsColumn(out, TileOf(result)), source, scratch});
+  return result;
+}
+
+// Combines column c into column c % kRepeatLanes.
+Vec FoldColumns(Op op, const Vec& x) {
+  if (x.extent.cols <= kRepeatLanes) return x;
+  Emitter& out = *x.out;
+  const TileId source = TileOf(x);
+  const Extent& all = x.extent;
+  const Expr width = out.Bind("width", Min(all.valid_cols, kRepeatLanes));
+  Vec folded = Copy({&out,
+                     {all.rows, kRepeatLanes, all.valid_rows, width},
+                     x.type,
+                     Vec::kTile,
+                     out.Narrow(source, all.valid_rows, width)});
+  for (int64_t start = kRepeatLanes; start < all.cols; start += kRepeatLanes) {
+    out.Branch(Less(start, all.valid_cols), [&] {
+      const Expr cols =
+          out.Bind("width", Min(all.valid_cols - start, std::min(all.cols - start, kRepeatLanes)));
+      const TileId piece =
+          out.View(source, start * ByteSize(x.type), [&](Tile& view) { view.valid_cols = cols; });
+      const TileId total = out.Narrow(TileOf(folded), all.valid_rows, cols);
+      out.Emit(op, {total, total, piece});
+    });
+  }
+  return folded;
+}
+
+// a2a3's own row reductions of integers run a scalar loop for each row. Its column ones do not.
+Vec ReduceByColumns(Op op, const Vec& x) {
+  const TileId columns = TileOf(Transpose(FoldColumns(op, x)));
+  Vec result = NewRowOfResults(x);
+  x.out->Emit(op == Op::kAdd   ? Op::kColSum
+              : op == Op::kMax ? Op::kColMax
+                               : Op::kColMin,
+              {result.source, columns});
+  return result;
+}
+
+}  // namespace
+
+Vec Extreme(Op op, const Vec& a, const Vec& b) {
+  if (!IsFloat(a.type)) return Binary(op, a, b);
+  if (a.kind == Vec::kScalar && b.kind != Vec::kScalar) return Extreme(op, b, a);
+  const Vec x = Materialized(a);
+  if (IsOrdinaryNumber(b)) return Select(Compare(x, kEq, x), Binary(op, x, b), x);
+  const Vec y = Materialized(b);
+  const Mask y_wins = op == Op::kMax ? Compare(x, kLt, y) : Compare(y, kLt, x);
+  return Select(Combine(Op::kOr, y_wins, Compare(y, kNe, y)), y, x);
+}
+
+Vec Clamp(const Vec& x, double lowest, double highest) {
+  return Binary(Op::kMin, Binary(Op::kMax, x, x.Number(lowest)), x.Number(highest));
+}
+
+Vec Abs(const Vec& x) { return IsFloat(x.type) ? Unary(Op::kAbs, x) : Binary(Op::kMax, x, x * -1); }
+
+// Near 0, where the closed form cancels, both functions take their Taylor series.
+Vec Tanh(const Vec& lanes) {
+  const Vec x = Materialized(lanes);
+  const Vec near =
+      x * Polynomial(x * x, {-1382. / 155925, 62. / 2835, -17. / 315, 2. / 15, -1. / 3, 1});
+  const Vec denominator = Unary(Op::kExp, x * 2) + 1;
+  const Vec far = x.Number(-2) / denominator + 1;
+  return Select(Compare(Abs(x), kLt, x.Number(0.4)), near, far);
+}
+
+Vec Erf(const Vec& lanes) {
+  const Vec x = Materialized(lanes);
+  // Abramowitz and Stegun's formula 7.1.26, which is within 1.5e-7.
+  const Vec t = x.Number(1) / (Abs(x) * 0.3275911 + 1);
+  const Vec factor =
+      t * Polynomial(t, {1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592});
+  const Vec square = x * x;
+  const Vec negative = factor * Unary(Op::kExp, square * -1) + -1;
+  const Vec far = Select(Compare(x, kLt, x.Number(0)), negative, negative * -1);
+  const Vec series =
+      Polynomial(square, {1. / 9360, -1. / 1320, 1. / 216, -1. / 42, 1. / 10, -1. / 3, 1});
+  const Vec near = x * (series * (2 * std::numbers::inv_sqrtpi));
+  return Select(Compare(square, kLt, x.Number(0.4)), near, far);
+}
+
+// A float quotient, rounded to nearest, leaves a remainder of at most |b| / 2 plus a few parts in
+// 2^24 of |a|. For 16 bits that is under |b|. For 32 it still fits, so wrapping arithmetic finds it
+// exactly, and dividing it again brings it under |b|. The quotient is then right, or one too far
+// from zero, in which case the remainder's sign is not a's.
+Vec DivideIntegers(const Vec& a, const Vec& b, int bits) {
+  const Vec dividend = Materialized(a), zero = a.Number(0);
+  const Mask by_zero = Compare(b, kEq, zero);
+  const Vec divisor = Select(by_zero, a.Number(1), b);
+  const Vec float_divisor = Convert(divisor, Type::kF32);
+  const Vec float_dividend = Convert(dividend, Type::kF32);
+
+  Vec quotient = Convert(float_dividend / float_divisor, Type::kI32);
+  Vec remainder = dividend - quotient * divisor;
+  if (bits > 16) {
+    const Vec correction = Convert(Convert(remainder, Type::kF32) / float_divisor, Type::kI32);
+    quotient = quotient + correction;
+    remainder = remainder - correction * divisor;
+  }
+  const Vec signs = Convert(remainder, Type::kF32) * float_dividend;
+  const Mask too_far = Compare(signs, kLt, signs.Number(0));
+  return Select(by_zero, zero, Select(too_far, quotient - Clamp(quotient, -1, 1), quotient));
+}
+
+Vec ReduceRows(Op op, const Vec& lanes) {
+  const Vec x = Materialized(lanes);
+  if (!IsFloat(x.type)) {
+    return x.out->chip() == Chip::kA2A3 ? ReduceByColumns(op, x) : ReduceByInstruction(op, x);
+  }
+  if (op == Op::kAdd) return ReduceByInstruction(op, x);
+  // The extreme never sees a NaN. A sum of the NaNs alone brings them back.
+  const Mask is_number = Compare(x, kEq, x);
+  const Vec zero = Materialized(x.Number(0));
+  const Vec extreme = ReduceByInstruction(op, Select(is_number, x, zero));
+  return extreme + ReduceByInstruction(Op::kAdd, Select(is_number, zero, x));
+}
+
+}  // namespace tilejit::ascend::compile

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "backends/ascend/compile/vec.h"
+
+// What the chips lack, or leave undefined, in terms of what they have.
+namespace tilejit::ascend::compile {
+
+// kMax or kMin. Of floats, NaN propagates: the instructions promise nothing for it.
+Vec Extreme(Op op, const Vec& a, const Vec& b);
+// Of integers.
+Vec Clamp(const Vec& x, double lowest, double highest);
+Vec Abs(const Vec& x);
+Vec Tanh(const Vec& x);
+Vec Erf(const Vec& x);
+
+// ScalarOp::kDiv of i32 lanes that hold integers of `bits` bits. No integer divide is emitted:
+// a2a3 has none, and a5's has hung the device.
+Vec DivideIntegers(const Vec& a, const Vec& b, int bits);
+
+// Reduces each row of f32 or i32 by kAdd, kMax or kMin. Lane r of the one-row result is row r's.
+Vec ReduceRows(Op op, const Vec& x);
+
+}  // namespace tilejit::ascend::compile

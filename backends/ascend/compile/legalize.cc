@@ -1,0 +1,252 @@
+#include "backends/ascend/compile/legalize.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "backends/ascend/compile/cube.h"
+#include "backends/ascend/compile/elementwise.h"
+#include "backends/ascend/compile/expansions.h"
+#include "backends/ascend/compile/prune.h"
+#include "backends/ascend/compile/scope.h"
+#include "backends/ascend/compile/walk.h"
+#include "backends/ascend/program/allow_list.h"
+#include "ir/status.h"
+
+namespace tilejit::ascend::compile {
+namespace {
+
+namespace op = ir::tile::op;
+using ir::ScalarOp;
+using ir::tile::TileType;
+using ir::tile::Value;
+
+// A column [R, 1] would take a whole block for each lane, so UB holds it as the row [1, R].
+bool IsHeldTransposed(const TileType& type) { return type.cols == 1; }
+
+class Legalizer {
+ public:
+  Legalizer(Chip chip, const ir::tile::Kernel& kernel)
+      : kernel_(kernel), out_(chip), scope_(out_, kernel), cube_(scope_), lanes_(kernel) {}
+
+  absl::StatusOr<Task> Run() && {
+    for (size_t axis = 0; axis < kernel_.grid.size(); ++axis) {
+      starts_.push_back(out_.body().AddVariable("start"));
+    }
+    Visit(kernel_.body);
+    TJ_RETURN_IF_ERROR(scope_.status());
+    const bool on_cube = std::ranges::any_of(
+        out_.body().tiles, [](const Tile& tile) { return tile.space != Space::kUb; });
+    return Task{on_cube ? Core::kCube : Core::kVector, std::move(out_.body()), std::move(starts_)};
+  }
+
+ private:
+  void Visit(const ir::tile::Region& region) {
+    for (const ir::tile::Op& op : region) {
+      if (!scope_.status().ok()) return;
+      std::visit([&](const auto& kind) { Lower(kind); }, op.kind);
+    }
+  }
+
+  bool IsVec(Value value) const {
+    return kernel_.IsTile(value) && kernel_.type(value).space == ir::tile::Space::kVec;
+  }
+  const Lanes& lanes(Value value) const { return *lanes_[value]; }
+  ir::DType dtype(Value value) const { return kernel_.type(value).dtype; }
+  void Define(Value value, const Vec& wide) { lanes_[value] = Lanes::FromWide(dtype(value), wide); }
+
+  template <typename Shaped>
+  Shaped AsHeld(Value value, const Shaped& shaped) const {
+    return IsHeldTransposed(kernel_.type(value)) ? shaped.Transposed() : shaped;
+  }
+  Extent HeldExtent(Value value) const { return AsHeld(value, scope_.ExtentOf(value)); }
+
+  void Lower(const op::Symbol& symbol) {
+    scope_.Define(symbol.result, Expr::Leaf(Expr::kSymbol, symbol.index));
+  }
+
+  void Lower(const op::Block& block) {
+    const ir::GridAxis& axis = kernel_.grid[block.axis];
+    const Expr start = ValueOf(starts_[block.axis]);
+    scope_.Define(block.start, start);
+    scope_.DefineSize(block.size, start, ExprOf(axis.extent), axis.step);
+  }
+
+  void Lower(const op::Arith& arith) { scope_.Compute(arith); }
+
+  void Lower(const op::Read& read) {
+    scope_.Define(read.result, out_.ReadScalar("read", scope_.ElementOf(read.buffer, read.offset)));
+  }
+
+  void Lower(const op::Write& write) {
+    out_.Append(Write{scope_.ElementOf(write.buffer, write.offset), scope_[write.value]});
+  }
+
+  void Lower(const op::If& branch) {
+    out_.Branch(scope_[branch.condition], [&] { Visit(branch.body); });
+  }
+
+  void Lower(const op::For& loop) {
+    const Expr begin = scope_[loop.begin], end = scope_[loop.end];
+    // A carried index lives in a variable, and a carried vec tile in a tile of its own.
+    std::vector<std::pair<op::Carry, VariableId>> indices;
+    std::vector<op::Carry> vecs, accumulators;
+    for (const op::Carry& carry : loop.carries) {
+      if (!kernel_.IsTile(carry.init)) {
+        indices.emplace_back(carry, out_.body().AddVariable("carry", /*is_mutable=*/true));
+        out_.Append(Let{indices.back().second, scope_[carry.init]});
+      } else {
+        (IsVec(carry.init) ? vecs : accumulators).push_back(carry);
+      }
+    }
+    std::vector<Vec> homes;
+    for (const op::Carry& carry : vecs) homes.push_back(Copy(lanes(carry.init).wide));
+
+    out_.Loop("at", begin, end, loop.step, [&](const Expr& start) {
+      scope_.Define(loop.start, start);
+      scope_.DefineSize(loop.size, start, end, loop.step);
+      for (const auto& [carry, variable] : indices) scope_.Snapshot(carry.inside, variable);
+      for (size_t i = 0; i < vecs.size(); ++i) Define(vecs[i].inside, homes[i]);
+      for (const op::Carry& carry : accumulators) cube_.BeginTrip(carry, start, begin);
+      Visit(loop.body);
+      if (!scope_.status().ok()) return;
+      for (const auto& [carry, variable] : indices)
+        out_.Append(Assign{variable, scope_[carry.next]});
+      HandOn(vecs, homes);
+    });
+    for (const auto& [carry, variable] : indices) scope_.Snapshot(carry.result, variable);
+    for (size_t i = 0; i < vecs.size(); ++i) Define(vecs[i].result, homes[i]);
+    for (const op::Carry& carry : accumulators) cube_.EndLoop(carry);
+  }
+
+  // As if all at once: one carry's next value may be what another's home still holds.
+  void HandOn(const std::vector<op::Carry>& carries, const std::vector<Vec>& homes) {
+    std::vector<TileId> nexts;
+    for (const op::Carry& carry : carries) {
+      const Vec next = Materialized(lanes(carry.next).wide);
+      const TileId owner = out_.body().OwnerOf(TileOf(next));
+      nexts.push_back(TileOf(std::ranges::count(homes, owner, TileOf) > 0 ? Copy(next) : next));
+    }
+    for (size_t i = 0; i < nexts.size(); ++i) out_.Emit(Op::kMove, {homes[i].source, nexts[i]});
+  }
+
+  Indirection IndirectionOf(const op::Load& load) {
+    const TileType& type = kernel_.type(*load.ids);
+    const TileId ids = TileOf(lanes(*load.ids).wide);
+    int64_t row_step = type.rows == 1 ? 0 : IsHeldTransposed(type) ? 1 : out_[ids].cols;
+    int64_t col_step = type.cols == 1 ? 0 : 1;
+    if (IsHeldTransposed(kernel_.type(load.result))) std::swap(row_step, col_step);
+    return {ids, row_step, col_step, scope_[load.id_stride]};
+  }
+
+  void Lower(const op::Load& load) {
+    if (!IsVec(load.result)) return cube_.Load(load);
+    std::optional<Indirection> ids;
+    if (load.ids) ids = IndirectionOf(load);
+    const Vec stored =
+        LoadVec(out_, scope_.NameOf(load), AsHeld(load.result, scope_.WindowOf(load.from)),
+                HeldExtent(load.result), ids);
+    lanes_[load.result] = Lanes::FromStored(dtype(load.result), stored);
+  }
+
+  void Lower(const op::Store& store) {
+    if (!IsVec(store.tile)) return cube_.Store(store);
+    StoreVec(AsHeld(store.tile, scope_.WindowOf(store.to)), lanes(store.tile).Stored());
+  }
+
+  void Lower(const op::Splat& splat) {
+    if (!IsVec(splat.result)) return cube_.Zero(splat.result);
+    const Extent extent = HeldExtent(splat.result);
+    if (const auto* index = std::get_if<ir::tile::Index>(&splat.value)) {
+      lanes_[splat.result] = SplatIndex(out_, scope_[*index], dtype(splat.result), extent);
+    } else {
+      Define(splat.result, {&out_, extent, Type::kF32, Vec::kScalar, std::get<float>(splat.value)});
+    }
+  }
+
+  void Lower(const op::Iota& iota) {
+    const Vec row = NewVec(out_, "iota", Type::kI32, HeldExtent(iota.result));
+    out_.Emit(Op::kIota, {row.source, scope_[iota.start]});
+    Define(iota.result, row);
+  }
+
+  void Lower(const op::Broadcast& broadcast) {
+    const TileType& from = kernel_.type(broadcast.tile);
+    const TileType& to = kernel_.type(broadcast.result);
+    const Vec& x = lanes(broadcast.tile).wide;
+    const Extent extent = HeldExtent(broadcast.result);
+    if (x.kind == Vec::kScalar || (from.rows == to.rows && from.cols == to.cols)) {
+      Define(broadcast.result, {&out_, extent, x.type, x.kind, x.source});
+    } else if (from.rows == 1 && from.cols == 1) {
+      Define(broadcast.result, BroadcastLane(x, extent));
+    } else {
+      const Vec::Kind kind = from.cols == 1 ? Vec::kColumn : Vec::kRow;
+      Define(broadcast.result, {&out_, extent, x.type, kind, TileOf(x)});
+    }
+  }
+
+  void Lower(const op::Narrow& narrow) {
+    if (!IsVec(narrow.result)) return cube_.Narrow(narrow);
+    const Vec& x = lanes(narrow.tile).wide;
+    const Extent extent = HeldExtent(narrow.result);
+    const TileId view = out_.Narrow(TileOf(x), extent.valid_rows, extent.valid_cols);
+    Define(narrow.result, {&out_, extent, x.type, Vec::kTile, view});
+  }
+
+  void Lower(const op::Map& map) {
+    std::vector<Lanes> operands;
+    for (Value operand : map.operands) operands.push_back(lanes(operand));
+    lanes_[map.result] = Map(map.op, operands, dtype(map.result));
+  }
+
+  void Lower(const op::Reduce& reduce) {
+    const Op op = reduce.op == ScalarOp::kAdd   ? Op::kAdd
+                  : reduce.op == ScalarOp::kMax ? Op::kMax
+                                                : Op::kMin;
+    const Lanes& x = lanes(reduce.tile);
+    lanes_[reduce.result] =
+        kernel_.type(reduce.tile).cols == 1 ? x : Wrap(ReduceRows(op, x.wide), x.dtype);
+  }
+
+  void Lower(const op::Mma& mma) { cube_.Multiply(mma); }
+
+  void Lower(const op::Move& move) {
+    if (!IsVec(move.tile) && !IsVec(move.result)) return cube_.Move(move);
+    scope_.Fail(Refused("a tile cannot move between the cube and a vector core; store it, and ",
+                        "load it in the next kernel"));
+  }
+
+  const ir::tile::Kernel& kernel_;
+  Emitter out_;
+  Scope scope_;
+  Cube cube_;
+  ir::tile::ValueMap<std::optional<Lanes>> lanes_;
+  std::vector<VariableId> starts_;
+};
+
+absl::Status CheckAllowed(Chip chip, const Body& body, const Instruction& instruction) {
+  const Type type = DataType(body, instruction);
+  // A conversion is only ever taken from the list.
+  if (instruction.op == Op::kConvert || Allows(chip, instruction.op, type)) return absl::OkStatus();
+  if (type == Type::kI64) {
+    return Refused("i64 can only be loaded, cast and stored on ", Name(chip),
+                   "; compute on cast(x, i32)");
+  }
+  return Refused(Name(chip), " has no ", Info(instruction.op).name, " of ", Name(type),
+                 "; cast the operands to one of: ", AllowedTypes(chip, instruction.op));
+}
+
+}  // namespace
+
+absl::StatusOr<Task> Legalize(Chip chip, const ir::tile::Kernel& kernel) {
+  TJ_ASSIGN_OR_RETURN(Task task, Legalizer(chip, kernel).Run());
+  Prune(task.body);
+  absl::Status status;
+  ForEachStatement(task.body.statements, [&](const Statement& statement) {
+    const auto* instruction = std::get_if<Instruction>(&statement.what);
+    if (instruction && status.ok()) status = CheckAllowed(chip, task.body, *instruction);
+  });
+  TJ_RETURN_IF_ERROR(status);
+  return task;
+}
+
+}  // namespace tilejit::ascend::compile

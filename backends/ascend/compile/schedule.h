@@ -1,0 +1,24 @@
+#pragma once
+
+#include "backends/ascend/program/vocabulary.h"
+#include "ir/lower/target.h"
+
+namespace tilejit::ascend::compile {
+
+// Chooses tile sizes. Each of the `halvings` makes the tiles of row-wise kernels smaller.
+class Scheduler final : public ir::Target {
+ public:
+  static constexpr int kMaxHalvings = 12;
+
+  Scheduler(Chip chip, int halvings) : chip_(chip), halvings_(halvings) {}
+
+  Traits traits() const override;
+  ir::RowSchedule Schedule(const ir::RowProblem& problem) const override;
+  ir::ProductSchedule Schedule(const ir::ProductProblem& problem) const override;
+
+ private:
+  Chip chip_;
+  int halvings_;
+};
+
+}  // namespace tilejit::ascend::compile

@@ -1,0 +1,240 @@
+#include "backends/ascend/compile/sync.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <map>
+#include <utility>
+#include <vector>
+
+#include "backends/ascend/compile/walk.h"
+#include "backends/ascend/program/chip.h"
+
+namespace tilejit::ascend::compile {
+namespace {
+
+// A time is a statement's position in the block being ordered. Gap t lies just before statement t.
+constexpr int kEarlier = -1;
+constexpr int kNever = std::numeric_limits<int>::max();
+
+template <typename T>
+struct PerPipe : std::array<T, kCount<Pipe>> {
+  T& operator[](Pipe pipe) { return this->at(static_cast<int>(pipe)); }
+  const T& operator[](Pipe pipe) const { return this->at(static_cast<int>(pipe)); }
+};
+
+// To all the bytes of a tile's owner.
+struct Access {
+  Space space;
+  int64_t begin;
+  int64_t end;
+  Pipe pipe;
+  bool writes;
+
+  bool ConflictsWith(const Access& other) const {
+    return (writes || other.writes) && space == other.space && begin < other.end &&
+           other.begin < end;
+  }
+  bool Covers(const Access& other) const {
+    return space == other.space && begin <= other.begin && other.end <= end;
+  }
+  auto operator<=>(const Access&) const = default;
+};
+
+struct Progress {
+  int issued;
+  PerPipe<int> awaited;  // The gap from which each pipe knows that it has finished.
+  bool operator==(const Progress&) const = default;
+};
+
+// The accesses that a later one may yet have to wait for.
+using InFlight = std::map<Access, Progress>;
+
+// For use in another block, where this one's times mean nothing.
+InFlight Forget(InFlight accesses) {
+  for (auto& [access, progress] : accesses) {
+    progress.issued = kEarlier;
+    for (int& time : progress.awaited) time = time == kNever ? kNever : kEarlier;
+  }
+  return accesses;
+}
+
+// What holds after either of two paths.
+InFlight Join(InFlight a, const InFlight& b) {
+  for (const auto& [access, progress] : b) {
+    PerPipe<int>& awaited = a.try_emplace(access, progress).first->second.awaited;
+    for (int i = 0; i < kCount<Pipe>; ++i) {
+      awaited.at(i) = std::max(awaited.at(i), progress.awaited.at(i));
+    }
+  }
+  return a;
+}
+
+struct Ordered {
+  Block block;
+  InFlight after;
+};
+
+class BlockOrderer {
+ public:
+  BlockOrderer(Chip chip, const Body& body, InFlight before)
+      : chip_(chip), body_(body), in_flight_(Forget(std::move(before))) {}
+
+  Ordered Run(const Block& block) && {
+    Block statements;
+    gaps_.resize(block.size());
+    for (const Statement& statement : block) {
+      statements.push_back(Visit(statement));
+      ++now_;
+    }
+    Block ordered;
+    for (size_t time = 0; time < block.size(); ++time) {
+      ordered.insert(ordered.end(), gaps_[time].sets.begin(), gaps_[time].sets.end());
+      ordered.insert(ordered.end(), gaps_[time].waits.begin(), gaps_[time].waits.end());
+      ordered.push_back(std::move(statements[time]));
+    }
+    return {std::move(ordered), Forget(std::move(in_flight_))};
+  }
+
+ private:
+  struct Gap {
+    Block sets;
+    Block waits;
+  };
+
+  Ordered Nested(const Block& block, const InFlight& before) const {
+    return BlockOrderer(chip_, body_, before).Run(block);
+  }
+
+  Statement Visit(const Statement& statement) {
+    if (const auto* loop = std::get_if<For>(&statement.what)) return {VisitLoop(*loop)};
+    if (const auto* branch = std::get_if<If>(&statement.what)) {
+      Ordered then = Nested(branch->then, in_flight_);
+      Ordered otherwise = Nested(branch->otherwise, in_flight_);
+      Resume(Join(std::move(then.after), otherwise.after));
+      return {If{branch->condition, std::move(then.block), std::move(otherwise.block)}};
+    }
+    const auto* instruction = std::get_if<Instruction>(&statement.what);
+    const Pipe pipe = instruction ? PipeOf(chip_, body_, *instruction) : Pipe::kS;
+    std::vector<Access> accesses;
+    ForEachTile(statement, [&](TileId id, bool writes) {
+      const Tile& owner = body_[body_.OwnerOf(id)];
+      const int64_t begin = owner.address.value;
+      accesses.push_back({owner.space, begin, begin + owner.bytes(), pipe, writes});
+    });
+    AwaitConflicts(pipe, accesses);
+    for (const Access& access : accesses) Issue(access);
+    return statement;
+  }
+
+  // A trip may follow what came before the loop, or any trip. So may what comes after it.
+  For VisitLoop(const For& loop) {
+    InFlight before = Forget(in_flight_);
+    while (true) {
+      Ordered trip = Nested(loop.body, before);
+      InFlight joined = Join(before, trip.after);
+      if (joined == before) {
+        Resume(std::move(joined));
+        return {loop.index, loop.begin, loop.end, loop.step, std::move(trip.block)};
+      }
+      before = std::move(joined);
+    }
+  }
+
+  void Resume(InFlight in_flight) {
+    in_flight_ = std::move(in_flight);
+    first_gap_ = now_ + 1;
+  }
+
+  // When `producer` issued the last access that `accesses` must wait for, if any.
+  std::optional<int> LastConflict(Pipe producer, const std::vector<Access>& accesses) const {
+    std::optional<int> last;
+    for (const auto& [earlier, progress] : in_flight_) {
+      for (const Access& access : accesses) {
+        if (earlier.pipe == producer && progress.awaited[access.pipe] == kNever &&
+            earlier.ConflictsWith(access)) {
+          last = std::max(last.value_or(kEarlier), progress.issued);
+        }
+      }
+    }
+    return last;
+  }
+
+  void AwaitConflicts(Pipe pipe, const std::vector<Access>& accesses) {
+    for (int i = 0; i < kCount<Pipe>; ++i) {
+      const Pipe producer = static_cast<Pipe>(i);
+      if (producer == pipe) continue;
+      if (const std::optional<int> time = LastConflict(producer, accesses)) {
+        Signal(producer, pipe, *time + 1);
+      }
+    }
+    // Last, since a flag may have brought the pipe news of itself.
+    if (!RunsInOrder(chip_, pipe) && LastConflict(pipe, accesses)) {
+      gaps_[now_].waits.push_back({Barrier{pipe}});
+      Learn(pipe, pipe, now_);
+    }
+  }
+
+  void Signal(Pipe from, Pipe to, int gap) {
+    std::vector<int>& waits = waits_[from][to];
+    const size_t first = FirstFreeEvent(from, to), events = kEvents - first;
+    const Flag flag{from, to, static_cast<int>(first + waits.size() % events)};
+    // An event is free again once its last wait has passed.
+    if (waits.size() >= events) gap = std::max(gap, waits[waits.size() - events] + 1);
+    gap = std::max(gap, first_gap_);
+    waits.push_back(now_);
+    gaps_[gap].sets.push_back({SetFlag{flag}});
+    gaps_[now_].waits.push_back({WaitFlag{flag}});
+    Learn(from, to, gap);
+  }
+
+  // From now on, `to` follows all that `from` had issued or awaited before `gap`.
+  void Learn(Pipe from, Pipe to, int gap) {
+    for (auto& [access, progress] : in_flight_) {
+      if ((access.pipe == from ? progress.issued : progress.awaited[from]) < gap) {
+        progress.awaited[to] = std::min(progress.awaited[to], now_);
+      }
+    }
+  }
+
+  void Issue(const Access& access) {
+    // Whoever waits for a write has also waited for all that the write did.
+    if (access.writes) {
+      std::erase_if(in_flight_, [&](const auto& entry) { return access.Covers(entry.first); });
+    }
+    Progress& progress = in_flight_[access];
+    progress.issued = now_;
+    progress.awaited.fill(kNever);
+  }
+
+  Chip chip_;
+  const Body& body_;
+  InFlight in_flight_;
+  std::vector<Gap> gaps_;
+  PerPipe<PerPipe<std::vector<int>>> waits_;  // The gaps of each pair's waits so far.
+  int now_ = 0;
+  int first_gap_ = 0;  // After the last loop or branch.
+};
+
+// The scalar unit also reads the table of pointers behind a sliced buffer.
+void FlushScalarCache(Block& block) {
+  bool reads = false, writes = false;
+  ForEachStatement(block, [&](const Statement& statement) {
+    ForEachGlobal(statement, [&](const GlobalView& view) {
+      reads |= view.slice || std::holds_alternative<Read>(statement.what);
+      writes |= std::holds_alternative<Write>(statement.what);
+    });
+  });
+  if (reads || writes) block.insert(block.begin(), {Flush{}});
+  if (writes) block.push_back({Flush{}});
+}
+
+}  // namespace
+
+void InsertSync(Chip chip, Body& body) {
+  body.statements = BlockOrderer(chip, body, {}).Run(body.statements).block;
+  FlushScalarCache(body.statements);
+  body.statements.push_back({Barrier{}});
+}
+
+}  // namespace tilejit::ascend::compile

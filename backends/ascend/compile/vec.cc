@@ -1,0 +1,172 @@
+#include "backends/ascend/compile/vec.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "backends/ascend/program/allow_list.h"
+#include "backends/ascend/program/chip.h"
+
+namespace tilejit::ascend::compile {
+namespace {
+
+// The instructions that do one job, by the Vec::Kind of their last operand.
+struct Forms {
+  std::optional<Op> by_kind[4];
+  bool commutes;
+};
+
+Forms FormsOf(Op op) {
+  using enum Op;
+  static constexpr Forms kForms[] = {
+      {{kAdd, kAddScalar, kRowExpandAdd, kColExpandAdd}, true},
+      {{kSub, std::nullopt, kRowExpandSub, kColExpandSub}, false},
+      {{kMul, kMulScalar, kRowExpandMul, kColExpandMul}, true},
+      {{kDiv, std::nullopt, kRowExpandDiv, kColExpandDiv}, false},
+      {{kMax, kMaxScalar}, true},
+      {{kMin, kMinScalar}, true},
+      {{kShiftLeft, kShiftLeft}, false},
+      {{kShiftRight, kShiftRight}, false},
+  };
+  for (const Forms& forms : kForms) {
+    if (forms.by_kind[Vec::kTile] == op) return forms;
+  }
+  return {{op}, false};
+}
+
+// Runs `op` into a fresh tile. The operands are already emitted, which keeps its life short.
+Vec Compute(const Vec& like, Type type, Op op, std::vector<Operand> operands) {
+  Vec result = NewVec(*like.out, Info(op).name, type, like.extent);
+  operands.insert(operands.begin(), result.source);
+  like.out->Emit(op, std::move(operands));
+  return result;
+}
+
+Mask NewMask(Emitter& out, const Extent& extent) {
+  const Extent bytes{extent.rows, ir::CeilDiv(extent.cols, 8), extent.valid_rows,
+                     CeilDiv(extent.valid_cols, 8)};
+  return {&out, extent, out.DeclareInUb("mask", Type::kU8, bytes)};
+}
+
+std::optional<Vec> ConvertDirectly(const Vec& x, Type to) {
+  for (Rounding rounding : {Rounding::kNone, Rounding::kNearestEven}) {
+    for (Saturation saturation : {Saturation::kOff, Saturation::kOn}) {
+      if (AllowsConversion(x.out->chip(), x.type, to, rounding, saturation)) {
+        return Compute(x, to, Op::kConvert, {TileOf(x), rounding, saturation});
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+// Bytes convert only to and from f16, which holds each of them exactly.
+Type Waypoint(Type from, Type to) {
+  if (ByteSize(to) == 1 && from == Type::kI32) return Type::kI16;
+  return ByteSize(from) == 1 || ByteSize(to) == 1 ? Type::kF16 : Type::kF32;
+}
+
+}  // namespace
+
+Vec Vec::Number(double number) const {
+  return {out, extent, type, kScalar,
+          IsFloat(type) ? Operand(static_cast<float>(number))
+                        : Operand(Expr(static_cast<int64_t>(number)))};
+}
+
+Vec NewVec(Emitter& out, absl::string_view name, Type type, const Extent& extent) {
+  return {&out, extent, type, Vec::kTile, out.DeclareInUb(name, type, extent)};
+}
+
+Vec Materialized(const Vec& x) { return x.kind == Vec::kTile ? x : Copy(x); }
+
+TileId TileOf(const Vec& x) { return std::get<TileId>(Materialized(x).source); }
+
+Vec Copy(const Vec& x) {
+  constexpr Op kCopies[] = {Op::kMove, Op::kFill, Op::kRowExpand, Op::kColExpand};
+  const Operand source =
+      x.kind == Vec::kColumn ? AsColumn(*x.out, std::get<TileId>(x.source)) : x.source;
+  return Compute(x, x.type, kCopies[x.kind], {source});
+}
+
+Vec Unary(Op op, const Vec& x) { return Compute(x, x.type, op, {TileOf(x)}); }
+
+Vec Binary(Op op, const Vec& a, const Vec& b) {
+  const Forms forms = FormsOf(op);
+  if (forms.commutes && a.kind != Vec::kTile && b.kind == Vec::kTile) return Binary(op, b, a);
+  const std::optional<Op> form = forms.by_kind[b.kind];
+  if (!form) return Compute(a, a.type, op, {TileOf(a), TileOf(b)});
+  if (b.kind != Vec::kColumn) return Compute(a, a.type, *form, {TileOf(a), b.source});
+
+  Emitter& out = *a.out;
+  const TileId first = TileOf(a);
+  const TileId column = AsColumn(out, std::get<TileId>(b.source));
+  const int64_t rows = out[column].rows, cols = kBlockBytes / ByteSize(a.type);
+  const TileId scratch = out.DeclareInUb("scratch", a.type, {rows, cols, rows, cols});
+  return Compute(a, a.type, *form, {first, column, scratch});
+}
+
+Mask Compare(const Vec& a, Comparison comparison, const Vec& b) {
+  const Vec first = Materialized(a);
+  if (!AllowsComparison(a.out->chip(), a.type, comparison) && a.type == Type::kI32) {
+    // Equality works, and so does the maximum.
+    const Vec larger = Binary(Op::kMax, first, b);
+    return comparison == Comparison::kLt ? Compare(larger, Comparison::kNe, first)
+                                         : Compare(larger, Comparison::kEq, b);
+  }
+  const bool scalar = b.kind == Vec::kScalar;
+  const Operand second = scalar ? b.source : TileOf(b);
+  Mask mask = NewMask(*a.out, a.extent);
+  a.out->Emit(scalar ? Op::kCompareScalar : Op::kCompare,
+              {mask.bits, first.source, second, comparison});
+  return mask;
+}
+
+Mask Combine(Op op, const Mask& a, const Mask& b) {
+  Mask mask = NewMask(*a.out, a.extent);
+  a.out->Emit(op, {mask.bits, a.bits, b.bits});
+  return mask;
+}
+
+Vec Select(const Mask& mask, const Vec& if_set, const Vec& if_clear) {
+  return Compute(if_set, if_set.type, Op::kSelect,
+                 {mask.bits, TileOf(if_set), TileOf(if_clear),
+                  mask.out->DeclareInUb("scratch", Type::kU32, {1, 16, 1, 16})});
+}
+
+Vec Convert(const Vec& x, Type to) {
+  if (x.type == to) return x;
+  if (std::optional<Vec> converted = ConvertDirectly(x, to)) return *std::move(converted);
+  return Convert(Convert(x, Waypoint(x.type, to)), to);
+}
+
+Vec RoundTo(const Vec& x, Type to, Rounding rounding) {
+  const Saturation saturation = IsFloat(to) ? Saturation::kOff : Saturation::kOn;
+  return Compute(x, to, Op::kConvert, {TileOf(x), rounding, saturation});
+}
+
+Vec Bitcast(const Vec& x, Type to) {
+  return {x.out, x.extent, to, Vec::kTile, x.out->Reinterpret(TileOf(x), to)};
+}
+
+Vec Transpose(const Vec& x) {
+  Emitter& out = *x.out;
+  const TileId source = TileOf(x);
+  // The instruction writes whole squares, so both sides of the result are padded.
+  Extent padded = x.extent.Transposed();
+  padded.rows = out[source].cols;
+  padded.cols = ir::RoundUp(out[source].rows, std::max(kFractal, kBlockBytes / ByteSize(x.type)));
+  const TileId scratch = out.DeclareInUb("scratch", x.type, padded);
+  const TileId result = out.DeclareInUb("transposed", x.type, padded);
+  out.Emit(Op::kTranspose, {result, source, scratch});
+  return {&out, x.extent.Transposed(), x.type, Vec::kTile, result};
+}
+
+TileId AsColumn(Emitter& out, TileId row) {
+  return out.View(row, 0, [](Tile& view) {
+    view.name = "column";
+    view.layout = Layout::kDN;
+    view.rows = std::exchange(view.cols, 1);
+    view.valid_rows = std::exchange(view.valid_cols, 1);
+  });
+}
+
+}  // namespace tilejit::ascend::compile

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "absl/functional/function_ref.h"
+
+#include "backends/ascend/program/program.h"
+
+namespace tilejit::ascend::compile {
+
+// Visits a loop or a branch, then the statements in it.
+void ForEachStatement(const Block& block, absl::FunctionRef<void(const Statement&)> visit);
+
+// These look at the statement itself, not at those nested in it.
+void ForEachTile(const Statement& statement, absl::FunctionRef<void(TileId, bool writes)> visit);
+void ForEachGlobal(const Statement& statement, absl::FunctionRef<void(const GlobalView&)> visit);
+void ForEachExpr(const Body& body, const Statement& statement,
+                 absl::FunctionRef<void(const Expr&)> visit);
+
+}  // namespace tilejit::ascend::compile

@@ -1,0 +1,296 @@
+#include "backends/ascend/pto/print_pto.h"
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
+
+#include "backends/ascend/program/text.h"
+#include "ir/overloaded.h"
+#include "ir/print_float.h"
+#include "ir/status.h"
+
+namespace tilejit::ascend {
+namespace {
+
+using absl::StrAppend;
+using absl::StrCat;
+
+constexpr absl::string_view kPrelude = R"(#include <stddef.h>
+#include <stdint.h>
+
+#include <pto/pto-inst.hpp>
+
+namespace tilejit_kernels {
+
+using namespace pto;
+using Gm = __gm__ uint8_t*;
+
+// Element type, box, valid shape. A valid extent of -1 is passed to the constructor.
+template <typename T, int R, int C, int VR, int VC>
+using UbRows = Tile<TileType::Vec, T, R, C, BLayout::RowMajor, VR, VC>;
+template <typename T, int R, int C, int VR, int VC>
+using UbColumns = Tile<TileType::Vec, T, R, C, BLayout::ColMajor, VR, VC>;
+template <typename T, int R, int C, int VR, int VC>
+using L1Nz = Tile<TileType::Mat, T, R, C, BLayout::ColMajor, VR, VC, SLayout::RowMajor>;
+template <typename T, int R, int C, int VR, int VC>
+using L1Zn = Tile<TileType::Mat, T, R, C, BLayout::RowMajor, VR, VC, SLayout::ColMajor>;
+
+using GmShape = Shape<1, 1, 1, -1, -1>;
+template <typename T>
+using GmRows = GlobalTensor<T, GmShape, Stride<1, 1, 1, -1, 1>, Layout::ND>;
+template <typename T>
+using GmColumns = GlobalTensor<T, GmShape, Stride<1, 1, 1, 1, -1>, Layout::DN>;
+
+template <typename T>
+AICORE inline __gm__ T* At(Gm base, int64_t offset) {
+  return reinterpret_cast<__gm__ T*>(base) + offset;
+}
+// A sliced buffer is a table of addresses.
+AICORE inline Gm Slice(Gm table, int64_t i) { return reinterpret_cast<Gm>(*At<uint64_t>(table, i)); }
+AICORE inline int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
+AICORE inline int64_t max(int64_t a, int64_t b) { return a < b ? b : a; }
+AICORE inline int64_t select(int64_t condition, int64_t a, int64_t b) { return condition ? a : b; }
+
+)";
+
+absl::string_view TypeName(Type type) {
+  constexpr auto kTypes =
+      WordList("uint8_t", "int8_t", "uint16_t", "int16_t", "uint32_t", "int32_t", "int64_t", "half",
+               "bfloat16_t", "float", "float8_e4m3_t", "float8_e5m2_t", "float8_e8m0_t");
+  static_assert(kTypes.size() == kCount<Type>);
+  return kTypes[static_cast<int>(type)];
+}
+
+std::string Upper(Named auto value) { return absl::AsciiStrToUpper(Name(value)); }
+
+std::string FloatLiteral(float value) {
+  if (std::isnan(value)) return "__builtin_nanf(\"\")";
+  if (std::isinf(value)) return value < 0 ? "-__builtin_inff()" : "__builtin_inff()";
+  return ir::PrintFloat(value) + "f";
+}
+
+std::string FlagArguments(const Flag& flag) {
+  return StrCat("PIPE_", Upper(flag.from), ", PIPE_", Upper(flag.to), ", EVENT_ID", flag.event);
+}
+
+// Empty for the tiles that only bias and MX products use.
+std::string TemplateOf(const Tile& tile) {
+  const absl::string_view compact = tile.compact ? "Compact" : "";
+  switch (tile.space) {
+    case Space::kUb:
+      return tile.layout == Layout::kND ? "UbRows" : "UbColumns";
+    case Space::kL1:
+      return tile.layout == Layout::kNZ ? "L1Nz" : tile.layout == Layout::kZN ? "L1Zn" : "";
+    case Space::kLeft:
+      return StrCat("TileLeft", compact);
+    case Space::kRight:
+      return StrCat("TileRight", compact);
+    case Space::kAcc:
+      return StrCat("TileAcc", compact);
+    case Space::kBias:
+    case Space::kLeftScale:
+    case Space::kRightScale:
+      break;
+  }
+  return "";
+}
+
+class BodyPrinter {
+ public:
+  BodyPrinter(const Kernel& kernel, const Body& body, std::string& out)
+      : kernel_(kernel), body_(body), out_(out) {}
+
+  void PrintBlock(const Block& block) {
+    ++depth_;
+    for (const Statement& statement : block) {
+      std::visit([&](const auto& what) { Print(what); }, statement.what);
+    }
+    --depth_;
+  }
+
+ private:
+  template <typename... Parts>
+  void Line(const Parts&... parts) {
+    StrAppend(&out_, std::string(2 * depth_, ' '), parts..., "\n");
+  }
+
+  // The prelude makes a program's expressions valid C++ as they are.
+  std::string Text(const Expr& expr) const { return PrintExpr(kernel_, body_, expr); }
+
+  std::string Pointer(const GlobalView& view) const {
+    const std::string& buffer = kernel_.buffers[view.buffer].name;
+    return StrCat("At<", TypeName(view.type), ">(",
+                  view.slice ? StrCat("Slice(", buffer, ", ", Text(*view.slice), ")") : buffer,
+                  ", ", Text(view.offset), ")");
+  }
+
+  void Print(const DeclareTile& declaration) {
+    const Tile& tile = body_[declaration.tile];
+    std::vector<std::string> extents;
+    for (const Expr* valid : {&tile.valid_rows, &tile.valid_cols}) {
+      if (!valid->constant()) extents.push_back(Text(*valid));
+    }
+    const Expr address = tile.owner ? body_[*tile.owner].address + tile.address : tile.address;
+    // Only the form with a constant address is checked by the library.
+    const std::string assign = address.constant()
+                                   ? StrCat("<0x", absl::Hex(address.value), ">(", tile.name)
+                                   : StrCat("(", tile.name, ", ", Text(address));
+    Line(TemplateOf(tile), "<", TypeName(tile.type), ", ", tile.rows, ", ", tile.cols, ", ",
+         tile.valid_rows.constant().value_or(-1), ", ", tile.valid_cols.constant().value_or(-1),
+         "> ", tile.name, extents.empty() ? "" : StrCat("(", absl::StrJoin(extents, ", "), ")"),
+         "; TASSIGN", assign, ");", tile.owner ? "  // In " + body_[*tile.owner].name + "." : "");
+  }
+
+  void Print(const Let& let) {
+    const Variable& variable = body_[let.variable];
+    Line(variable.is_mutable ? "" : "const ", "int64_t ", variable.name, " = ", Text(let.value),
+         ";");
+  }
+
+  void Print(const Assign& assign) {
+    Line(body_[assign.variable].name, " = ", Text(assign.value), ";");
+  }
+
+  void Print(const For& loop) {
+    const std::string& index = body_[loop.index].name;
+    Line("for (int64_t ", index, " = ", Text(loop.begin), "; ",
+         Text(Expr::Binary(Expr::kLess, ValueOf(loop.index), loop.end)), "; ", index,
+         " += ", Text(loop.step), ") {");
+    PrintBlock(loop.body);
+    Line("}");
+  }
+
+  void Print(const If& branch) {
+    Line("if (", Text(branch.condition), ") {");
+    PrintBlock(branch.then);
+    if (!branch.otherwise.empty()) {
+      Line("} else {");
+      PrintBlock(branch.otherwise);
+    }
+    Line("}");
+  }
+
+  void Print(const Read& read) {
+    const std::string value = Match(
+        read.place, [&](const GlobalView& view) { return "*" + Pointer(view); },
+        [&](const TileElement& element) {
+          return StrCat(body_[element.tile].name, ".GetValue(", Text(element.offset), ")");
+        });
+    Line("const int64_t ", body_[read.variable].name, " = ", value, ";");
+  }
+
+  void Print(const Write& write) {
+    Match(
+        write.place,
+        [&](const GlobalView& view) { Line("*", Pointer(view), " = ", Text(write.value), ";"); },
+        [&](const TileElement& element) {
+          Line(body_[element.tile].name, ".SetValue(", Text(element.offset), ", ",
+               Text(write.value), ");");
+        });
+  }
+
+  void Print(const Flush&) {
+    Line("dcci(", kernel_.buffers.front().name, ", ENTIRE_DATA_CACHE);");
+    Line("dsb(DSB_DDR);");
+  }
+
+  void Print(const SetFlag& set) { Line("set_flag(", FlagArguments(set.flag), ");"); }
+  void Print(const WaitFlag& wait) { Line("wait_flag(", FlagArguments(wait.flag), ");"); }
+  void Print(const Barrier& barrier) {
+    Line("pipe_barrier(PIPE_", barrier.pipe ? Upper(*barrier.pipe) : "ALL", ");");
+  }
+
+  // The library takes a global view by reference, so it needs a name. Its shape is the tile's.
+  std::string DeclareGlobal(const GlobalView& view, const Instruction& instruction) {
+    const Tile& tile = body_[instruction.tile(instruction.op == Op::kLoad ? 0 : 1)];
+    std::string name = StrCat("window", ++windows_);
+    Line(view.layout == Layout::kND ? "GmRows<" : "GmColumns<", TypeName(view.type), "> ", name,
+         "(", Pointer(view), ", {", Text(tile.valid_rows), ", ", Text(tile.valid_cols), "}, {",
+         Text(view.stride), "});");
+    return name;
+  }
+
+  std::string Argument(const Operand& operand, const Instruction& instruction) {
+    constexpr auto kRoundings = WordList("NONE", "RINT", "TRUNC", "FLOOR");
+    const Type type = DataType(body_, instruction);
+    const auto typed = [&](const std::string& number) {
+      return StrCat("static_cast<", TypeName(type), ">(", number, ")");
+    };
+    return Match(
+        operand, [&](TileId id) { return body_[id].name; },
+        [&](const GlobalView& view) { return DeclareGlobal(view, instruction); },
+        [&](const Expr& expr) {
+          const bool plain = type == Type::kI32 && expr.constant() && expr.value > Lowest(type);
+          return plain || instruction.op == Op::kExtract ? Text(expr) : typed(Text(expr));
+        },
+        [&](float number) {
+          return type == Type::kF32 ? FloatLiteral(number) : typed(FloatLiteral(number));
+        },
+        [](Comparison comparison) { return "CmpMode::" + Upper(comparison); },
+        [&](Rounding rounding) {
+          return StrCat("RoundMode::CAST_", kRoundings[static_cast<int>(rounding)]);
+        },
+        [](Saturation saturation) {
+          return StrCat("SaturationMode::", saturation == Saturation::kOn ? "ON" : "OFF");
+        });
+  }
+
+  void Print(const Instruction& instruction) {
+    std::vector<std::string> arguments;
+    for (const Operand& operand : instruction.operands) {
+      arguments.push_back(Argument(operand, instruction));
+    }
+    std::string callee(Info(instruction.op).pto_name);
+    if (instruction.op == Op::kIota) {
+      StrAppend(&callee, "<decltype(", arguments[0], "), ", TypeName(DataType(body_, instruction)),
+                ", /*descending=*/0>");
+    }
+    Line(callee, "(", absl::StrJoin(arguments, ", "), ");");
+  }
+
+  const Kernel& kernel_;
+  const Body& body_;
+  std::string& out_;
+  int depth_ = 0;
+  int windows_ = 0;
+};
+
+std::string Signature(const Kernel& kernel) {
+  std::vector<std::string> parameters;
+  for (const Parameter& buffer : kernel.buffers) parameters.push_back("Gm " + buffer.name);
+  for (const std::string& symbol : kernel.symbols) parameters.push_back("int64_t " + symbol);
+  parameters.insert(parameters.end(), {"int64_t tasks", "int64_t blocks"});
+  return StrCat("extern \"C\" __global__ AICORE void ", kernel.name, "(\n    ",
+                absl::StrJoin(parameters, ", "), ")");
+}
+
+// Another kernel may have left the core in any mode.
+std::string Preamble(Chip chip, Core core) {
+  const bool has_masks = chip == Chip::kA2A3 && core == Core::kVector;
+  return StrCat("  set_atomic_none();\n",
+                has_masks ? "  set_mask_norm();\n  set_vector_mask(-1, -1);\n" : "",
+                "  const int64_t block = get_block_idx();\n");
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> PrintPto(Chip chip, const Kernel& kernel) {
+  const Core core = kernel.cube ? Core::kCube : Core::kVector;
+  const auto has_no_template = [](const Tile& tile) { return TemplateOf(tile).empty(); };
+  if (kernel.cube.has_value() == kernel.vector.has_value() ||
+      std::ranges::any_of(kernel.body(core)->tiles, has_no_template)) {
+    return Refused("kernel ", kernel.name, ": only a kernel for one kind of core, without bias ",
+                   "or MX tiles, can be printed as C++; split it, or keep it as program text");
+  }
+  std::string text =
+      StrCat("// Generated by tilejit for ", Name(chip), ". Launch any number of blocks, each a ",
+             Name(core), " core.\n", kPrelude, Signature(kernel), " {\n#if defined(",
+             core == Core::kCube ? "__DAV_CUBE__" : "__DAV_VEC__", ")\n", Preamble(chip, core));
+  BodyPrinter(kernel, *kernel.body(core), text).PrintBlock(kernel.body(core)->statements);
+  return text + "#endif\n}\n\n}  // namespace tilejit_kernels\n";
+}
+
+}  // namespace tilejit::ascend
