@@ -1,12 +1,24 @@
 #include "engine/targets.h"
 
+#include "backends/ascend/ascend_backend.h"
 #include "ir/status.h"
 
 namespace tilejit::engine {
 
 absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(const Options& options) {
-  if (options.target == Target::kEigen) return nullptr;
-  return Refused("this build has no back end for target ", Name(options.target));
+  switch (options.target) {
+    case Target::kCpu:
+      return Refused("this build has no back end for target cpu");
+    case Target::kA2a3Sim:
+    case Target::kA2a3:
+      return ascend::MakeBackend("a2a3", options.cores);
+    case Target::kA5Sim:
+    case Target::kA5:
+      return ascend::MakeBackend("a5", options.cores);
+    case Target::kEigen:
+      break;
+  }
+  return nullptr;
 }
 
 absl::Status CheckLaunchable(Target target) {

@@ -71,13 +71,33 @@ TEST_P(HostTargetTest, ChangingTokenAndExpertCountsCompileLittle) {
   EXPECT_LE(function->counters().compiles, 6);
 }
 
+TEST_F(TargetsTest, ASimulatorRunsFreshAndCachedCodeThatACardCanEmit) {
+  constexpr char kRowSum[] = "input x: i32[2, 16]\noutput y = row_sum(x)";
+  std::vector<int32_t> x(32);
+  std::iota(x.begin(), x.end(), 0);
+  for (Target simulator : {Target::kA2a3Sim, Target::kA5Sim}) {
+    for (int cache_hits : {0, 1}) {
+      const auto function = MakeOn(simulator, kRowSum);
+      int32_t y[2] = {};
+      ASSERT_OK(
+          function->Run({{ir::DType::kI32, {2, 16}, x.data()}}, {{ir::DType::kI32, {2, 1}, y}}));
+      EXPECT_THAT(y, ElementsAre(120, 376));
+      EXPECT_EQ(function->counters().cache_hits, cache_hits);
+      EXPECT_GT(function->counters().cycles, 0);
+    }
+  }
+  const auto card = MakeOn(Target::kA5, kRowSum);
+  ASSERT_OK_AND_ASSIGN(const auto listings, card->Emit(Dims(card->graph()), "pto"));
+  EXPECT_THAT(listings.at(0).file_name, ::testing::EndsWith(".cpp"));
+}
+
 TEST_F(TargetsTest, ACardFallsBackOrFailsWithWhatIsMissing) {
   for (Target card : {Target::kA2a3, Target::kA5}) {
-    options_.target = card;
     options_.allow_fallback = false;
-    EXPECT_THAT(CallTwice(*Make(), 3), FailsWith(StatusCode::kUnimplemented, "CANN compiler"));
+    EXPECT_THAT(CallTwice(*MakeOn(card, kTwice), 3),
+                FailsWith(StatusCode::kUnimplemented, "CANN compiler"));
     options_.allow_fallback = true;
-    const auto function = Make();
+    const auto function = MakeOn(card, kTwice);
     EXPECT_OK(CallTwice(*function, 3));
     EXPECT_EQ(function->counters().fallbacks, 1);
     EXPECT_THAT(function->counters().fallback_reason, HasSubstr(std::string(Name(card)) + "-sim"));
