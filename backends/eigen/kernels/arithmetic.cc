@@ -12,8 +12,8 @@ namespace {
 
 using ir::ScalarOp;
 
-constexpr auto kMax = []<typename T>(T a, T b) { return (a > b) | (a != a) ? a : b; };
-constexpr auto kMin = []<typename T>(T a, T b) { return (a < b) | (a != a) ? a : b; };
+constexpr auto kMax = []<typename T>(T a, T b) { return a > b || std::isnan(a) ? a : b; };
+constexpr auto kMin = []<typename T>(T a, T b) { return a < b || std::isnan(a) ? a : b; };
 
 constexpr auto kAbs = []<typename T>(T x) -> T { return std::abs(x); };
 

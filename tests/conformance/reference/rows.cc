@@ -133,7 +133,9 @@ Numbers Softmax(Row row) {
 Numbers BestPositions(Row row, int64_t k) {
   std::vector<int> order(row.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, Outranks, [&](int position) { return row[position].lo; });
+  std::ranges::sort(order, [&](int a, int b) {
+    return Outranks(row[a].lo, row[b].lo) || (!Outranks(row[b].lo, row[a].lo) && a < b);
+  });
   const bool hopeless = AnyUnknown(row);
   Numbers positions;
   for (int position : absl::MakeSpan(order).first(k)) {
@@ -153,8 +155,8 @@ Numbers BestValues(Row row, int64_t k) {
   if (AnyUnknown(row)) return Numbers(k, Number::Unknown());
   Numbers by_lo(row.begin(), row.end());
   Numbers by_hi = by_lo;
-  std::ranges::stable_sort(by_lo, Outranks, &Number::lo);
-  std::ranges::stable_sort(by_hi, Outranks, &Number::hi);
+  std::ranges::sort(by_lo, Outranks, &Number::lo);
+  std::ranges::sort(by_hi, Outranks, &Number::hi);
   by_lo.resize(k);
   for (int i = 0; i < k; ++i) by_lo[i].hi = by_hi[i].hi;
   return by_lo;
