@@ -1,9 +1,8 @@
 #pragma once
 
 #include <optional>
+#include <unordered_map>
 #include <vector>
-
-#include "absl/container/flat_hash_map.h"
 
 #include "ir/graph/primitives.h"
 #include "ir/graph/view.h"
@@ -40,7 +39,7 @@ class PrimitiveBuilder {
 
   PrimitiveGraph graph_;
   std::vector<View> views_;
-  absl::flat_hash_map<size_t, std::vector<NodeId>> by_hash_;
+  std::unordered_map<size_t, std::vector<NodeId>> by_hash_;
 };
 
 }  // namespace tilejit::ir

@@ -5,6 +5,7 @@
 #include "absl/strings/str_join.h"
 
 #include "ir/lower/kernels.h"
+#include "ir/lower/plain_operands.h"
 #include "ir/status.h"
 #include "ir/tile/verify.h"
 
@@ -44,9 +45,7 @@ void Emit(LoweringContext& context, const FusionGroup& group) {
   }
 }
 
-}  // namespace
-
-absl::StatusOr<Lowered> Lower(const PrimitiveGraph& graph, const Target& target) {
+absl::StatusOr<Lowered> FuseAndEmit(const PrimitiveGraph& graph, const Target& target) {
   LoweringContext context(graph, target);
   for (const FusionGroup& group : Fuse(graph, context.views(), context.traits())) {
     Emit(context, group);
@@ -54,6 +53,18 @@ absl::StatusOr<Lowered> Lower(const PrimitiveGraph& graph, const Target& target)
   Lowered lowered = std::move(context).Finish();
   if (const absl::Status status = tile::Verify(lowered.module); !status.ok()) {
     return Bug("lowering wrote invalid tile IR: ", status.message());
+  }
+  return lowered;
+}
+
+}  // namespace
+
+absl::StatusOr<Lowered> Lower(const PrimitiveGraph& graph, const Target& target) {
+  if (!target.traits().needs_plain_operands) return FuseAndEmit(graph, target);
+  const RewrittenGraph plain = WithPlainOperands(graph);
+  TJ_ASSIGN_OR_RETURN(Lowered lowered, FuseAndEmit(plain.graph, target));
+  for (Plan::Launch& launch : lowered.plan.launches) {
+    if (launch.check) launch.check->node = plain.origin[launch.check->node];
   }
   return lowered;
 }

@@ -151,8 +151,14 @@ class ProductKernel {
       }
       return sums;
     };
-    if (!visits_empty_slots_) return out_.Sweep(depth_, Cut(schedule_.depth), zeros, step);
-    const Index end = out_.Mul(out_.Less(expert_, experts()), out_.Size(depth_));
+    if (depth_.constant() && !visits_empty_slots_) {
+      return out_.Sweep(depth_, Cut(schedule_.depth), zeros, step);
+    }
+    // A guard keeps the depth above 0. Saying so lets a back end prove that the loop makes a trip.
+    Index end = out_.Size(depth_);
+    if (!end.constant()) end = out_.Arith(ScalarOp::kMax, {end, 1});
+    if (visits_empty_slots_)
+      end = out_.Arith(ScalarOp::kSelect, {out_.Less(expert_, experts()), end, 0});
     const int64_t all = RoundUp(depth_.constant().value_or(kOverflow), schedule_.granule);
     return out_.For(0, end, std::min(schedule_.depth, all), zeros, step);
   }

@@ -58,6 +58,8 @@ class Target {
     bool fuses_epilogues;
     // A product can load its left operand's rows through ids.
     bool gathers_left_operand;
+    // A product's loads can neither convert nor stride: see plain_operands.h.
+    bool needs_plain_operands = false;
   };
 
   virtual ~Target() = default;

@@ -1,7 +1,7 @@
 #include <algorithm>
+#include <map>
 #include <utility>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -267,7 +267,7 @@ class Parser {
   Scanner in_;
   Module module_;
   Kernel kernel_;
-  absl::flat_hash_map<absl::string_view, Value> values_;
+  std::map<absl::string_view, Value> values_;
   std::vector<absl::string_view> results_;  // Of the current statement, not yet bound.
 };
 

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <vector>
+
+#include "ir/graph/primitives.h"
+
+namespace tilejit::ir {
+
+struct RewrittenGraph {
+  PrimitiveGraph graph;
+  std::vector<NodeId> origin;  // For each node, the one of the first graph that it stands for.
+};
+
+// For a matrix unit whose loads can neither convert nor stride. Copies are added so that a
+// product's operands have one type, the left one has unit stride along K, and the right one along K
+// or N.
+RewrittenGraph WithPlainOperands(const PrimitiveGraph& graph);
+
+}  // namespace tilejit::ir
