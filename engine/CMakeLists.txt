@@ -21,4 +21,4 @@ tilejit_layer(engine
     compiler.cc dims.cc emit.cc engine.cc executable.cc jit_function.cc lane_pool.cc layout.cc
     operands.cc options.cc targets.cc tensor.cc thread_pool.cc variants.cc workspace.cc ${build_id}
   PUBLIC tilejit_backend absl::inlined_vector
-  PRIVATE tilejit_ascend tilejit_cache tilejit_eigen TBB::tbb Threads::Threads)
+  PRIVATE tilejit_ascend tilejit_cache tilejit_cpu tilejit_eigen TBB::tbb Threads::Threads)

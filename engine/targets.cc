@@ -1,6 +1,7 @@
 #include "engine/targets.h"
 
 #include "backends/ascend/ascend_backend.h"
+#include "backends/cpu/cpu_backend.h"
 #include "ir/status.h"
 
 namespace tilejit::engine {
@@ -8,7 +9,7 @@ namespace tilejit::engine {
 absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(const Options& options) {
   switch (options.target) {
     case Target::kCpu:
-      return Refused("this build has no back end for target cpu");
+      return cpu::MakeBackend(options.cpu_isa);
     case Target::kA2a3Sim:
     case Target::kA2a3:
       return ascend::MakeBackend("a2a3", options.cores);

@@ -1,0 +1,58 @@
+#include "backends/cpu/cpu_backend.h"
+
+#include "backends/cpu/loader.h"
+#include "backends/cpu/machine_code.h"
+#include "backends/cpu/schedule.h"
+#include "ir/lower/lower.h"
+#include "ir/status.h"
+#include "ir/tile/text.h"
+
+namespace tilejit::cpu {
+namespace {
+
+class CpuBackend final : public Backend {
+ public:
+  explicit CpuBackend(const Isa& isa) : isa_(isa) {}
+
+  std::string Fingerprint() const override {
+    return absl::StrCat("cpu ", isa_.llvm_cpu, " llvm ", LlvmVersion());
+  }
+
+  absl::StatusOr<Compiled> Compile(const ir::PrimitiveGraph& graph,
+                                   const CompileOptions& options) const override {
+    TJ_ASSIGN_OR_RETURN(ir::Lowered lowered, ir::Lower(graph, CpuTarget(isa_, options)));
+    TJ_ASSIGN_OR_RETURN(std::string object, GenerateCode(lowered.module, isa_, CodeForm::kObject));
+    return Compiled{std::move(lowered.plan), std::move(object)};
+  }
+
+  absl::StatusOr<std::unique_ptr<LoadedCode>> Load(absl::string_view code) const override {
+    return LoadObject(code);
+  }
+
+  absl::StatusOr<std::vector<Listing>> Emit(const ir::PrimitiveGraph& graph,
+                                            const CompileOptions& options,
+                                            absl::string_view stage) const override {
+    if (stage != "tile" && stage != "llvm" && stage != "asm") {
+      return BadInput("the cpu target has no stage '", stage, "'; use graph, tile, llvm or asm");
+    }
+    TJ_ASSIGN_OR_RETURN(const ir::Lowered lowered, ir::Lower(graph, CpuTarget(isa_, options)));
+    if (stage == "tile") return std::vector<Listing>{{"kernels.tile", PrintModule(lowered.module)}};
+    const bool llvm = stage == "llvm";
+    TJ_ASSIGN_OR_RETURN(
+        std::string text,
+        GenerateCode(lowered.module, isa_, llvm ? CodeForm::kLlvmText : CodeForm::kAssembly));
+    return std::vector<Listing>{{llvm ? "kernels.ll" : "kernels.s", std::move(text)}};
+  }
+
+ private:
+  const Isa& isa_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(absl::string_view isa) {
+  TJ_ASSIGN_OR_RETURN(const Isa* level, HostIsa(isa));
+  return std::make_unique<CpuBackend>(*level);
+}
+
+}  // namespace tilejit::cpu

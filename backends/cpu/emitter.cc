@@ -1,0 +1,147 @@
+#include "backends/cpu/emitter.h"
+
+#include "llvm/IR/Module.h"
+
+namespace tilejit::cpu {
+
+using ir::DType;
+using llvm::Value;
+
+Emitter::Emitter(llvm::Module& module, const Isa& isa, const std::string& name, int pointers,
+                 int integers)
+    : IRBuilder(module.getContext()), isa_(isa) {
+  std::vector<llvm::Type*> parameters(pointers, getPtrTy());
+  parameters.insert(parameters.end(), integers, getInt64Ty());
+  function_ = llvm::Function::Create(llvm::FunctionType::get(getVoidTy(), parameters, false),
+                                     llvm::Function::InternalLinkage, name, module);
+  function_->setDoesNotThrow();
+  SetInsertPoint(NewBlock("entry"));
+}
+
+llvm::BasicBlock* Emitter::NewBlock(const char* name) {
+  return llvm::BasicBlock::Create(getContext(), name, function_);
+}
+
+Value* Emitter::RoundDown(Value* value, int64_t step) {
+  return step == 1 ? value : Mul(CreateUDiv(value, Int(step)), step);
+}
+
+Value* Emitter::CeilDiv(Value* value, int64_t step) {
+  return step == 1 ? value : CreateUDiv(Add(value, step - 1), Int(step));
+}
+
+Value* Emitter::At(Value* pointer, Value* count, int64_t bytes) {
+  return CreateGEP(getInt8Ty(), pointer, Mul(count, bytes));
+}
+
+llvm::FixedVectorType* Emitter::VectorOf(DType dtype, int lanes) {
+  llvm::Type* element = getIntNTy(dtype == DType::kBool ? 1 : 8 * ByteSize(dtype));
+  return llvm::FixedVectorType::get(dtype == DType::kF32 ? getFloatTy() : element, lanes);
+}
+
+Value* Emitter::Zeros(DType dtype, int lanes) {
+  return llvm::Constant::getNullValue(VectorOf(dtype, lanes));
+}
+
+Value* Emitter::Load(DType dtype, int lanes, Value* pointer) {
+  if (dtype == DType::kBool) return CreateIsNotNull(Load(DType::kU8, lanes, pointer));
+  return CreateAlignedLoad(VectorOf(dtype, lanes), pointer, llvm::Align(1));
+}
+
+void Emitter::Store(Value* vector, Value* pointer) {
+  if (vector->getType()->isIntOrIntVectorTy(1)) {
+    vector = CreateZExt(vector, VectorOf(DType::kU8, LaneCount(vector)));
+  }
+  CreateAlignedStore(vector, pointer, llvm::Align(1));
+}
+
+Value* Emitter::Repeat(Value* single, int lanes) {
+  return lanes == 1 ? single : Shuffle(single, single, lanes, [](int) { return 0; });
+}
+
+Value* Emitter::Shuffle(Value* a, Value* b, int lanes, absl::FunctionRef<int(int)> pick) {
+  std::vector<int> mask(lanes);
+  for (int lane = 0; lane < lanes; ++lane) mask[lane] = pick(lane);
+  return CreateShuffleVector(a, b, mask);
+}
+
+void Emitter::Prefetch(Value* pointer) {
+  CreateIntrinsic(llvm::Intrinsic::prefetch, {getPtrTy()},
+                  {pointer, /*read*/ getInt32(0), /*locality*/ getInt32(2), /*data*/ getInt32(1)});
+}
+
+Value* Emitter::StackBytes(int64_t bytes) {
+  llvm::BasicBlock& entry = function_->getEntryBlock();
+  return llvm::IRBuilder<>(&entry, entry.begin()).CreateAlloca(getInt8Ty(), Int(bytes));
+}
+
+LlvmValues Emitter::Loop(Value* begin, Value* end, int64_t step, const LlvmValues& inits,
+                         LoopBody body) {
+  const auto* first = llvm::dyn_cast<llvm::ConstantInt>(begin);
+  const auto* last = llvm::dyn_cast<llvm::ConstantInt>(end);
+  if (first && last && last->getSExtValue() - first->getSExtValue() <= step) {
+    return last->getSExtValue() > first->getSExtValue() ? body(begin, inits) : inits;
+  }
+  // Tested before the first trip and at the bottom, so that the hot path has one branch.
+  llvm::BasicBlock* before = GetInsertBlock();
+  llvm::BasicBlock* head = NewBlock("loop");
+  llvm::BasicBlock* after = NewBlock("done");
+  CreateCondBr(CreateICmpSLT(begin, end), head, after);
+
+  SetInsertPoint(head);
+  const auto phi_from = [&](Value* init) {
+    llvm::PHINode* phi = CreatePHI(init->getType(), 2);
+    phi->addIncoming(init, before);
+    return phi;
+  };
+  llvm::PHINode* position = phi_from(begin);
+  LlvmValues carried;
+  for (Value* init : inits) carried.push_back(phi_from(init));
+  const LlvmValues next = body(position, carried);
+  llvm::BasicBlock* latch = GetInsertBlock();
+  Value* advanced = CreateNSWAdd(position, Int(step));
+  position->addIncoming(advanced, latch);
+  CreateCondBr(CreateICmpSLT(advanced, end), head, after);
+
+  after->moveAfter(latch);
+  SetInsertPoint(after);
+  LlvmValues results;
+  for (size_t i = 0; i < inits.size(); ++i) {
+    llvm::cast<llvm::PHINode>(carried[i])->addIncoming(next[i], latch);
+    llvm::PHINode* result = phi_from(inits[i]);
+    result->addIncoming(next[i], latch);
+    results.push_back(result);
+  }
+  return results;
+}
+
+void Emitter::Loop(Value* begin, Value* end, int64_t step, absl::FunctionRef<void(Value*)> body) {
+  Loop(begin, end, step, {}, [&](Value* position, const LlvmValues&) {
+    body(position);
+    return LlvmValues{};
+  });
+}
+
+void Emitter::If(Value* condition, absl::FunctionRef<void()> body) {
+  Switch(CreateZExt(condition, getInt64Ty()), {1}, [&](int) { body(); });
+}
+
+void Emitter::Switch(Value* value, const std::vector<int>& cases,
+                     absl::FunctionRef<void(int)> body) {
+  if (const auto* known = llvm::dyn_cast<llvm::ConstantInt>(value)) {
+    if (llvm::is_contained(cases, known->getSExtValue())) body(known->getSExtValue());
+    return;
+  }
+  llvm::BasicBlock* after = NewBlock("join");
+  llvm::SwitchInst* choice = CreateSwitch(value, after, cases.size());
+  for (int which : cases) {
+    SetInsertPoint(NewBlock("case"));
+    choice->addCase(getInt64(which), GetInsertBlock());
+    body(which);
+    CreateBr(after);
+  }
+  after->moveAfter(GetInsertBlock());
+  SetInsertPoint(after);
+}
+
+}  // namespace tilejit::cpu

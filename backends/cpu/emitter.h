@@ -1,0 +1,77 @@
+#pragma once
+
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "llvm/IR/IRBuilder.h"
+
+#include "backends/cpu/isa.h"
+#include "ir/dtype.h"
+
+namespace tilejit::cpu {
+
+using LlvmValues = std::vector<llvm::Value*>;
+
+// Writes one function's LLVM IR as structured code. It builds SSA directly, so that no optimization
+// pipeline has to run before code generation.
+//
+// Data is always a vector, of one lane if need be. In registers a bool is i1, and f16 and bf16 are
+// their bits.
+class Emitter : public llvm::IRBuilder<> {
+ public:
+  using LoopBody = absl::FunctionRef<LlvmValues(llvm::Value* position, const LlvmValues& carried)>;
+
+  // Adds a function with `pointers` pointer parameters, then `integers` i64 ones.
+  Emitter(llvm::Module& module, const Isa& isa, const std::string& name, int pointers,
+          int integers);
+
+  const Isa& isa() const { return isa_; }
+  llvm::Function* function() const { return function_; }
+  llvm::Module& module() const { return *function_->getParent(); }
+
+  llvm::Value* Int(int64_t value) { return getInt64(value); }
+  llvm::Value* Add(llvm::Value* a, int64_t b) { return b == 0 ? a : CreateAdd(a, Int(b)); }
+  llvm::Value* Mul(llvm::Value* a, int64_t b) { return b == 1 ? a : CreateMul(a, Int(b)); }
+  llvm::Value* Min(llvm::Value* a, llvm::Value* b) {
+    return CreateSelect(CreateICmpSLT(a, b), a, b);
+  }
+  // For a value that is not negative.
+  llvm::Value* RoundDown(llvm::Value* value, int64_t step);
+  llvm::Value* CeilDiv(llvm::Value* value, int64_t step);
+  // `pointer` + `count` * `bytes`.
+  llvm::Value* At(llvm::Value* pointer, llvm::Value* count, int64_t bytes = 1);
+  llvm::Value* At(llvm::Value* pointer, int64_t bytes) { return At(pointer, Int(bytes)); }
+
+  llvm::FixedVectorType* VectorOf(ir::DType dtype, int lanes);
+  llvm::Value* Zeros(ir::DType dtype, int lanes);
+  // Neither needs alignment.
+  llvm::Value* Load(ir::DType dtype, int lanes, llvm::Value* pointer);
+  void Store(llvm::Value* vector, llvm::Value* pointer);
+  // A one-lane vector, repeated.
+  llvm::Value* Repeat(llvm::Value* single, int lanes);
+  // Lane i of the result is lane `pick(i)` of a and b side by side.
+  llvm::Value* Shuffle(llvm::Value* a, llvm::Value* b, int lanes, absl::FunctionRef<int(int)> pick);
+  // Into the second-level cache. Any address will do.
+  void Prefetch(llvm::Value* pointer);
+  llvm::Value* StackBytes(int64_t bytes);
+
+  LlvmValues Loop(llvm::Value* begin, llvm::Value* end, int64_t step, const LlvmValues& inits,
+                  LoopBody body);
+  void Loop(llvm::Value* begin, llvm::Value* end, int64_t step,
+            absl::FunctionRef<void(llvm::Value*)> body);
+  void If(llvm::Value* condition, absl::FunctionRef<void()> body);
+  // Runs `body(c)` if the value is one of `cases`.
+  void Switch(llvm::Value* value, const std::vector<int>& cases, absl::FunctionRef<void(int)> body);
+
+ private:
+  llvm::BasicBlock* NewBlock(const char* name);
+
+  const Isa& isa_;
+  llvm::Function* function_;
+};
+
+inline int LaneCount(const llvm::Value* vector) {
+  return llvm::cast<llvm::FixedVectorType>(vector->getType())->getNumElements();
+}
+
+}  // namespace tilejit::cpu

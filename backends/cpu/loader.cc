@@ -1,0 +1,74 @@
+#include "backends/cpu/loader.h"
+
+#include "llvm/ExecutionEngine/Orc/Core.h"
+#include "llvm/ExecutionEngine/Orc/ObjectLinkingLayer.h"
+
+#include "backends/cpu/kernel_table.h"
+#include "ir/status.h"
+
+namespace tilejit::cpu {
+namespace {
+
+namespace orc = llvm::orc;
+
+class LoadedObject final : public LoadedCode {
+ public:
+  explicit LoadedObject(std::unique_ptr<orc::ExecutorProcessControl> process)
+      : session_(std::move(process)), linker_(session_) {
+    // ORC would print these.
+    session_.setErrorReporter(
+        [this](llvm::Error error) { reported_ += toString(std::move(error)) + "; "; });
+  }
+  LoadedObject(const LoadedObject&) = delete;
+  LoadedObject& operator=(const LoadedObject&) = delete;
+  ~LoadedObject() override { consumeError(session_.endSession()); }
+
+  absl::Status Link(absl::string_view object) {
+    orc::JITDylib& library = session_.createBareJITDylib("kernels");
+    if (llvm::Error error = linker_.add(
+            library, llvm::MemoryBuffer::getMemBufferCopy({object.data(), object.size()}))) {
+      return Failure(std::move(error));
+    }
+    auto symbol = session_.lookup({&library}, kKernelTableSymbol);
+    if (!symbol) return Failure(symbol.takeError());
+    table_ = symbol->getAddress().toPtr<const KernelTable*>();
+    return absl::OkStatus();
+  }
+
+  int64_t scratch_bytes() const override { return table_->scratch_bytes; }
+
+  absl::Status Launch(const LaunchRequest& request) const override {
+    if (request.kernel >= table_->count) return Bug("the plan names a kernel that the code lacks");
+    const KernelFunction kernel = table_->kernels[request.kernel];
+    request.pool->Run(request.tasks, [&](int64_t task, int worker) {
+      kernel(request.buffers.data(), request.symbols.data(),
+             request.scratch + worker * table_->scratch_bytes, task);
+    });
+    return absl::OkStatus();
+  }
+
+ private:
+  // A refusal, since the usual cause is a system that forbids executable memory.
+  absl::Status Failure(llvm::Error error) const {
+    return Refused("cannot load generated code: ", reported_, toString(std::move(error)));
+  }
+
+  std::string reported_;
+  orc::ExecutionSession session_;
+  orc::ObjectLinkingLayer linker_;
+  const KernelTable* table_ = nullptr;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<LoadedCode>> LoadObject(absl::string_view object) {
+  // Linking happens on the calling thread: we start none.
+  auto process = orc::SelfExecutorProcessControl::Create(
+      nullptr, std::make_unique<orc::InPlaceTaskDispatcher>());
+  if (!process) return Refused("cannot start ORC: ", toString(process.takeError()));
+  auto loaded = std::make_unique<LoadedObject>(std::move(*process));
+  TJ_RETURN_IF_ERROR(loaded->Link(object));
+  return loaded;
+}
+
+}  // namespace tilejit::cpu

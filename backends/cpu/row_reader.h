@@ -1,0 +1,54 @@
+#pragma once
+
+#include <map>
+
+#include "backends/cpu/frame.h"
+
+namespace tilejit::cpu {
+
+// Evaluates one row of a tile, following recipes down to memory.
+class RowReader {
+ public:
+  // Emits, at the current place, all that is the same for every column: the row's addresses and its
+  // one-column values.
+  RowReader(Frame& frame, tile::Value tile, llvm::Value* row);
+
+  llvm::Value* Read(llvm::Value* col, int lanes);
+
+ private:
+  struct Source {
+    llvm::Value* start;
+    llvm::Value* live = nullptr;  // For a gathered row: false if its id is negative.
+  };
+  struct Window {
+    llvm::Value* col;
+    int lanes;
+    std::map<tile::Value, llvm::Value*> known;
+  };
+
+  void Prepare(tile::Value tile);
+  llvm::Value* Get(tile::Value tile, Window& window);
+  llvm::Value* Compute(tile::Value tile, Window& window);
+  llvm::Value* Load(const tile::op::Load& load, Window& window);
+  llvm::Value* ZeroPage();
+
+  Frame& frame_;
+  Emitter& e_;
+  tile::Value root_;
+  llvm::Value* row_;
+  std::map<tile::Value, Source> sources_;
+  std::map<tile::Value, llvm::Value*> columns_;
+};
+
+// The width of the main loop over `cols`, or 1 if there is none; and whether a tail may remain.
+struct VectorPlan {
+  int lanes;
+  bool has_tail;
+};
+VectorPlan PlanVectors(const Frame& frame, tile::Index cols);
+
+// Calls `body(col, lanes)` over [0, cols): on whole vectors, then lane by lane for what is left. No
+// access is masked, and none goes past the valid columns.
+void ForEachVector(Frame& frame, tile::Index cols, absl::FunctionRef<void(llvm::Value*, int)> body);
+
+}  // namespace tilejit::cpu
