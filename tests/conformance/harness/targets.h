@@ -26,6 +26,8 @@ inline std::vector<Target> Targets() {
   return {
       {"eigen", {.target = kEigen}},
       {"eigen_baseline", {.target = kEigen, .cpu_isa = "sse2"}},
+      {"cpu", {.target = kCpu}},
+      {"cpu_sse2", {.target = kCpu, .cpu_isa = "sse2"}, 4},
   };
 }
 
