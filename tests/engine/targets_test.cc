@@ -3,7 +3,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "tests/engine/allocation_watch.h"
 #include "tests/engine/fake_backend.h"
 
 namespace tilejit::engine {
@@ -24,7 +23,7 @@ class TargetsTest : public EngineTest {
 
 class HostTargetTest : public TargetsTest, public ::testing::WithParamInterface<Target> {};
 
-INSTANTIATE_TEST_SUITE_P(, HostTargetTest, ::testing::Values(Target::kEigen),
+INSTANTIATE_TEST_SUITE_P(, HostTargetTest, ::testing::Values(Target::kCpu, Target::kEigen),
                          [](const auto& info) { return std::string(Name(info.param)); });
 
 TEST_P(HostTargetTest, HonoursStridesInPlace) {
@@ -69,6 +68,19 @@ TEST_P(HostTargetTest, ChangingTokenAndExpertCountsCompileLittle) {
     ASSERT_EQ(y, expected) << tokens;
   }
   EXPECT_LE(function->counters().compiles, 6);
+}
+
+TEST_F(TargetsTest, CodeForOneInstructionSetIsAMissForAnother) {
+  if (!__builtin_cpu_supports("avx2")) GTEST_SKIP() << "needs AVX2";
+  for (int cache_hits : {0, 1}) {
+    for (const char* isa : {"avx2", "sse2"}) {
+      options_.cpu_isa = isa;
+      const auto function = MakeOn(Target::kCpu, kTwice);
+      EXPECT_OK(CallTwice(*function, 33, 17));
+      EXPECT_EQ(function->counters().cache_hits, cache_hits) << isa;
+    }
+  }
+  EXPECT_THAT(Engine::Create({.cpu_isa = "mmx"}), FailsWith(StatusCode::kInvalidArgument, "mmx"));
 }
 
 TEST_F(TargetsTest, ASimulatorRunsFreshAndCachedCodeThatACardCanEmit) {
