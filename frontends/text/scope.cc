@@ -1,6 +1,5 @@
 #include "frontends/text/scope.h"
 
-#include <algorithm>
 #include <limits>
 #include <vector>
 
@@ -48,7 +47,6 @@ absl::StatusOr<ir::Argument> Scope::Find(const Token& name) {
   }
   std::vector<absl::string_view> known;
   for (const auto& entry : entries_) known.push_back(entry.first);
-  std::ranges::sort(known);  // So that the same text always gets the same suggestion.
   return lexer_.Error(name.place, "'", name.text, "' is not defined",
                       ir::DidYouMean(name.text, known));
 }
@@ -63,7 +61,7 @@ absl::Status Scope::CheckAssignable(const Token& name) const {
 
 absl::Status Scope::Assign(const Token& name, ir::Argument value) {
   TJ_RETURN_IF_ERROR(CheckAssignable(name));
-  entries_.insert_or_assign(name.text, Entry{Entry::kAssigned, std::move(value)});
+  entries_.insert_or_assign(std::string(name.text), Entry{Entry::kAssigned, std::move(value)});
   return absl::OkStatus();
 }
 

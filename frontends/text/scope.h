@@ -1,8 +1,9 @@
 #pragma once
 
+#include <functional>
+#include <map>
 #include <string>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 
@@ -35,7 +36,7 @@ class Scope {
 
   const Lexer& lexer_;
   ir::Graph& graph_;
-  absl::flat_hash_map<std::string, Entry> entries_;
+  std::map<std::string, Entry, std::less<>> entries_;
   int64_t copied_terms_ = 0;
 };
 
