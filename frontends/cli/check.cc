@@ -1,3 +1,5 @@
+#include "backends/ascend/check/check.h"
+
 #include <iostream>
 #include <string>
 
@@ -38,6 +40,10 @@ absl::StatusOr<std::string> CheckText(absl::string_view text, absl::string_view 
     TJ_ASSIGN_OR_RETURN(const ir::tile::Module module, ir::tile::ParseModule(text, file));
     TJ_RETURN_IF_ERROR(ir::tile::Verify(module, file));
     return absl::StrCat("valid tile IR of ", Count(module.kernels.size(), "kernel"));
+  }
+  if (OpensWith(text, "program")) {
+    TJ_RETURN_IF_ERROR(ascend::CheckProgramText(text, file));
+    return "a valid Ascend program";
   }
   TJ_ASSIGN_OR_RETURN(const ir::Graph graph, text::ParseGraph(text, file));
   TJ_RETURN_IF_ERROR(ir::CheckGraph(graph));

@@ -47,6 +47,7 @@ absl::Status Inputs::AddFile(const std::string& argument) {
     return BadInput("--in ", argument, ": ", graph_->file(), " has no input '", name, "'",
                     ir::DidYouMean(name, known));
   }
+  if (argument.size() == name.size() + 1) return BadInput("--in ", argument, ": no file follows");
   return store_.AddAs(name, argument.substr(name.size() + 1));
 }
 

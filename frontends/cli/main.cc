@@ -54,7 +54,9 @@ CLI::Option* AddParsed(CLI::App& command, const std::string& name, const std::st
     const absl::Status status = apply(text);
     if (!status.ok()) throw CLI::ValidationError(name, std::string(status.message()));
   };
-  return command.add_option_function<std::string>(name, callback, help)->type_name(type);
+  return command.add_option_function<std::string>(name, callback, help)
+      ->type_name(type)
+      ->take_last();
 }
 
 // CLI11 would read "010" as octal, and "-1" as a large unsigned number.
