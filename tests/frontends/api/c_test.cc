@@ -238,11 +238,15 @@ TEST_F(CApiTest, NoExceptionEscapes) {
   EXPECT_THAT(Call(), Fails(TILEJIT_INTERNAL, "a callback threw"));
 
   options_.target = "eigen";
+  const std::string text = "input x: f32[rows, width]\nh = silu(x)\noutput y = row_sum(h * 2)";
   for (int allowed = 0;; ++allowed) {
     tilejit_status status;
     {
       const tilejit::test::AllocationWatch watch(allowed);
-      status = Remake();
+      tilejit_graph* parsed;
+      status = tilejit_graph_parse(text.data(), text.size(), nullptr, &parsed);
+      tilejit_graph_destroy(parsed);
+      if (status == TILEJIT_OK) status = Remake();
       if (status == TILEJIT_OK) status = Call();
     }
     if (status == TILEJIT_OK && allowed > 0) break;
