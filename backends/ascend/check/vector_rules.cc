@@ -207,7 +207,11 @@ class VectorRules {
     const int64_t unit = ByteSize(type_) == 1 ? 32 : 16;
     scope_.Require(to->cols % unit == 0, "the columns of ", to->name, " must be a multiple of ",
                    unit, "; round its box up");
-    RequireScratch(tile(2)->bytes() >= to->bytes(), "the result's box");
+    // The library transposes whole blocks of the source's rows into the scratch.
+    const Wide blocks =
+        (scope_.RangeOf(from.valid.cols).hi * ByteSize(type_) - 1) / kBlockBytes + 1;
+    RequireScratch(tile(2)->bytes() >= blocks * kBlockBytes * to->cols,
+                   "the result's box, with a row for each element of the source's last block");
   }
 
   void CheckKind(const Use& use) {

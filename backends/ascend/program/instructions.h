@@ -111,8 +111,8 @@ enum class Form : uint8_t {
   // (d, a, indices, scratch): d[r, c] is element indices[r, c] of a's box, unchecked. Indices and
   // scratch are i32 with d's box, and all of d's columns are valid.
   kGather,
-  // (d, a, scratch). The scratch has d's type and box. d's columns are a multiple of 16 (of 32 for
-  // bytes), and a's rows are no more than that.
+  // (d, a, scratch). d's columns are a multiple of 16, or of 32 for bytes. The scratch has d's type
+  // and columns, and a's valid columns as rows, rounded up to 32 bytes.
   kTranspose,
 };
 

@@ -106,7 +106,7 @@ absl::Status RaceBetweenCores(const Kernel& kernel, const Footprint& a, const Fo
 
 // Nothing orders two cores' accesses to global memory, and one core's footprints are disjoint.
 absl::Status CheckCoresKeepApart(const Kernel& kernel, std::vector<Footprint>& footprints) {
-  std::ranges::stable_sort(footprints, {}, &Footprint::begin);
+  std::ranges::sort(footprints, {}, &Footprint::begin);
   const Footprint* furthest = nullptr;
   const Footprint* furthest_write = nullptr;
   for (const Footprint& footprint : footprints) {

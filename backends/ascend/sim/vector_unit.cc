@@ -116,8 +116,25 @@ class VectorStep {
     return core_.Read(Space::kUb, tile(i).grid(), shape);
   }
 
+  // The library writes some results in whole blocks, and a2a3's handles bytes in pairs.
+  int64_t ColumnsWrittenAtOnce() const {
+    const bool a2a3 = core_.chip() == Chip::kA2A3;
+    const bool copies =
+        op_ == Op::kMove || op_ == Op::kColExpand || Info(op_).form == Form::kColReduce;
+    if (op_ == Op::kTranspose || (a2a3 && copies)) return result_.unit().cols;
+    return a2a3 && ByteSize(type_) == 1 && op_ != Op::kConvert ? 2 : 1;
+  }
+
+  // Whatever is written beyond `shape` is poison.
   absl::StatusOr<Surface> Result(Shape shape) {
-    return core_.Write(Space::kUb, result_.grid(), shape);
+    const int64_t spilled = RoundUp(shape.cols, ColumnsWrittenAtOnce()) - shape.cols;
+    TJ_ASSIGN_OR_RETURN(Surface result, core_.Write(Space::kUb, result_.grid(),
+                                                    {shape.rows, shape.cols + spilled}));
+    if (spilled > 0) {
+      Poison({result.grid.From(0, shape.cols), {shape.rows, spilled}, result.data, result.poison});
+    }
+    result.shape = shape;
+    return result;
   }
 
   // A source that may be exactly the result. Any other overlap shows as a race with itself.
@@ -149,9 +166,7 @@ class VectorStep {
 
   absl::Status Move(const Grid& grid, Shape shape) {
     TJ_ASSIGN_OR_RETURN(const Surface from, core_.Read(Space::kUb, grid, shape));
-    const Shape padded = op_ == Op::kTranspose ? result_.Padded(shape) : shape;
-    TJ_ASSIGN_OR_RETURN(const Surface to,
-                        core_.WritePadded(Space::kUb, result_.grid(), shape, padded));
+    TJ_ASSIGN_OR_RETURN(const Surface to, Result(shape));
     Copy(from, to);
     return absl::OkStatus();
   }

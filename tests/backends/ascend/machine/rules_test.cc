@@ -138,7 +138,15 @@ TEST(Rules, VectorOperands) {
           {"load d, i16 x(0, 16)", "cannot turn i16 into i32", "no such transfer"},
           {"load d, i32 x(0, 8) dn", "cannot load from global dn to ub nd", "no such transfer"},
           {"matmul d, a, a", "a2a3 has no matmul of i32", "has no matmul", "a2a3"},
-          // A ragged load spoils the rest of its last block.
+          {"tile f: ub i32[8, 16] nd valid [8, 1] in a at 0 tile t: ub i32[1, 16] nd valid [1, 8] "
+           "at 1024 "
+           "tile s: ub i32[1, 16] nd at 2048 transpose t, f, s",
+           "the scratch tile s is too small", ""},
+          // A ragged copy or load spoils the rest of its last block.
+          {"tile f: ub i32[8, 16] nd valid [8, 3] in d at 0 tile t: ub i32[8, 16] nd valid [8, 3] "
+           "in a at 0 "
+           "fill f, 2; move t, f; store i32 y(0, 16), a",
+           "", "first at [0, 3]", "a2a3"},
           {"tile t: ub i32[8, 16] nd valid [8, 3] in a at 0 load t, i32 x(0, 3); store i32 y(0, "
            "16), a",
            "", "first at [0, 3]"},
