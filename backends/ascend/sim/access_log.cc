@@ -6,8 +6,7 @@
 
 namespace tilejit::ascend::sim {
 
-AccessLog::Iterator AccessLog::SplitAt(int64_t address) {
-  const Iterator next = intervals_.lower_bound(address);
+AccessLog::Iterator AccessLog::SplitAt(int64_t address, Iterator next) {
   if (next == intervals_.begin()) return next;
   Interval& before = std::prev(next)->second;
   if (before.end <= address) return next;
@@ -35,8 +34,10 @@ void AccessLog::AddRead(Iterator next, int64_t begin, int64_t end, const Access&
 
 std::optional<Access> AccessLog::Record(int64_t begin, int64_t end, const Access& access,
                                         const Pipes& pipes) {
-  const Iterator first = SplitAt(begin);
-  const Iterator last = SplitAt(end);
+  const Iterator first = SplitAt(begin, intervals_.lower_bound(begin));
+  const Iterator last =
+      SplitAt(end, std::find_if(first, intervals_.end(),
+                                [end](const auto& entry) { return entry.first >= end; }));
   for (Iterator it = first; it != last; ++it) {
     for (const Access& earlier : it->second.accesses) {
       if ((access.writes || earlier.writes) && !pipes.Ordered(earlier.event, access.event)) {

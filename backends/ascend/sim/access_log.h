@@ -33,8 +33,9 @@ class AccessLog {
  private:
   using Iterator = std::map<int64_t, Interval>::iterator;
 
-  // Makes `address` a boundary, and returns the first interval from there on.
-  Iterator SplitAt(int64_t address);
+  // Makes `address` a boundary, and returns the first interval from there on. `next` is the first
+  // that starts at or after it now.
+  Iterator SplitAt(int64_t address, Iterator next);
   void AddRead(Iterator next, int64_t begin, int64_t end, const Access& read);
 
   std::map<int64_t, Interval> intervals_;
