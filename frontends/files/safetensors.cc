@@ -153,9 +153,8 @@ absl::StatusOr<StoredTensors> ReadSafetensors(const MappedFile& file) {
 
 absl::Status WriteSafetensors(const std::string& path, std::vector<NamedTensor> tensors) {
   // With the widest types first and the header padded, every tensor is aligned.
-  std::ranges::stable_sort(tensors, std::greater(), [](const NamedTensor& named) {
-    return ir::ByteSize(named.tensor.dtype);
-  });
+  std::ranges::sort(tensors, std::greater(),
+                    [](const NamedTensor& named) { return ir::ByteSize(named.tensor.dtype); });
   std::vector<std::string> entries;
   std::vector<absl::string_view> parts;
   int64_t offset = 0;
