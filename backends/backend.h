@@ -27,6 +27,8 @@ struct Buffer {
 struct CompileOptions {
   // A token's bits do not depend on how many tokens share its call.
   bool batch_invariant = false;
+  // Time a few schedules on this machine, and keep the fastest.
+  bool tune = false;
 };
 
 // What the cache keeps for one specialization.

@@ -55,6 +55,28 @@ absl::Status CheckForm(absl::string_view name, const Tensor& tensor) {
   return absl::OkStatus();
 }
 
+// The same memory as u8, which is how generated code addresses a coded type.
+absl::StatusOr<Tensor> AsBytes(absl::string_view name, Tensor tensor) {
+  const int values = BlockValues(tensor.dtype);
+  const int bytes = ByteSize(tensor.dtype);
+  const int last = std::ssize(tensor.shape) - 1;
+  bool whole = last >= 0 && tensor.shape[last] % values == 0;
+  for (int axis = 0; whole && axis < std::ssize(tensor.strides); ++axis) {
+    int64_t& stride = tensor.strides[axis];
+    if (tensor.shape[axis] <= 1 || (tensor.sliced && axis == 0)) continue;
+    whole = axis == last ? stride == 1 : stride % values == 0;
+    if (axis != last && stride > 0) stride = ir::SaturatingMultiply(stride / values, bytes);
+  }
+  if (!whole) {
+    return BadInput("'", name, "' is ", Name(tensor.dtype), ToString(tensor.shape),
+                    ", so each row must be whole, adjacent blocks of ", values,
+                    " values; sizes and strides count values, not bytes");
+  }
+  tensor.shape[last] = tensor.shape[last] / values * bytes;
+  tensor.dtype = ir::DType::kU8;
+  return tensor;
+}
+
 }  // namespace
 
 absl::Status CheckSizes(absl::string_view name, const Extents& shape) {
@@ -79,6 +101,10 @@ absl::Status CheckSizes(absl::string_view name, const Extents& shape) {
 
 absl::StatusOr<Layout> LayoutOf(absl::string_view name, const Tensor& tensor) {
   TJ_RETURN_IF_ERROR(CheckForm(name, tensor));
+  if (IsCoded(tensor.dtype)) {
+    TJ_ASSIGN_OR_RETURN(const Tensor bytes, AsBytes(name, tensor));
+    return LayoutOf(name, bytes);
+  }
   Layout layout{.storage = {.sliced = tensor.sliced},
                 .rank = static_cast<int>(tensor.shape.size()),
                 .element_bytes = ByteSize(tensor.dtype)};

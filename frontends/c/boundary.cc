@@ -9,6 +9,10 @@
 namespace tilejit::c {
 namespace {
 
+// From TILEJIT_F32, which is 1, on.
+constexpr ir::DType kDTypeOfCode[] = {ir::DType::kF32, ir::DType::kF16, ir::DType::kBF16, ir::DType::kI8, ir::DType::kI16, ir::DType::kI32, ir::DType::kI64, ir::DType::kU8, ir::DType::kBool, ir::DType::kQ8_0, ir::DType::kQ4_0, ir::DType::kQ4_K, ir::DType::kMxfp4, ir::DType::kI4, ir::DType::kE2M1, ir::DType::kE4M3, ir::DType::kE8M0};
+static_assert(std::size(kDTypeOfCode) == TILEJIT_E8M0);
+
 // Far more than any version will need, so that an unset struct_size is caught before it is used.
 constexpr size_t kLargestStruct = 1024;
 
@@ -64,35 +68,13 @@ absl::Status CheckFlags(absl::string_view name, uint64_t flags, uint64_t known) 
 }
 
 absl::StatusOr<ir::DType> ReadDType(absl::string_view name, int64_t code) {
-  for (ir::DType dtype : ir::kAllDTypes) {
-    if (CodeOf(dtype) == code) return dtype;
-  }
+  if (code >= 1 && code <= std::ssize(kDTypeOfCode)) return kDTypeOfCode[code - 1];
   return BadInput("'", name, "' has the dtype code ", code, ", which tilejit ", tilejit_version(),
                   " does not know; use a constant such as TILEJIT_F32");
 }
 
 tilejit_dtype CodeOf(ir::DType dtype) {
-  switch (dtype) {
-    case ir::DType::kBool:
-      return TILEJIT_BOOL;
-    case ir::DType::kU8:
-      return TILEJIT_U8;
-    case ir::DType::kI8:
-      return TILEJIT_I8;
-    case ir::DType::kI16:
-      return TILEJIT_I16;
-    case ir::DType::kI32:
-      return TILEJIT_I32;
-    case ir::DType::kI64:
-      return TILEJIT_I64;
-    case ir::DType::kF16:
-      return TILEJIT_F16;
-    case ir::DType::kBF16:
-      return TILEJIT_BF16;
-    case ir::DType::kF32:
-      break;
-  }
-  return TILEJIT_F32;
+  return std::ranges::find(kDTypeOfCode, dtype) - kDTypeOfCode + 1;
 }
 
 absl::Status ReadSized(absl::string_view name, const void* theirs, void* ours, size_t our_size) {

@@ -25,10 +25,9 @@ auto WithElementType(ir::DType dtype, Body body) {
       return body(Eigen::half());
     case ir::DType::kBF16:
       return body(Eigen::bfloat16());
-    case ir::DType::kF32:
-      break;
+    default:
+      return body(float());
   }
-  return body(float());
 }
 
 }  // namespace

@@ -19,7 +19,10 @@ std::string Shorten(absl::string_view name) {
 
 }  // namespace
 
-std::optional<ir::DType> FindDType(absl::string_view name) { return ir::ParseDType(Shorten(name)); }
+std::optional<ir::DType> FindDType(absl::string_view name) {
+  const std::optional<ir::DType> exact = ir::ParseDType(absl::AsciiStrToLower(name));
+  return exact ? exact : ir::ParseDType(Shorten(name));
+}
 
 std::string UnknownDTypeMessage(absl::string_view name) {
   if (Shorten(name) == "f64" || name == "double") {
@@ -27,6 +30,7 @@ std::string UnknownDTypeMessage(absl::string_view name) {
   }
   std::vector<absl::string_view> known;
   for (ir::DType dtype : ir::kAllDTypes) known.push_back(ir::Name(dtype));
+  for (ir::DType dtype : ir::kCodedDTypes) known.push_back(ir::Name(dtype));
   return absl::StrCat("unknown type '", name, "' (the types are ", absl::StrJoin(known, ", "), ")",
                       ir::DidYouMean(name, known));
 }

@@ -86,7 +86,7 @@ bool PrimitiveBuilder::CanRead(const Node& user, size_t operand) const {
   if (const auto* transpose = user.As<primitive::Transpose>()) return transpose->axes[0] == 0;
   if (const auto* slice = user.As<primitive::Slice>()) return slice->axis != 0;
   if (const auto* map = user.As<primitive::Map>()) return map->op == ScalarOp::kCast;
-  return user.As<primitive::Matmul>() && user.operands.size() == 3 && operand == 1;
+  return user.As<primitive::Matmul>() && ProductOperands(user).offsets && operand > 0;
 }
 
 NodeId PrimitiveBuilder::Add(Primitive op, std::vector<NodeId> operands, DType dtype, Shape shape) {

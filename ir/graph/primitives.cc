@@ -4,6 +4,13 @@
 
 namespace tilejit::ir {
 
+ProductOperands::ProductOperands(const Node& product)
+    : x(product.operands[0]), w(product.operands[1]) {
+  const auto& coding = product.As<primitive::Matmul>()->coding;
+  if (coding && coding->scale_depth > 0) scales = product.operands.back();
+  if (product.operands.size() > (scales ? 3 : 2)) offsets = product.operands[2];
+}
+
 std::vector<std::string> PrimitiveGraph::SymbolNames() const {
   std::vector<std::string> names;
   names.reserve(symbols.size());

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -77,6 +78,20 @@ struct Gather {
 // Grouped: (x [R, K], w [E, N, K], offsets i32 [E + 1]). Rows offsets[e] to offsets[e + 1] meet
 // w[e]. Rows from offsets[E] on are unspecified.
 struct Matmul {
+  // The weight is the bytes of a coded type: u8 [N, bytes of a row] or [E, N, bytes of a row], with
+  // unit stride along each row. x is a float, and K is a constant multiple of kGroupValues.
+  struct Coding {
+    DType format;
+    // If not 0, a last operand holds one scale for each block of this many rows by this many values
+    // of K: [ceil(N / rows), ceil(K / depth)], or [E, ..]. It is a float, or u8 for e8m0.
+    int64_t scale_rows = 0;
+    int64_t scale_depth = 0;
+    // Each kGroupValues of x are first replaced by q * scale, as the op `quantize` gives them.
+    bool quantizes_x = false;
+    bool operator==(const Coding&) const = default;
+  };
+
+  std::optional<Coding> coding;
   bool operator==(const Matmul&) const = default;
 };
 
@@ -131,13 +146,23 @@ struct Node {
   }
 };
 
+// The operands of a Matmul, by name.
+struct ProductOperands {
+  explicit ProductOperands(const Node& product);
+
+  NodeId x;
+  NodeId w;
+  std::optional<NodeId> offsets;
+  std::optional<NodeId> scales;
+};
+
 // A value that is known only at the call: a dynamic dimension or a stride.
 struct Symbol {
   std::string name;
   int64_t typical;  // What schedules are chosen for. Code is right for any value from 0 up.
 };
 
-// An input or output, as the caller stores it.
+// An input or output, as the caller stores it. One of a coded type appears as its bytes.
 struct Parameter {
   std::string name;
   DType dtype;

@@ -59,6 +59,17 @@ class Specializer {
     return {name, dtype, std::move(shape), std::move(strides), storage.sliced};
   }
 
+  absl::StatusOr<Dim> RowBytes(const Graph::Input& input, const Dim& values) const {
+    const int block = BlockValues(input.dtype);
+    if (const auto blocks = values.DivideExactly(block)) return *blocks * ByteSize(input.dtype);
+    const std::string cause =
+        absl::StrCat(graph_.Where(input.place), "input '", input.name, "' has rows of ",
+                     values.ToString(builder_.graph().SymbolNames()), " values, but ",
+                     Name(input.dtype), " stores whole blocks of ", block);
+    if (!values.constant()) return absl::FailedPreconditionError(cause + "; make that static");
+    return BadInput(cause, "; check the shape, which counts values and not bytes");
+  }
+
   absl::Status AddInput(size_t index) {
     const Graph::Input& input = graph_.inputs()[index];
     Shape shape;
@@ -73,8 +84,12 @@ class Specializer {
                       ToString(shape, builder_.graph().SymbolNames()), "; a tensor holds 0 to ",
                       kMaxElements, " elements");
     }
-    const NodeId node = builder_.AddInput(
-        Describe(input.name, input.dtype, std::move(shape), specialization_.inputs, index));
+    const bool coded = IsCoded(input.dtype);
+    if (coded) {
+      TJ_ASSIGN_OR_RETURN(shape.back(), RowBytes(input, shape.back()));
+    }
+    const NodeId node = builder_.AddInput(Describe(input.name, coded ? DType::kU8 : input.dtype,
+                                                   std::move(shape), specialization_.inputs, index));
     values_[input.value.index] = Tensor{{builder_, node}, input.dtype};
     return absl::OkStatus();
   }
@@ -85,6 +100,10 @@ class Specializer {
     if (!tensor || tensor->rank() == 0) {
       return BadInput(graph_.Where(output.place), "output '", output.name, "' must be a tensor",
                       tensor ? ", not a number" : "; for the rows per expert, use group_sizes");
+    }
+    if (IsCoded(tensor->dtype)) {
+      return BadInput(graph_.Where(output.place), "output '", output.name, "' would be ",
+                      Name(tensor->dtype), ", which only a product can read");
     }
     builder_.AddOutput(
         Describe(output.name, tensor->dtype, tensor->shape(), specialization_.outputs, index),

@@ -17,8 +17,8 @@ bool SameRows(const Shape& a, const Shape& b) {
 }
 
 bool ShareLeftOperand(const Node& a, const Node& b) {
-  return a.operands[0] == b.operands[0] && a.operands.size() == b.operands.size() &&
-         (a.operands.size() == 2 || a.operands[2] == b.operands[2]);
+  const ProductOperands first(a), second(b);
+  return first.x == second.x && first.offsets == second.offsets && a.op == b.op;
 }
 
 // Whether the node can take this operand as a tile in flight. The others it addresses in memory.

@@ -59,7 +59,19 @@ absl::StatusOr<Lowered> FuseAndEmit(const PrimitiveGraph& graph, const Target& t
 
 }  // namespace
 
+absl::Status CheckWeightFormats(const PrimitiveGraph& graph, const Target::Traits& traits) {
+  for (const Node& node : graph.nodes) {
+    const auto* product = node.As<primitive::Matmul>();
+    if (!product || !product->coding || traits.decodes_weights) continue;
+    return Refused(graph.calls[node.call], ": ", traits.name, " cannot read weights in ",
+                   Name(product->coding->format),
+                   "; store them as bf16, f16 or i8, or use the cpu target");
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Lowered> Lower(const PrimitiveGraph& graph, const Target& target) {
+  TJ_RETURN_IF_ERROR(CheckWeightFormats(graph, target.traits()));
   if (!target.traits().needs_plain_operands) return FuseAndEmit(graph, target);
   const RewrittenGraph plain = WithPlainOperands(graph);
   TJ_ASSIGN_OR_RETURN(Lowered lowered, FuseAndEmit(plain.graph, target));

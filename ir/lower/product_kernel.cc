@@ -2,6 +2,7 @@
 
 #include "ir/lower/evaluator.h"
 #include "ir/lower/kernels.h"
+#include "ir/weight_format.h"
 
 namespace tilejit::ir {
 namespace {
@@ -29,7 +30,8 @@ class ProductKernel {
         group_(group),
         products_(ProductsOf(context, group)),
         first_(context.node(products_[0])),
-        depth_(context.node(first_.operands[1]).shape.back()),
+        coding_(first_.As<primitive::Matmul>()->coding),
+        depth_(Depth()),
         domain_(ChooseDomain(context, group)),
         schedule_(context.target().Schedule(Problem())),
         out_(context),
@@ -40,13 +42,19 @@ class ProductKernel {
       EmitGrouped();
     } else {
       tiles_.set_rows(out_.Spread(domain_.rows.extent, Cut(schedule_.rows)));
-      EmitBlock(out_.Spread(domain_.cols.extent, Cut(schedule_.cols)));
+      EmitBlocks(out_.Spread(domain_.cols.extent, Cut(schedule_.cols)));
     }
     std::move(out_).Submit(std::move(name));
   }
 
  private:
-  bool grouped() const { return first_.operands.size() == 3; }
+  bool grouped() const { return ProductOperands(first_).offsets.has_value(); }
+  DType TypeOf(NodeId weight) const { return coding_ ? coding_->format : context_.node(weight).dtype; }
+  Dim Depth() const {
+    const Dim& stored = context_.node(first_.operands[1]).shape.back();
+    if (!coding_) return stored;
+    return *stored.DivideExactly(ByteSize(coding_->format)) * BlockValues(coding_->format);
+  }
   int64_t experts() const { return *context_.node(first_.operands[2]).shape[0].constant() - 1; }
   tile::Tiling Cut(int64_t step) const { return {step, schedule_.granule}; }
 
@@ -57,11 +65,13 @@ class ProductKernel {
                            .groups = grouped() ? experts() : 1,
                            .products = static_cast<int>(products_.size()),
                            .left = context_.node(first_.operands[0]).dtype,
-                           .right = context_.node(first_.operands[1]).dtype,
-                           .depth_contiguous = true};
+                           .right = TypeOf(first_.operands[1]),
+                           .depth_contiguous = true,
+                           .quantizes_left = coding_ && coding_->quantizes_x,
+                           .most_rows = domain_.rows.extent.constant().value_or(kOverflow)};
     for (NodeId product : products_) {
       const NodeId weight = context_.node(product).operands[1];
-      const DType dtype = context_.node(weight).dtype;
+      const DType dtype = TypeOf(weight);
       if (ByteSize(dtype) > ByteSize(problem.right)) problem.right = dtype;
       problem.depth_contiguous &= context_.views()[weight].strides.back() == 1;
     }
@@ -92,7 +102,7 @@ class ProductKernel {
       // trusting the table.
       const Index size = out_.Arith(ScalarOp::kMin, {out_.Arith(ScalarOp::kMax, {count, 1}), box});
       tiles_.set_rows({start, box == 1 ? 1 : size, box});
-      EmitBlock(cols);
+      EmitBlocks(cols);
     });
   }
 
@@ -116,23 +126,37 @@ class ProductKernel {
                        id_stride);
   }
 
-  Value LoadRight(NodeId weight, const Piece& depth, const Piece& cols) {
+  // This task's matrix of a weight or of its scales, with K along the rows.
+  tile::Address Matrix(NodeId weight) {
     const Placement from = context_.Stored(weight);
     tile::Address address{out_.Bind(from.buffer, Access::kIn), out_.Size(from.offset),
                           out_.Size(from.strides.back()), out_.Size(from.strides.end()[-2])};
-    const auto advance = [&](Index position, Index stride) {
-      address.offset = out_.Add(address.offset, out_.Mul(position, stride));
-    };
-    if (grouped()) advance(expert_, out_.Size(from.strides[0]));
-    advance(cols.start, address.col_stride);
-    advance(depth.start, address.row_stride);
+    if (grouped()) Advance(address, expert_, out_.Size(from.strides[0]));
     if (out_.kernel().buffers[address.buffer].sliced) address.slice = expert_;
-    return LoadOperand(
-        TileOver(context_.node(weight).dtype, depth, cols, Space::kRight, schedule_.right),
-        schedule_.right_stage, address);
+    return address;
   }
 
-  Values Multiply(const Piece& cols) {
+  void Advance(tile::Address& address, Index position, Index stride) {
+    address.offset = out_.Add(address.offset, out_.Mul(position, stride));
+  }
+
+  Value LoadRight(const ProductOperands& product, const Piece& depth, const Piece& cols, Layout layout) {
+    const tile::TileType type = TileOver(TypeOf(product.w), depth, cols, Space::kRight, layout);
+    tile::Address address = Matrix(product.w);
+    Advance(address, cols.start, address.col_stride);
+    if (!coding_) {
+      Advance(address, depth.start, address.row_stride);
+      return LoadOperand(type, schedule_.right_stage, address);
+    }
+    Advance(address, out_.Arith(ScalarOp::kDiv, {depth.start, BlockValues(type.dtype)}), ByteSize(type.dtype));
+    std::optional<tile::BlockScales> scales;
+    if (product.scales) {
+      scales = {Matrix(*product.scales), coding_->scale_depth, coding_->scale_rows, depth.start, cols.start};
+    }
+    return out_.Make<tile::op::Load>(type, address, std::optional<Value>(), Index(0), scales);
+  }
+
+  Values Multiply(const Piece& cols, int64_t depth_step, Layout right_layout) {
     std::optional<Value> ids;
     if (const Node* gather = FoldedGather(context_.graph(), first_, context_.traits())) {
       ids = tiles_.Evaluate(gather->operands[1], {});
@@ -143,16 +167,18 @@ class ProductKernel {
       zeros.push_back(out_.Make<tile::op::Splat>(
           TileOver(dtype, tiles_.rows(), cols, Space::kAcc, schedule_.acc), Index(0)));
     }
+    std::optional<Index> quantize;
+    if (coding_ && coding_->quantizes_x) quantize = kGroupValues;
     const auto step = [&](const Piece& depth, Values sums) {
       const Value left = LoadLeft(depth, ids);
       for (size_t i = 0; i < sums.size(); ++i) {
-        const Value right = LoadRight(context_.node(products_[i]).operands[1], depth, cols);
-        sums[i] = out_.Make<tile::op::Mma>(out_.type(sums[i]), sums[i], left, right);
+        const Value right = LoadRight(ProductOperands(context_.node(products_[i])), depth, cols, right_layout);
+        sums[i] = out_.Make<tile::op::Mma>(out_.type(sums[i]), sums[i], left, right, quantize);
       }
       return sums;
     };
     if (depth_.constant() && !visits_empty_slots_) {
-      return out_.Sweep(depth_, Cut(schedule_.depth), zeros, step);
+      return out_.Sweep(depth_, Cut(depth_step), zeros, step);
     }
     // A guard keeps the depth above 0. Saying so lets a back end prove that the loop makes a trip.
     Index end = out_.Size(depth_);
@@ -160,11 +186,30 @@ class ProductKernel {
     if (visits_empty_slots_)
       end = out_.Arith(ScalarOp::kSelect, {out_.Less(expert_, experts()), end, 0});
     const int64_t all = RoundUp(depth_.constant().value_or(kOverflow), schedule_.granule);
-    return out_.For(0, end, std::min(schedule_.depth, all), zeros, step);
+    return out_.For(0, end, std::min(depth_step, all), zeros, step);
   }
 
-  void EmitBlock(const Piece& cols) {
-    const Values sums = Multiply(cols);
+  // The clamps change nothing. They tell a back end which row counts each branch can meet.
+  void EmitBlocks(const Piece& cols) {
+    const Piece rows = tiles_.rows();
+    const auto many_rows = [&] { EmitBlock(cols, schedule_.depth, schedule_.right); };
+    if (!schedule_.few_rows) return many_rows();
+    const int64_t few = schedule_.few_rows->rows;
+    const auto few_rows = [&] { EmitBlock(cols, schedule_.few_rows->depth, schedule_.few_rows->right); };
+    if (rows.size.constant().value_or(rows.box) <= few) return few_rows();
+    if (rows.size.constant()) return many_rows();
+    out_.If(out_.Less(rows.size, few + 1), [&] {
+      tiles_.set_rows({rows.start, out_.Arith(ScalarOp::kMin, {rows.size, few}), few});
+      few_rows();
+    });
+    out_.If(out_.Less(few, rows.size), [&] {
+      tiles_.set_rows({rows.start, out_.Arith(ScalarOp::kMax, {rows.size, few + 1}), rows.box});
+      many_rows();
+    });
+  }
+
+  void EmitBlock(const Piece& cols, int64_t depth_step, Layout right_layout) {
+    const Values sums = Multiply(cols, depth_step, right_layout);
     if (!context_.traits().fuses_epilogues) {
       for (const FusionGroup::Store& store : group_.stores) tiles_.Store(store, cols, sums[0]);
       return;
@@ -180,6 +225,7 @@ class ProductKernel {
   const FusionGroup& group_;
   const std::vector<NodeId> products_;
   const Node& first_;
+  const std::optional<primitive::Matmul::Coding> coding_;
   const Dim depth_;
   const Domain domain_;
   const ProductSchedule schedule_;

@@ -24,8 +24,12 @@ struct ProductProblem {
   int64_t groups;  // 1 for a plain product.
   int products;    // How many share the left operand.
   DType left;
-  DType right;            // The widest of them.
+  DType right;            // The widest of them. May be coded.
   bool depth_contiguous;  // Every right operand is stored as [N, K], with unit stride along K.
+  bool quantizes_left = false;
+  int64_t most_rows = kOverflow;  // That any call can bring.
+
+  bool operator==(const ProductProblem&) const = default;
 };
 
 // Schedules are plain data. A box is made smaller where a static size needs less, down to a
@@ -46,6 +50,17 @@ struct ProductSchedule {
   // If set, operands are loaded to the mat space in these layouts, and moved from there.
   std::optional<tile::Layout> left_stage;
   std::optional<tile::Layout> right_stage;
+
+  // A task with at most `rows` valid rows takes its right operand in another way.
+  struct FewRows {
+    int64_t rows;
+    int64_t depth;
+    tile::Layout right;
+    bool operator==(const FewRows&) const = default;
+  };
+  std::optional<FewRows> few_rows;
+
+  bool operator==(const ProductSchedule&) const = default;
 };
 
 // All that lowering needs to know of a machine.
@@ -60,6 +75,8 @@ class Target {
     bool gathers_left_operand;
     // A product's loads can neither convert nor stride: see plain_operands.h.
     bool needs_plain_operands = false;
+    // A product can read weights of the coded types. If not, lowering refuses them.
+    bool decodes_weights = false;
   };
 
   virtual ~Target() = default;

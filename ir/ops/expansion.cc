@@ -16,6 +16,11 @@ int KindOf(DType dtype) { return dtype == DType::kBool ? 0 : IsFloat(dtype) ? 2 
 
 }  // namespace
 
+Shape Tensor::shape() const {
+  if (!IsCoded(dtype)) return held.shape();
+  return held.WithWidth(*held.width().DivideExactly(ByteSize(dtype)) * BlockValues(dtype));
+}
+
 DType ResultType(const std::vector<Tensor>& tensors) {
   std::optional<DType> of_tensors;
   DType of_numbers = DType::kBool;
@@ -55,6 +60,10 @@ absl::Status Expansion::CheckKinds() const {
       return BadInput("'", param.name, "' must be ",
                       wants_groups ? "the last result of dispatch" : "a tensor",
                       " (usage: ", Signature(*call_.op), ")");
+    }
+    if (!wants_groups && !param.takes_coded && IsCoded(tensor(param.name).dtype)) {
+      return BadInput("'", param.name, "' cannot have a coded type; those are read only by slice, ",
+                      "and by linear as its w or w_scale");
     }
   }
   return absl::OkStatus();

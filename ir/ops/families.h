@@ -23,6 +23,11 @@ inline ParamDef Defaulted(absl::string_view name, ParamKind kind, Argument value
   return {name, kind, false, std::move(value)};
 }
 
+inline ParamDef MaybeCoded(ParamDef param) {
+  param.takes_coded = true;
+  return param;
+}
+
 // An op that applies `Formula` to one tensor in f32, and gives a float.
 template <Expr (*Formula)(Expr)>
 OpDef FloatFunction(absl::string_view name, absl::string_view doc) {

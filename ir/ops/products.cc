@@ -1,4 +1,5 @@
 #include "ir/ops/families.h"
+#include "ir/weight_format.h"
 
 namespace tilejit::ir {
 namespace {
@@ -12,7 +13,8 @@ class Product {
 
   absl::Status Expand(absl::string_view other_op) {
     TJ_RETURN_IF_ERROR(CheckShapes(other_op));
-    DType dtype = Promote(x_.dtype, w_.dtype);
+    TJ_RETURN_IF_ERROR(ChooseCoding());
+    DType dtype = coding_ ? x_.FloatType() : Promote(x_.dtype, w_.dtype);
     if (dtype == DType::kBool || x_.dtype == DType::kI64 || w_.dtype == DType::kI64) {
       return BadInput("products take floats, i8, i16 and i32; cast the operands");
     }
@@ -23,7 +25,7 @@ class Product {
       TJ_ASSIGN_OR_RETURN(const Tensor scale, PerRow("x_scale"));
       y = {y.AsFloat() * scale.AsFloat(), DType::kF32};
     }
-    if (call_.Has("w_scale")) {
+    if (call_.Has("w_scale") && !block_scales_) {
       TJ_ASSIGN_OR_RETURN(const Tensor scale, PerColumn("w_scale"));
       y = {y.AsFloat() * scale.AsFloat(), DType::kF32};
     }
@@ -41,11 +43,12 @@ class Product {
 
  private:
   Dim columns() const { return w_.shape()[w_.rank() - 2]; }
+  Dim depth() const { return w_.shape().back(); }
 
   absl::Status CheckShapes(absl::string_view other_op) {
-    if (!call_.Equal(x_.held.width(), w_.held.width())) {
+    if (!call_.Equal(x_.held.width(), depth())) {
       return BadInput("the left operand's rows hold ", call_.Text(x_.held.width()),
-                      " values, but the right operand expects ", call_.Text(w_.held.width()),
+                      " values, but the right operand expects ", call_.Text(depth()),
                       x_.held.width() == columns()
                           ? absl::StrCat("; it looks transposed, so use ", other_op)
                           : "; make the two sizes equal");
@@ -63,18 +66,69 @@ class Product {
     return absl::OkStatus();
   }
 
+  absl::Status ChooseCoding() {
+    const bool quantizes = call_.Has("quantize_x") && call_.flag("quantize_x");
+    if (!IsCoded(w_.dtype)) {
+      if (!quantizes && !call_.Has("block")) return absl::OkStatus();
+      return BadInput("'block' and 'quantize_x' are for a weight of a coded type, such as i4; for ",
+                      "W8A8, pass the results of quantize(x) as x and x_scale");
+    }
+    const WeightFormat* format = FindWeightFormat(w_.dtype);
+    if (!format) return BadInput(Name(w_.dtype), " is a type for scales; pass it as w_scale");
+    if (quantizes && !format->has_integer_codes()) {
+      return BadInput("'quantize_x' needs a weight with integer codes; leave it out");
+    }
+    TJ_ASSIGN_OR_RETURN(const int64_t values, call_.Static(depth()));
+    if (values % kGroupValues != 0) {
+      return BadInput("the rows of a coded weight must hold a multiple of ", kGroupValues,
+                      " values; pad both operands");
+    }
+    coding_ = {.format = w_.dtype, .quantizes_x = quantizes};
+    if (!call_.Has("block")) return absl::OkStatus();
+    if (format->scale != WeightFormat::Scale::kSeparate) {
+      return BadInput(Name(w_.dtype), " holds its own scales; leave out 'block'");
+    }
+    return ChooseBlockScales(values);
+  }
+
+  absl::Status ChooseBlockScales(int64_t values) {
+    const Shape block = call_.list("block");
+    const auto side = [&](int axis) { return block[axis].constant().value_or(0); };
+    if (block.size() != 2 || side(0) < 1 || side(1) < 1 || side(1) % kGroupValues != 0) {
+      return BadInput("'block' must be [rows, values], with a multiple of ", kGroupValues,
+                      " values, as in block=[1, 128]");
+    }
+    if (!call_.Has("w_scale")) return BadInput("'block' describes 'w_scale'; pass that too");
+    const Tensor scales = call_.tensor("w_scale");
+    Shape wanted = w_.held.WithWidth(CeilDiv(values, side(1)));
+    if (side(0) > 1) {
+      TJ_ASSIGN_OR_RETURN(const int64_t rows, call_.Static(columns()));
+      wanted.end()[-2] = CeilDiv(rows, side(0));
+    }
+    if (!call_.Equal(scales.shape(), wanted) ||
+        !(IsFloat(scales.dtype) || scales.dtype == DType::kE8M0)) {
+      return BadInput("'w_scale' must hold one float or e8m0 per block: ", call_.Text(wanted));
+    }
+    coding_->scale_rows = side(0);
+    coding_->scale_depth = side(1);
+    block_scales_ = scales.Rounded();
+    return absl::OkStatus();
+  }
+
   Expr Multiply(DType dtype) {
     const DType accumulator = IsFloat(dtype) ? DType::kF32 : DType::kI32;
     // An integer meets a float as f32, and a bool meets an integer as i8.
     const auto operand = [&](const Tensor& tensor) {
+      if (IsCoded(tensor.dtype)) return tensor.held;
       if (IsFloat(dtype) && !IsFloat(tensor.dtype)) return tensor.AsFloat();
       return tensor.dtype == DType::kBool ? tensor.For(DType::kI8) : tensor.Rounded();
     };
     const Shape shape = x_.held.WithWidth(columns());
     std::vector<Expr> others = {operand(w_)};
     if (groups_) others.push_back(groups_->offsets);
-    const Expr sum = call_.AtLeast(x_.held.width(), 1) && call_.AtLeast(w_.held.width(), 1)
-                         ? operand(x_).Apply(primitive::Matmul{}, others, accumulator, shape)
+    if (block_scales_) others.push_back(*block_scales_);
+    const Expr sum = call_.AtLeast(x_.held.width(), 1) && call_.AtLeast(depth(), 1)
+                         ? operand(x_).Apply(primitive::Matmul{coding_}, others, accumulator, shape)
                          : Broadcast(Constant(call_.builder(), 0, accumulator), shape);
     return IsFloat(dtype) ? sum : Cast(sum, dtype);
   }
@@ -103,8 +157,9 @@ class Product {
       const auto unit = shape.end() - (shape.back() == 1 ? 1 : 2);
       if (*unit == 1) shape.erase(unit);
     }
-    if (!call_.BroadcastsTo(shape, wanted)) {
-      return BadInput("'", param, "' must hold one value per output column: ", call_.Text(wanted));
+    if (!call_.BroadcastsTo(shape, wanted) || IsCoded(tensor.dtype)) {
+      return BadInput("'", param, "' must hold one value per output column: ", call_.Text(wanted),
+                      coding_ && param == "w_scale" ? "; for scales that vary along K, pass block=" : "");
     }
     tensor.held = Reshape(tensor.held, shape);
     if (shape.size() == 2 && shape[0] != 1) tensor.held = Gather(tensor.held, groups_->expert, 0);
@@ -115,6 +170,8 @@ class Product {
   Tensor x_;
   Tensor w_;
   const Groups* groups_ = nullptr;
+  std::optional<primitive::Matmul::Coding> coding_;
+  std::optional<Expr> block_scales_;
 };
 
 template <bool kLinear>
@@ -131,28 +188,24 @@ absl::Status ExpandProduct(Expansion& call) {
   return Product(call, x, w).Expand(kLinear ? "matmul" : "linear");
 }
 
-std::vector<ParamDef> ProductParams(absl::string_view left, absl::string_view right) {
-  return {Required(left),      Required(right),
-          Optional("bias"),    Optional("groups", ParamKind::kGroups),
-          Optional("x_scale"), Optional("w_scale")};
-}
-
 }  // namespace
 
 OpGroup ProductOps() {
+  using enum ParamKind;
   return {
       "Products",
       {
           {"linear",
-           ProductParams("x", "w"),
+           {Required("x"), MaybeCoded(Required("w")), Optional("bias"), Optional("groups", kGroups), Optional("x_scale"), MaybeCoded(Optional("w_scale")), Optional("block", kList), Defaulted("quantize_x", kFlag, false)},
            {"y"},
            "`x` [.., K] times `w` [N, K], as checkpoints store it, plus `bias` [N]. With "
            "`groups`, `w` is [E, N, K], `bias` is [E, N], and rows of empty slots are 0. Two i8 "
            "operands give i32. With `x_scale` (per row) or `w_scale` (per column, shaped like "
-           "`bias`) the result is f32: `sum * x_scale * w_scale + bias`.",
+           "`bias`) the result is f32: `sum * x_scale * w_scale + bias`. "
+           "For a `w` of a [coded type](formats.md), see there for `block` and `quantize_x`.",
            ExpandProduct<true>},
           {"matmul",
-           ProductParams("a", "b"),
+           {Required("a"), Required("b"), Optional("bias"), Optional("groups", kGroups), Optional("x_scale"), Optional("w_scale")},
            {"y"},
            "`linear`, with `b` stored as [K, N] or [E, K, N].",
            ExpandProduct<false>},

@@ -97,8 +97,10 @@ class Parser {
   }
 
   DType TakeDType() {
-    return kAllDTypes[TakeOneOf(absl::MakeSpan(kAllDTypes), "a type",
-                                [](DType d) { return Name(d); })];
+    const std::optional<DType> dtype = ParseDType(in_.Peek());
+    if (!dtype) in_.Expected("a type");
+    in_.Take();
+    return dtype.value_or(DType::kF32);
   }
 
   absl::string_view TakeValueName() {

@@ -27,6 +27,16 @@ inline constexpr std::array<absl::string_view, std::variant_size_v<decltype(Op::
     "symbol", "block", "",          "read",   "write", "for",    "if",  "load", "store",
     "splat",  "iota",  "broadcast", "narrow", "map",   "reduce", "mma", "move"};
 
+template <typename Io, typename I>
+void PairSyntax(Io& io, absl::string_view name, I& first, I& second) {
+  io.Token(name);
+  io.Token("(");
+  io.Use(first);
+  io.Token(",");
+  io.Use(second);
+  io.Token(")");
+}
+
 template <typename Io, typename A>
 void AddressSyntax(Io& io, A& address) {
   io.Buffer(address.buffer);
@@ -34,12 +44,7 @@ void AddressSyntax(Io& io, A& address) {
   io.Use(address.offset);
   io.Token("]");
   io.Optional("slice", address.slice, [&](auto& slice) { io.Use(slice); });
-  io.Token("strides");
-  io.Token("(");
-  io.Use(address.row_stride);
-  io.Token(",");
-  io.Use(address.col_stride);
-  io.Token(")");
+  PairSyntax(io, "strides", address.row_stride, address.col_stride);
 }
 
 template <typename Io, typename K>
@@ -80,6 +85,11 @@ void Syntax(Io& io, K& op) {
         io.Token("*");
         io.Use(op.id_stride);
       });
+      io.Optional("scales", op.scales, [&](auto& scales) {
+        AddressSyntax(io, scales.from);
+        PairSyntax(io, "per", scales.rows, scales.cols);
+        PairSyntax(io, "from", scales.first_row, scales.first_col);
+      });
     } else if constexpr (std::is_same_v<Kind, op::Splat>) {
       io.Literal(op.value);
     } else if constexpr (std::is_same_v<Kind, op::Iota>) {
@@ -92,6 +102,7 @@ void Syntax(Io& io, K& op) {
       io.UseTile(op.left);
       io.Token(",");
       io.UseTile(op.right);
+      io.Optional("quantize", op.quantize, [&](auto& values) { io.Use(values); });
     } else {
       io.UseTile(op.tile);
     }

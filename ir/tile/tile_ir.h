@@ -73,6 +73,16 @@ struct Address {
   std::optional<Index> slice;  // Which pointer of a sliced buffer.
 };
 
+// The scales of a coded tile, where they are not in its own bytes. Element (r, c) of the tile takes
+// element ((first_row + r) / rows, (first_col + c) / cols) of `from`.
+struct BlockScales {
+  Address from;
+  Index rows;  // Positive constants.
+  Index cols;
+  Index first_row;
+  Index first_col;
+};
+
 struct Op;
 using Region = std::vector<Op>;
 
@@ -139,11 +149,14 @@ struct If {
 
 // With `ids`, an i32 tile that broadcasts to the result, each element's address grows by
 // id * id_stride. A negative id gives zero and reads nothing.
+// A right tile of a coded type comes from a u8 buffer. Each column starts with a block, and is whole
+// blocks and groups.
 struct Load {
   Value result;
   Address from;
   std::optional<Value> ids;
   Index id_stride;
+  std::optional<BlockScales> scales;
 };
 
 // From a vec tile or an accumulator, of the buffer's type.
@@ -197,6 +210,8 @@ struct Mma {
   Value acc;
   Value left;
   Value right;
+  // If set, to kGroupValues: each so many columns of `left` are first rounded to i8 and a scale.
+  std::optional<Index> quantize;
 };
 
 // The same elements in another space or layout.

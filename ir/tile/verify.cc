@@ -8,6 +8,7 @@
 #include "ir/tile/structure.h"
 #include "ir/tile/syntax.h"
 #include "ir/tile/text.h"
+#include "ir/weight_format.h"
 
 namespace tilejit::ir::tile {
 namespace {
@@ -106,6 +107,8 @@ class TypeChecker {
     CheckExtent("rows", tile.valid_rows, tile.rows);
     CheckExtent("columns", tile.valid_cols, tile.cols);
     Require(SpaceHolds(tile.space, tile.layout), "no target has this layout in this space");
+    Require(!IsCoded(tile.dtype) || (FindWeightFormat(tile.dtype) && current_->As<op::Load>() && tile.space == Space::kRight),
+            "a tile of a coded type is loaded straight to the right space");
     if (tile.space != Space::kAcc) return;
     Require(tile.dtype == DType::kF32 || tile.dtype == DType::kI32, "an accumulator is f32 or i32");
     Require(tile.layout != Layout::kNz || tile.rows % kFractalRows == 0,
@@ -155,9 +158,28 @@ class TypeChecker {
     }
   }
 
+  void CheckCoded(const op::Load& load, const WeightFormat& format) {
+    const int whole = std::max(BlockValues(format.dtype), kGroupValues);
+    Require(load.from.row_stride == 1 && !load.ids && ranges_.Of(type(load.result).valid_rows).multiple % whole == 0,
+            "each column of ", Name(format.dtype), " is adjacent bytes that hold a multiple of ", whole, " values");
+    if (!load.scales) return;
+    const BlockScales& scales = *load.scales;
+    const DType dtype = kernel_.buffers[scales.from.buffer].dtype;
+    CheckAddress(scales.from, Access::kIn, dtype);
+    Require(IsFloat(dtype) || dtype == DType::kU8, "scales are floats, or u8 for e8m0");
+    const int64_t rows = scales.rows.constant().value_or(0);
+    Require(rows > 0 && rows % kGroupValues == 0 && scales.cols.constant().value_or(0) > 0 &&
+                ranges_.Of(scales.first_row).multiple % kGroupValues == 0,
+            "a scale covers a constant block of whole groups of ", kGroupValues, " rows");
+  }
+
   void Check(const op::Load& load) {
     const TileType& result = type(load.result);
-    CheckAddress(load.from, Access::kIn, result.dtype);
+    const WeightFormat* format = FindWeightFormat(result.dtype);
+    CheckAddress(load.from, Access::kIn, format ? DType::kU8 : result.dtype);
+    Require(!load.scales || (format && format->scale == WeightFormat::Scale::kSeparate),
+            Name(result.dtype), " takes no separate scales");
+    if (format) CheckCoded(load, *format);
     Require(result.space != Space::kAcc, "an accumulator starts as a splat of 0, not as a load");
     if (!load.ids) return;
     RequireVec(*load.ids);
@@ -241,9 +263,12 @@ class TypeChecker {
             "the operands live in acc, left and right, in that order; move them there");
     Require(type(mma.result) == acc, "the result has the accumulator's type");
     for (DType dtype : {left.dtype, right.dtype}) {
-      Require(IsFloat(acc.dtype) ? IsFloat(dtype) : IsSignedInteger(dtype) && ByteSize(dtype) <= 4,
+      Require(IsFloat(acc.dtype) ? IsFloat(dtype) || IsCoded(dtype) : IsSignedInteger(dtype) && ByteSize(dtype) <= 4,
               "floats accumulate in f32, and i8, i16 and i32 in i32");
     }
+    const WeightFormat* format = FindWeightFormat(right.dtype);
+    Require(!mma.quantize || (mma.quantize == Index(kGroupValues) && format && format->has_integer_codes()),
+            "the left operand is quantized by ", kGroupValues, ", and only against integer codes");
     Require(SameRows(left, acc), "the cube writes the accumulator at the pitch of the left ",
             "operand's valid rows; give both the same box rows and valid rows");
     Require(SameCols(right, acc), "the right operand and the accumulator need the same columns");

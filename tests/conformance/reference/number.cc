@@ -92,10 +92,9 @@ Format FormatOf(DType dtype) {
       return {16, 10};
     case DType::kBF16:
       return {16, 7};
-    case DType::kF32:
-      break;
+    default:
+      return {32, 23};
   }
-  return {32, 23};
 }
 
 double RoundTo(DType dtype, double value) {

@@ -59,7 +59,17 @@ enum {
   TILEJIT_I32 = 6,
   TILEJIT_I64 = 7,
   TILEJIT_U8 = 8,
-  TILEJIT_BOOL = 9 /* One byte. */
+  TILEJIT_BOOL = 9, /* One byte. */
+  /* The coded types, for the weights of `linear` (see docs/formats.md). Shapes and strides count
+   * values, not bytes. Each row is whole blocks, adjacent in memory. */
+  TILEJIT_Q8_0 = 10, /* These four as in GGUF. */
+  TILEJIT_Q4_0 = 11,
+  TILEJIT_Q4_K = 12,
+  TILEJIT_MXFP4 = 13,
+  TILEJIT_I4 = 14,   /* Two to a byte, low half first, each stored plus 8. */
+  TILEJIT_E2M1 = 15, /* Two to a byte, low half first. */
+  TILEJIT_E4M3 = 16,
+  TILEJIT_E8M0 = 17 /* For scales. */
 };
 
 enum { TILEJIT_DEVICE_HOST = 0, TILEJIT_DEVICE_ASCEND = 1 };

@@ -21,6 +21,14 @@ inline constexpr DType i32{TILEJIT_I32};
 inline constexpr DType i64{TILEJIT_I64};
 inline constexpr DType u8{TILEJIT_U8};
 inline constexpr DType boolean{TILEJIT_BOOL};
+inline constexpr DType q8_0{TILEJIT_Q8_0};
+inline constexpr DType q4_0{TILEJIT_Q4_0};
+inline constexpr DType q4_k{TILEJIT_Q4_K};
+inline constexpr DType mxfp4{TILEJIT_MXFP4};
+inline constexpr DType i4{TILEJIT_I4};
+inline constexpr DType e2m1{TILEJIT_E2M1};
+inline constexpr DType e4m3{TILEJIT_E4M3};
+inline constexpr DType e8m0{TILEJIT_E8M0};
 
 // For parameters only: a view of a list in braces, an array or a contiguous container.
 template <typename T>
