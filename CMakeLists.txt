@@ -5,6 +5,7 @@ project(tilejit VERSION 0.1.0 LANGUAGES C CXX
 option(TILEJIT_BUILD_TESTS "Build the tests" OFF)
 option(TILEJIT_BUILD_BENCHMARKS "Build the benchmarks" OFF)
 option(TILEJIT_WERROR "Treat warnings as errors" OFF)
+option(TILEJIT_COMPILE_BY_FOLDER "Compile the sources of each folder as one unit" ON)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -33,4 +34,8 @@ if(TILEJIT_BUILD_TESTS)
 endif()
 if(TILEJIT_BUILD_BENCHMARKS)
   add_subdirectory(benchmarks)
+endif()
+
+if(TILEJIT_COMPILE_BY_FOLDER)
+  tilejit_compile_by_folder(${PROJECT_SOURCE_DIR})
 endif()

@@ -60,10 +60,10 @@ absl::StatusOr<std::vector<Listing>> Compiler::Emit(const ir::PrimitiveGraph& pr
 std::string Compiler::KeyOf(const ir::Graph& graph,
                             const ir::Specialization& specialization) const {
   // A new option fails to compile here until it is in the key.
-  const auto [batch_invariant] = compile_options_;
+  const auto [batch_invariant, tune] = compile_options_;
   std::string key = absl::StrCat("build: ", kBuildId, "\ntarget: ", Name(options_.target),
                                  "\nbackend: ", backend_->Fingerprint(),
-                                 "\nbatch_invariant: ", batch_invariant, "\n");
+                                 "\nbatch_invariant: ", batch_invariant, "\ntune: ", tune, "\n");
   // In the graph's order, which numbers the symbols, and which its text need not show.
   for (size_t dim = 0; dim < specialization.dims.size(); ++dim) {
     const ir::DimBinding& binding = specialization.dims[dim];

@@ -20,15 +20,23 @@ constexpr DTypeFacts Integer(absl::string_view name) {
 }
 
 constexpr DTypeFacts kFacts[] = {Integer<bool>("bool"),
-                                          Integer<uint8_t>("u8"),
-                                          Integer<int8_t>("i8"),
-                                          Integer<int16_t>("i16"),
-                                          Integer<int32_t>("i32"),
-                                          Integer<int64_t>("i64"),
-                                          {"f16", 2},
-                                          {"bf16", 2},
-                                          {"f32", 4}, {"q8_0", 34, 32}, {"q4_0", 18, 32}, {"q4_k", 144, 256}, {"mxfp4", 17, 32}, {"i4", 1, 2}, {"e2m1", 1, 2}, {"e4m3", 1}, {"e8m0", 1}};
-  static_assert(std::size(kFacts) == std::size(kAllDTypes) + std::size(kCodedDTypes));
+                                 Integer<uint8_t>("u8"),
+                                 Integer<int8_t>("i8"),
+                                 Integer<int16_t>("i16"),
+                                 Integer<int32_t>("i32"),
+                                 Integer<int64_t>("i64"),
+                                 {"f16", 2},
+                                 {"bf16", 2},
+                                 {"f32", 4},
+                                 {"q8_0", 34, 32},
+                                 {"q4_0", 18, 32},
+                                 {"q4_k", 144, 256},
+                                 {"mxfp4", 17, 32},
+                                 {"i4", 1, 2},
+                                 {"e2m1", 1, 2},
+                                 {"e4m3", 1},
+                                 {"e8m0", 1}};
+static_assert(std::size(kFacts) == std::size(kAllDTypes) + std::size(kCodedDTypes));
 
 const DTypeFacts& Facts(DType dtype) { return kFacts[static_cast<int>(dtype)]; }
 

@@ -12,6 +12,9 @@ namespace tilejit::cpu {
 
 using LlvmValues = std::vector<llvm::Value*>;
 
+inline constexpr int kWordBytes = 4;
+inline constexpr int kCacheLine = 64;
+
 // Writes one function's LLVM IR as structured code. It builds SSA directly, so that no optimization
 // pipeline has to run before code generation.
 //

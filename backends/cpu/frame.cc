@@ -10,8 +10,6 @@ namespace {
 
 enum Parameter : uint8_t { kBuffers, kSymbols, kScratch, kTask };
 
-constexpr int64_t kCacheLine = 64;
-
 }  // namespace
 
 Frame::Frame(Emitter& e, const tile::Kernel& kernel)

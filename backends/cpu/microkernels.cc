@@ -13,9 +13,6 @@ namespace {
 using ir::DType;
 using llvm::Value;
 
-constexpr int kWordBytes = 4;
-constexpr int kCacheLine = 64;
-
 struct Arguments {
   explicit Arguments(const Emitter& e) {
     Value** fields[] = {&acc, &left, &right, &acc_pitch, &left_pitch, &right_pitch, &depth, &count};

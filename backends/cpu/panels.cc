@@ -10,8 +10,6 @@ namespace {
 using ir::DType;
 using llvm::Value;
 
-constexpr int kWordBytes = 4;
-
 // Transposes a square of words. Each stage swaps one bit between the vector's and the lane's
 // number.
 void Transpose(Emitter& e, LlvmValues& vectors) {

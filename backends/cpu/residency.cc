@@ -9,14 +9,13 @@ namespace op = ir::tile::op;
 using ir::tile::Kernel;
 using ir::tile::Op;
 using ir::tile::Region;
-using ir::tile::Value;
 using ir::tile::ValueMap;
 
 // In the units of ScalarOpInfo::cost.
 constexpr int kDearToRepeat = 6;
 
 // The tile, if the op can be evaluated inside its users' loops.
-std::optional<Value> LazyResult(const Op& op) {
+std::optional<ir::tile::Value> LazyResult(const Op& op) {
   if (const auto* map = op.As<op::Map>()) return map->result;
   if (const auto* load = op.As<op::Load>()) return load->result;
   if (const auto* broadcast = op.As<op::Broadcast>()) return broadcast->result;
@@ -46,11 +45,11 @@ class Planner {
   void Price(const Region& region, int depth) {
     for (const Op& op : region) {
       if (const Region* body = BodyOf(op)) Price(*body, depth + (op.As<op::For>() != nullptr));
-      const std::optional<Value> result = LazyResult(op);
+      const std::optional<ir::tile::Value> result = LazyResult(op);
       if (!result) continue;
       const auto* map = op.As<op::Map>();
       int cost = map ? Info(map->op).cost : 0;
-      for (Value operand : TileOperands(kernel_, op)) {
+      for (ir::tile::Value operand : TileOperands(kernel_, op)) {
         // A column is evaluated once a row, outside the vector loop.
         const bool hoisted = kernel_.type(operand).cols < kernel_.type(*result).cols;
         if (!hoisted) cost += facts_[operand].cost;
@@ -59,7 +58,7 @@ class Planner {
     }
   }
 
-  void Use(Value tile, const void* loop, int depth, bool repeated) {
+  void Use(ir::tile::Value tile, const void* loop, int depth, bool repeated) {
     Facts& facts = facts_[tile];
     ++plan_[tile].users;
     facts.repeated |=
@@ -79,13 +78,13 @@ class Planner {
 
       const void* evaluator = &*op;
       bool repeated = false;
-      if (const std::optional<Value> result = LazyResult(*op)) {
+      if (const std::optional<ir::tile::Value> result = LazyResult(*op)) {
         const Facts& facts = facts_[*result];
         plan_[*result].kept = facts.repeated && facts.cost >= kDearToRepeat && op->As<op::Map>();
         if (!plan_[*result].kept)
           std::tie(evaluator, repeated) = std::tie(facts.evaluated_by, facts.repeated);
       }
-      for (Value operand : TileOperands(kernel_, *op)) {
+      for (ir::tile::Value operand : TileOperands(kernel_, *op)) {
         const auto* broadcast = op->As<op::Broadcast>();
         const bool each_row =
             broadcast && kernel_.type(operand).rows < kernel_.type(broadcast->result).rows;

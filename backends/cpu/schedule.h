@@ -12,7 +12,9 @@ class CpuTarget final : public ir::Target {
  public:
   CpuTarget(const Isa& isa, const CompileOptions& options) : isa_(isa), options_(options) {}
 
-  Traits traits() const override { return {"cpu", true, true}; }
+  Traits traits() const override {
+    return {.name = "cpu", .fuses_epilogues = true, .gathers_left_operand = true};
+  }
   ir::RowSchedule Schedule(const ir::RowProblem& problem) const override;
   ir::ProductSchedule Schedule(const ir::ProductProblem& problem) const override;
 

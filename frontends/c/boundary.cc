@@ -10,7 +10,11 @@ namespace tilejit::c {
 namespace {
 
 // From TILEJIT_F32, which is 1, on.
-constexpr ir::DType kDTypeOfCode[] = {ir::DType::kF32, ir::DType::kF16, ir::DType::kBF16, ir::DType::kI8, ir::DType::kI16, ir::DType::kI32, ir::DType::kI64, ir::DType::kU8, ir::DType::kBool, ir::DType::kQ8_0, ir::DType::kQ4_0, ir::DType::kQ4_K, ir::DType::kMxfp4, ir::DType::kI4, ir::DType::kE2M1, ir::DType::kE4M3, ir::DType::kE8M0};
+constexpr ir::DType kDTypeOfCode[] = {
+    ir::DType::kF32,  ir::DType::kF16,  ir::DType::kBF16,  ir::DType::kI8,   ir::DType::kI16,
+    ir::DType::kI32,  ir::DType::kI64,  ir::DType::kU8,    ir::DType::kBool, ir::DType::kQ8_0,
+    ir::DType::kQ4_0, ir::DType::kQ4_K, ir::DType::kMxfp4, ir::DType::kI4,   ir::DType::kE2M1,
+    ir::DType::kE4M3, ir::DType::kE8M0};
 static_assert(std::size(kDTypeOfCode) == TILEJIT_E8M0);
 
 // Far more than any version will need, so that an unset struct_size is caught before it is used.

@@ -44,7 +44,7 @@ absl::Status NotSafetensors(absl::string_view bytes) {
                   absl::CHexEscape(bytes.substr(0, 16)), "\"");
 }
 
-absl::StatusOr<absl::string_view> FindHeader(absl::string_view bytes) {
+absl::StatusOr<absl::string_view> FindJsonHeader(absl::string_view bytes) {
   if (bytes.size() < kLengthBytes || absl::StartsWith(bytes, kGgufMagic)) {
     return NotSafetensors(bytes);
   }
@@ -124,8 +124,8 @@ absl::StatusOr<ir::DType> ParseDType(absl::string_view name) {
                   ", which no graph takes; convert it to the type that the graph declares");
 }
 
-absl::StatusOr<StoredTensors> Read(const MappedFile& file) {
-  TJ_ASSIGN_OR_RETURN(const absl::string_view header, FindHeader(file.bytes));
+absl::StatusOr<StoredTensors> ReadTensors(const MappedFile& file) {
+  TJ_ASSIGN_OR_RETURN(const absl::string_view header, FindJsonHeader(file.bytes));
   TJ_ASSIGN_OR_RETURN(const Entries entries, ParseHeader(header));
   TJ_ASSIGN_OR_RETURN(const int64_t covered, CheckRanges(entries));
   TJ_RETURN_IF_ERROR(
@@ -146,7 +146,7 @@ absl::StatusOr<StoredTensors> Read(const MappedFile& file) {
 }  // namespace
 
 absl::StatusOr<StoredTensors> ReadSafetensors(const MappedFile& file) {
-  absl::StatusOr<StoredTensors> tensors = Read(file);
+  absl::StatusOr<StoredTensors> tensors = ReadTensors(file);
   TJ_RETURN_IF_ERROR(Prefixed(tensors.status(), file.path, ": "));
   return tensors;
 }

@@ -88,8 +88,9 @@ class Specializer {
     if (coded) {
       TJ_ASSIGN_OR_RETURN(shape.back(), RowBytes(input, shape.back()));
     }
-    const NodeId node = builder_.AddInput(Describe(input.name, coded ? DType::kU8 : input.dtype,
-                                                   std::move(shape), specialization_.inputs, index));
+    const NodeId node =
+        builder_.AddInput(Describe(input.name, coded ? DType::kU8 : input.dtype, std::move(shape),
+                                   specialization_.inputs, index));
     values_[input.value.index] = Tensor{{builder_, node}, input.dtype};
     return absl::OkStatus();
   }

@@ -49,7 +49,9 @@ class ProductKernel {
 
  private:
   bool grouped() const { return ProductOperands(first_).offsets.has_value(); }
-  DType TypeOf(NodeId weight) const { return coding_ ? coding_->format : context_.node(weight).dtype; }
+  DType TypeOf(NodeId weight) const {
+    return coding_ ? coding_->format : context_.node(weight).dtype;
+  }
   Dim Depth() const {
     const Dim& stored = context_.node(first_.operands[1]).shape.back();
     if (!coding_) return stored;
@@ -140,7 +142,8 @@ class ProductKernel {
     address.offset = out_.Add(address.offset, out_.Mul(position, stride));
   }
 
-  Value LoadRight(const ProductOperands& product, const Piece& depth, const Piece& cols, Layout layout) {
+  Value LoadRight(const ProductOperands& product, const Piece& depth, const Piece& cols,
+                  Layout layout) {
     const tile::TileType type = TileOver(TypeOf(product.w), depth, cols, Space::kRight, layout);
     tile::Address address = Matrix(product.w);
     Advance(address, cols.start, address.col_stride);
@@ -148,10 +151,12 @@ class ProductKernel {
       Advance(address, depth.start, address.row_stride);
       return LoadOperand(type, schedule_.right_stage, address);
     }
-    Advance(address, out_.Arith(ScalarOp::kDiv, {depth.start, BlockValues(type.dtype)}), ByteSize(type.dtype));
+    Advance(address, out_.Arith(ScalarOp::kDiv, {depth.start, BlockValues(type.dtype)}),
+            ByteSize(type.dtype));
     std::optional<tile::BlockScales> scales;
     if (product.scales) {
-      scales = {Matrix(*product.scales), coding_->scale_depth, coding_->scale_rows, depth.start, cols.start};
+      scales = {Matrix(*product.scales), coding_->scale_depth, coding_->scale_rows, depth.start,
+                cols.start};
     }
     return out_.Make<tile::op::Load>(type, address, std::optional<Value>(), Index(0), scales);
   }
@@ -172,7 +177,8 @@ class ProductKernel {
     const auto step = [&](const Piece& depth, Values sums) {
       const Value left = LoadLeft(depth, ids);
       for (size_t i = 0; i < sums.size(); ++i) {
-        const Value right = LoadRight(ProductOperands(context_.node(products_[i])), depth, cols, right_layout);
+        const Value right =
+            LoadRight(ProductOperands(context_.node(products_[i])), depth, cols, right_layout);
         sums[i] = out_.Make<tile::op::Mma>(out_.type(sums[i]), sums[i], left, right, quantize);
       }
       return sums;
@@ -195,7 +201,9 @@ class ProductKernel {
     const auto many_rows = [&] { EmitBlock(cols, schedule_.depth, schedule_.right); };
     if (!schedule_.few_rows) return many_rows();
     const int64_t few = schedule_.few_rows->rows;
-    const auto few_rows = [&] { EmitBlock(cols, schedule_.few_rows->depth, schedule_.few_rows->right); };
+    const auto few_rows = [&] {
+      EmitBlock(cols, schedule_.few_rows->depth, schedule_.few_rows->right);
+    };
     if (rows.size.constant().value_or(rows.box) <= few) return few_rows();
     if (rows.size.constant()) return many_rows();
     out_.If(out_.Less(rows.size, few + 1), [&] {

@@ -158,8 +158,9 @@ class Product {
       if (*unit == 1) shape.erase(unit);
     }
     if (!call_.BroadcastsTo(shape, wanted) || IsCoded(tensor.dtype)) {
-      return BadInput("'", param, "' must hold one value per output column: ", call_.Text(wanted),
-                      coding_ && param == "w_scale" ? "; for scales that vary along K, pass block=" : "");
+      return BadInput(
+          "'", param, "' must hold one value per output column: ", call_.Text(wanted),
+          coding_ && param == "w_scale" ? "; for scales that vary along K, pass block=" : "");
     }
     tensor.held = Reshape(tensor.held, shape);
     if (shape.size() == 2 && shape[0] != 1) tensor.held = Gather(tensor.held, groups_->expert, 0);
@@ -196,7 +197,9 @@ OpGroup ProductOps() {
       "Products",
       {
           {"linear",
-           {Required("x"), MaybeCoded(Required("w")), Optional("bias"), Optional("groups", kGroups), Optional("x_scale"), MaybeCoded(Optional("w_scale")), Optional("block", kList), Defaulted("quantize_x", kFlag, false)},
+           {Required("x"), MaybeCoded(Required("w")), Optional("bias"), Optional("groups", kGroups),
+            Optional("x_scale"), MaybeCoded(Optional("w_scale")), Optional("block", kList),
+            Defaulted("quantize_x", kFlag, false)},
            {"y"},
            "`x` [.., K] times `w` [N, K], as checkpoints store it, plus `bias` [N]. With "
            "`groups`, `w` is [E, N, K], `bias` is [E, N], and rows of empty slots are 0. Two i8 "
@@ -205,7 +208,8 @@ OpGroup ProductOps() {
            "For a `w` of a [coded type](formats.md), see there for `block` and `quantize_x`.",
            ExpandProduct<true>},
           {"matmul",
-           {Required("a"), Required("b"), Optional("bias"), Optional("groups", kGroups), Optional("x_scale"), Optional("w_scale")},
+           {Required("a"), Required("b"), Optional("bias"), Optional("groups", kGroups),
+            Optional("x_scale"), Optional("w_scale")},
            {"y"},
            "`linear`, with `b` stored as [K, N] or [E, K, N].",
            ExpandProduct<false>},

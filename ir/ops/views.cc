@@ -130,8 +130,9 @@ OpGroup ViewOps() {
                "Reorders the axes; by default, swaps the last two.",
                ExpandTranspose},
               {"slice",
-               {MaybeCoded(Required("x")), Defaulted("start", kInteger, Dim(0)), Optional("stop", kInteger),
-                Defaulted("step", kInteger, Dim(1)), Defaulted("axis", kInteger, Dim(-1))},
+               {MaybeCoded(Required("x")), Defaulted("start", kInteger, Dim(0)),
+                Optional("stop", kInteger), Defaulted("step", kInteger, Dim(1)),
+                Defaulted("axis", kInteger, Dim(-1))},
                {"y"},
                "`x[start:stop:step]` along `axis`. Negative positions count from the end; one out "
                "of range is an error.",

@@ -149,8 +149,8 @@ struct If {
 
 // With `ids`, an i32 tile that broadcasts to the result, each element's address grows by
 // id * id_stride. A negative id gives zero and reads nothing.
-// A right tile of a coded type comes from a u8 buffer. Each column starts with a block, and is whole
-// blocks and groups.
+// A right tile of a coded type comes from a u8 buffer. Each column starts with a block, and is
+// whole blocks and groups.
 struct Load {
   Value result;
   Address from;

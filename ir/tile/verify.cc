@@ -107,7 +107,8 @@ class TypeChecker {
     CheckExtent("rows", tile.valid_rows, tile.rows);
     CheckExtent("columns", tile.valid_cols, tile.cols);
     Require(SpaceHolds(tile.space, tile.layout), "no target has this layout in this space");
-    Require(!IsCoded(tile.dtype) || (FindWeightFormat(tile.dtype) && current_->As<op::Load>() && tile.space == Space::kRight),
+    Require(!IsCoded(tile.dtype) || (FindWeightFormat(tile.dtype) && current_->As<op::Load>() &&
+                                     tile.space == Space::kRight),
             "a tile of a coded type is loaded straight to the right space");
     if (tile.space != Space::kAcc) return;
     Require(tile.dtype == DType::kF32 || tile.dtype == DType::kI32, "an accumulator is f32 or i32");
@@ -160,8 +161,10 @@ class TypeChecker {
 
   void CheckCoded(const op::Load& load, const WeightFormat& format) {
     const int whole = std::max(BlockValues(format.dtype), kGroupValues);
-    Require(load.from.row_stride == 1 && !load.ids && ranges_.Of(type(load.result).valid_rows).multiple % whole == 0,
-            "each column of ", Name(format.dtype), " is adjacent bytes that hold a multiple of ", whole, " values");
+    Require(load.from.row_stride == 1 && !load.ids &&
+                ranges_.Of(type(load.result).valid_rows).multiple % whole == 0,
+            "each column of ", Name(format.dtype), " is adjacent bytes that hold a multiple of ",
+            whole, " values");
     if (!load.scales) return;
     const BlockScales& scales = *load.scales;
     const DType dtype = kernel_.buffers[scales.from.buffer].dtype;
@@ -263,11 +266,13 @@ class TypeChecker {
             "the operands live in acc, left and right, in that order; move them there");
     Require(type(mma.result) == acc, "the result has the accumulator's type");
     for (DType dtype : {left.dtype, right.dtype}) {
-      Require(IsFloat(acc.dtype) ? IsFloat(dtype) || IsCoded(dtype) : IsSignedInteger(dtype) && ByteSize(dtype) <= 4,
+      Require(IsFloat(acc.dtype) ? IsFloat(dtype) || IsCoded(dtype)
+                                 : IsSignedInteger(dtype) && ByteSize(dtype) <= 4,
               "floats accumulate in f32, and i8, i16 and i32 in i32");
     }
     const WeightFormat* format = FindWeightFormat(right.dtype);
-    Require(!mma.quantize || (mma.quantize == Index(kGroupValues) && format && format->has_integer_codes()),
+    Require(!mma.quantize ||
+                (mma.quantize == Index(kGroupValues) && format && format->has_integer_codes()),
             "the left operand is quantized by ", kGroupValues, ", and only against integer codes");
     Require(SameRows(left, acc), "the cube writes the accumulator at the pitch of the left ",
             "operand's valid rows; give both the same box rows and valid rows");

@@ -82,7 +82,8 @@ inline Value matmul(const Arg& a, const Arg& b, const Arg& bias = {}, const Arg&
   return apply_op<1>("matmul", a, b, bias, groups, x_scale, w_scale)[0];
 }
 inline Value linear(const Arg& x, const Arg& w, const Arg& bias = {}, const Arg& groups = {},
-                    const Arg& x_scale = {}, const Arg& w_scale = {}, const Arg& block = {}, const Arg& quantize_x = {}) {
+                    const Arg& x_scale = {}, const Arg& w_scale = {}, const Arg& block = {},
+                    const Arg& quantize_x = {}) {
   return apply_op<1>("linear", x, w, bias, groups, x_scale, w_scale, block, quantize_x)[0];
 }
 
