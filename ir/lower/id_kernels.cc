@@ -3,31 +3,54 @@
 
 #include "ir/lower/kernels.h"
 
-// Kernels that walk ids one by one, as a single task. There are a few per token, and order matters.
+// Kernels that walk ids one by one, in order. There are a few per token, so one task does for a
+// short list. A long one is cut into parts, if the target asks for it.
 namespace tilejit::ir {
 namespace {
 
 using tile::Access;
 using tile::Index;
 using tile::Piece;
+using tile::TileOver;
 using Values = std::vector<tile::Value>;
 using enum ScalarOp;
 
-// Calls `visit(position, id)` for each element of an integer node, in row-major order.
+// Scalar writes may reach memory as whole cache lines, so no two tasks write to the same one.
+constexpr int64_t kIdsPerLine = Plan::kAlignment / sizeof(int32_t);
+
+int64_t TypicalCount(const LoweringContext& context, NodeId ids) {
+  return context.Typical(ElementCount(context.node(ids).shape));
+}
+
+// Calls `visit(position, id)` for each element of an integer node, in row-major order. With several
+// `parts`, the kernel gets a task for each, and a task walks its own: whole lines of positions.
 class IdWalker {
  public:
   using Visit = absl::FunctionRef<void(Index position, Index id)>;
 
-  IdWalker(LaunchBuilder& out, NodeId ids)
-      : out_(out), shape_(out.context().node(ids).shape), from_(out.context().Stored(ids)) {
+  IdWalker(LaunchBuilder& out, NodeId ids, int64_t parts = 1)
+      : out_(out),
+        shape_(out.context().node(ids).shape),
+        from_(out.context().Stored(ids)),
+        parts_(parts),
+        part_(out.Spread(parts, {1}).start) {
     if (from_.strides != DenseStrides(shape_)) return;
     shape_ = {ElementCount(shape_)};
     from_.strides = {1};
   }
 
+  Index part() const { return part_; }
   void Walk(Visit visit) { Walk(0, 0, out_.Size(from_.offset), visit); }
 
  private:
+  std::pair<Index, Index> OwnSpan(Index extent) {
+    const int64_t round = parts_ * kIdsPerLine;
+    const Index share =
+        out_.Mul(out_.Arith(kDiv, {out_.Add(extent, round - 1), round}), kIdsPerLine);
+    const Index begin = out_.Mul(part_, share);
+    return {begin, out_.Arith(kMin, {out_.Add(begin, share), extent})};
+  }
+
   void Walk(size_t axis, Index position, Index offset, Visit visit) {
     if (axis == shape_.size()) {
       visit(position, out_.Read(out_.Bind(from_.buffer, Access::kIn), offset));
@@ -35,7 +58,9 @@ class IdWalker {
     }
     const Index extent = out_.Size(shape_[axis]);
     const Index stride = out_.Size(from_.strides[axis]);
-    out_.ForEach(0, extent, [&](Index i) {
+    const auto [begin, end] =
+        axis == 0 && parts_ > 1 ? OwnSpan(extent) : std::pair<Index, Index>(0, extent);
+    out_.ForEach(begin, end, [&](Index i) {
       const Index inner_position = out_.Add(out_.Mul(position, extent), i);
       Walk(axis + 1, inner_position, out_.Add(offset, out_.Mul(i, stride)), visit);
     });
@@ -44,53 +69,79 @@ class IdWalker {
   LaunchBuilder& out_;
   Shape shape_;
   Placement from_;
+  int64_t parts_;
+  Index part_;
 };
 
-}  // namespace
+// An IdStatus, as a kernel reads and writes it. In a table of them, each has a line to itself.
+class StatusRecord {
+ public:
+  static BufferRef NewTable(LoweringContext& context, int64_t records) {
+    return context.NewTemporary(DType::kI64,
+                                (records - 1) * kPitch + sizeof(IdStatus) / sizeof(int64_t));
+  }
 
-void EmitIdCheck(LoweringContext& context, NodeId check) {
-  constexpr int64_t kPosition = offsetof(IdStatus, position) / sizeof(int64_t);
-  constexpr int64_t kId = offsetof(IdStatus, id) / sizeof(int64_t);
-  const Node& node = context.node(check);
-  const auto& op = *node.As<primitive::CheckIds>();
+  StatusRecord(LaunchBuilder& out, BufferRef table, Access access, Index record = 0)
+      : out_(out), table_(out.Bind(table, access)), start_(out.Mul(record, kPitch)) {}
+
+  Index position() { return out_.Read(table_, out_.Add(start_, kPosition)); }
+  Index id() { return out_.Read(table_, out_.Add(start_, kId)); }
+  void Clear() { Set(-1, 0); }
+  void KeepFirst(Index bad_position, Index bad_id) {
+    out_.If(out_.Less(position(), 0), [&] { Set(bad_position, bad_id); });
+  }
+
+ private:
+  static constexpr int64_t kPitch = Plan::kAlignment / sizeof(int64_t);
+  static constexpr int64_t kPosition = offsetof(IdStatus, position) / sizeof(int64_t);
+  static constexpr int64_t kId = offsetof(IdStatus, id) / sizeof(int64_t);
+
+  void Set(Index position, Index id) {
+    out_.Write(table_, out_.Add(start_, kPosition), position);
+    out_.Write(table_, out_.Add(start_, kId), id);
+  }
+
+  LaunchBuilder& out_;
+  int table_;
+  Index start_;
+};
+
+void EmitFirstBadId(LoweringContext& context, NodeId check, BufferRef by_part, int64_t parts) {
   LaunchBuilder out(context);
-  const BufferRef status_buffer =
-      context.NewTemporary(DType::kI64, sizeof(IdStatus) / sizeof(int64_t));
-  const int status = out.Bind(status_buffer, Access::kInOut);
-  const int checked = out.Bind(context.Stored(check).buffer, Access::kOut);
-  const Index limit = out.Size(op.limit);
-
-  out.Write(status, kPosition, -1);
-  out.Write(status, kId, 0);
-  IdWalker(out, node.operands[0]).Walk([&](Index position, Index id) {
-    // A bad id becomes an empty slot, so a device that runs on regardless stays inside its tensors.
-    const Index in_range = out.Arith(kAnd, {out.Less(-1, id), out.Less(id, limit)});
-    out.Write(checked, position, out.Arith(kSelect, {in_range, id, -1}));
-    const Index bad = op.allow_empty ? out.Arith(kOr, {out.Less(id, -1), out.Less(limit, id)})
-                                     : out.Arith(kEqual, {in_range, 0});
-    out.If(bad, [&] {
-      out.If(out.Less(out.Read(status, kPosition), 0), [&] {
-        out.Write(status, kPosition, position);
-        out.Write(status, kId, id);
-      });
-    });
+  const BufferRef table = StatusRecord::NewTable(context, 1);
+  StatusRecord first(out, table, Access::kInOut);
+  first.Clear();
+  out.ForEach(0, parts, [&](Index part) {
+    StatusRecord status(out, by_part, Access::kIn, part);
+    const Index position = status.position();
+    first.KeepFirst(position, status.id());
   });
-  std::move(out).Submit("check_ids", Plan::IdCheck{check, status_buffer.index});
+  std::move(out).Submit("first_bad_id", Plan::IdCheck{check, table.index});
 }
 
-void EmitCountingSort(LoweringContext& context, NodeId group_by) {
+// Where the four parts of a GroupBy's result begin. Its offsets begin at 0.
+struct SortedParts {
+  SortedParts(LaunchBuilder& out, const Dim& count, int64_t experts)
+      : places(experts + 1),
+        tokens(out.Size(count + experts + 1)),
+        groups(out.Size(count * 2 + experts + 1)) {}
+
+  Index places;
+  Index tokens;
+  Index groups;
+};
+
+void EmitSortInOneTask(LoweringContext& context, NodeId group_by) {
   const Node& node = context.node(group_by);
   const primitive::GroupBy& op = *node.As<primitive::GroupBy>();
   LaunchBuilder out(context);
   const int sorted = out.Bind(context.Stored(group_by).buffer, Access::kInOut);
   const Dim count = ElementCount(context.node(node.operands[0]).shape);
   const Index rows = out.Size(count);
-  const Index places = op.groups + 1;
-  const Index tokens = out.Size(count + op.groups + 1);
-  const Index groups = out.Size(count * 2 + op.groups + 1);
+  const SortedParts at(out, count, op.groups);
   const auto describe_row = [&](Index row, Index token, Index group) {
-    out.Write(sorted, out.Add(tokens, row), token);
-    out.Write(sorted, out.Add(groups, row), group);
+    out.Write(sorted, out.Add(at.tokens, row), token);
+    out.Write(sorted, out.Add(at.groups, row), group);
   };
   // offsets[id + 1] is first the group's count, then its next free row. It ends as the group's end,
   // which is where the next group begins.
@@ -110,15 +161,160 @@ void EmitCountingSort(LoweringContext& context, NodeId group_by) {
         return Values{out.AsValue(out.Add(before[0], size))};
       })[0];
   ids.Walk([&](Index slot, Index id) {
-    out.Write(sorted, out.Add(places, slot), -1);
+    out.Write(sorted, out.Add(at.places, slot), -1);
     out.If(out.Less(-1, id), [&] {
       const Index row = take_row(id);
-      out.Write(sorted, out.Add(places, slot), row);
+      out.Write(sorted, out.Add(at.places, slot), row);
       describe_row(row, out.Arith(kDiv, {slot, op.slots_per_token}), id);
     });
   });
   out.ForEach(used, rows, [&](Index row) { describe_row(row, -1, -1); });
   std::move(out).Submit("sort_by_expert");
+}
+
+// The same sort in three launches, each with a task for every part of the ids. A bin is a group,
+// and the empty slots are one more, the last.
+class SortInParts {
+ public:
+  SortInParts(LoweringContext& context, NodeId group_by, int64_t parts)
+      : context_(context),
+        op_(*context.node(group_by).As<primitive::GroupBy>()),
+        ids_(context.node(group_by).operands[0]),
+        parts_(parts),
+        bins_(op_.groups + 1),
+        pitch_(RoundUp(bins_ + 1, kIdsPerLine)),
+        sorted_(context.Stored(group_by).buffer),
+        below_(context.NewTemporary(DType::kI32, parts * pitch_)),
+        next_row_(context.NewTemporary(DType::kI32, parts * pitch_)) {}
+
+  void Emit() const {
+    Count();
+    FindFirstRows();
+    Scatter();
+  }
+
+ private:
+  static constexpr int64_t kBinsPerTask = 32;
+
+  Index BinOf(LaunchBuilder& out, Index id) const {
+    return out.Arith(kSelect, {out.Less(id, 0), op_.groups, id});
+  }
+
+  void Count() const {
+    LaunchBuilder out(context_);
+    IdWalker ids(out, ids_, parts_);
+    const int below = out.Bind(below_, Access::kInOut);
+    const Index own = out.Mul(ids.part(), pitch_);
+    const auto add = [&](Index bin, Index amount) {
+      const Index entry = out.Add(own, bin);
+      const Index sum = out.Add(out.Read(below, entry), amount);
+      out.Write(below, entry, sum);
+      return sum;
+    };
+    out.ForEach(0, bins_ + 1, [&](Index bin) { out.Write(below, out.Add(own, bin), 0); });
+    ids.Walk([&](Index, Index id) { add(out.Add(BinOf(out, id), 1), 1); });
+    out.For(1, bins_ + 1, 1, {out.AsValue(0)}, [&](const Piece& bin, const Values& before) {
+      return Values{out.AsValue(add(bin.start, before[0]))};
+    });
+    std::move(out).Submit("count_by_expert");
+  }
+
+  // Before a part's first slot in a bin come the lower bins of every part, and that bin itself of
+  // the earlier parts.
+  void FindFirstRows() const {
+    LaunchBuilder out(context_);
+    const Index part = out.Spread(parts_, {1}).start;
+    const Piece bins = out.Spread(bins_, {kBinsPerTask});
+    const Piece all_parts{0, parts_, parts_};
+    const auto below = [&](Index bin) {
+      const tile::Address from{out.Bind(below_, Access::kIn), bin, 1, pitch_};
+      return out.Make<tile::op::Load>(TileOver(DType::kI32, bins, all_parts), from, std::nullopt,
+                                      0);
+    };
+    const tile::Value lower = below(bins.start);
+    const tile::Value lower_or_same = below(out.Add(bins.start, 1));
+    const tile::Value others = out.Make<tile::op::Iota>(TileOver(DType::kI32, {}, all_parts), 0);
+    const tile::Value earlier = out.Map(kLess, {others, out.Splat(others, part)});
+    const tile::Value first = out.Make<tile::op::Reduce>(
+        TileOver(DType::kI32, bins, {}), kAdd, out.Map(kSelect, {earlier, lower_or_same, lower}));
+
+    const Index entry = out.Add(out.Mul(part, pitch_), bins.start);
+    out.Store({out.Bind(next_row_, Access::kOut), entry, 1, 0}, first);
+    out.If(out.Arith(kEqual, {part, 0}),
+           [&] { out.Store({out.Bind(sorted_, Access::kOut), bins.start, 1, 0}, first); });
+    std::move(out).Submit("first_rows");
+  }
+
+  void Scatter() const {
+    LaunchBuilder out(context_);
+    IdWalker ids(out, ids_, parts_);
+    const int next_row = out.Bind(next_row_, Access::kInOut);
+    const int sorted = out.Bind(sorted_, Access::kOut);
+    const SortedParts at(out, ElementCount(context_.node(ids_).shape), op_.groups);
+    ids.Walk([&](Index slot, Index id) {
+      // Adjacent rows belong to different tasks, so each number is stored as a tile.
+      const auto store = [&](Index offset, Index number) {
+        const Index unless_empty = out.Arith(kSelect, {out.Less(id, 0), -1, number});
+        out.Store({sorted, offset, 0, 0},
+                  out.Make<tile::op::Splat>(TileOver(DType::kI32, {}, {}), unless_empty));
+      };
+      const Index entry = out.Add(out.Mul(ids.part(), pitch_), BinOf(out, id));
+      const Index row = out.Read(next_row, entry);
+      out.Write(next_row, entry, out.Add(row, 1));
+      store(out.Add(at.places, slot), row);
+      store(out.Add(at.tokens, row), out.Arith(kDiv, {slot, op_.slots_per_token}));
+      store(out.Add(at.groups, row), id);
+    });
+    std::move(out).Submit("scatter_by_expert");
+  }
+
+  LoweringContext& context_;
+  const primitive::GroupBy& op_;
+  const NodeId ids_;
+  const int64_t parts_;
+  const int64_t bins_;
+  const int64_t pitch_;  // Of the two tables.
+  const BufferRef sorted_;
+  const BufferRef below_;     // [part][b]: how many of the part's slots are in the bins below b.
+  const BufferRef next_row_;  // [part][b]: the row for the part's next slot in bin b.
+};
+
+}  // namespace
+
+void EmitIdCheck(LoweringContext& context, NodeId check) {
+  const Node& node = context.node(check);
+  const auto& op = *node.As<primitive::CheckIds>();
+  const int64_t parts = context.target().IdParts(TypicalCount(context, check));
+  LaunchBuilder out(context);
+  IdWalker ids(out, node.operands[0], parts);
+  const BufferRef statuses = StatusRecord::NewTable(context, parts);
+  StatusRecord status(out, statuses, Access::kInOut, ids.part());
+  const int checked = out.Bind(context.Stored(check).buffer, Access::kOut);
+  const Index limit = out.Size(op.limit);
+
+  status.Clear();
+  ids.Walk([&](Index position, Index id) {
+    // A bad id becomes an empty slot, so a device that runs on regardless stays inside its tensors.
+    const Index in_range = out.Arith(kAnd, {out.Less(-1, id), out.Less(id, limit)});
+    out.Write(checked, position, out.Arith(kSelect, {in_range, id, -1}));
+    const Index bad = op.allow_empty ? out.Arith(kOr, {out.Less(id, -1), out.Less(limit, id)})
+                                     : out.Arith(kEqual, {in_range, 0});
+    out.If(bad, [&] { status.KeepFirst(position, id); });
+  });
+  if (parts == 1) return std::move(out).Submit("check_ids", Plan::IdCheck{check, statuses.index});
+  std::move(out).Submit("check_ids");
+  EmitFirstBadId(context, check, statuses, parts);
+}
+
+void EmitCountingSort(LoweringContext& context, NodeId group_by) {
+  const Node& node = context.node(group_by);
+  const int64_t count = TypicalCount(context, node.operands[0]);
+  const int64_t parts = context.target().IdParts(count);
+  // Every part walks all the groups, so parts gain nothing if those outnumber the ids.
+  if (parts == 1 || node.As<primitive::GroupBy>()->groups > count) {
+    return EmitSortInOneTask(context, group_by);
+  }
+  SortInParts(context, group_by, parts).Emit();
 }
 
 BufferRef EmitWorkTable(LoweringContext& context, NodeId offsets, const GridAxis& axis) {

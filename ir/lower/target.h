@@ -84,6 +84,8 @@ class Target {
   virtual Traits traits() const = 0;
   virtual RowSchedule Schedule(const RowProblem& problem) const = 0;
   virtual ProductSchedule Schedule(const ProductProblem& problem) const = 0;
+  // How many tasks share the checking or the sorting of this many ids.
+  virtual int64_t IdParts(int64_t /*ids*/) const { return 1; }
 };
 
 }  // namespace tilejit::ir
