@@ -101,4 +101,15 @@ absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(absl::string_view chip, int
   return std::make_unique<AscendBackend>(*known, cores);
 }
 
+absl::Status CheckTileIr(const ir::tile::Module& module, absl::string_view file) {
+  const std::optional<Chip> chip = FromName<Chip>(module.target);
+  if (!chip) return absl::OkStatus();
+  const absl::StatusOr<Program> program = compile::CompileModule(*chip, module, file);
+  if (absl::IsResourceExhausted(program.status())) {
+    return Refused(program.status().message(), "; make the boxes smaller");
+  }
+  TJ_RETURN_IF_ERROR(program.status());
+  return Prefixed(ParseAndCheck(PrintProgram(*program)).status(), file, ": compiled to ");
+}
+
 }  // namespace tilejit::ascend

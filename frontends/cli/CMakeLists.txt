@@ -7,7 +7,7 @@ tilejit_layer(cli
     bench.cc check.cc compare.cc compile.cc distributions.cc elements.cc host_tensors.cc inputs.cc
     print.cc random.cc run.cc setup.cc
   PUBLIC tilejit_engine tilejit_files
-  PRIVATE tilejit_ascend_check tilejit_text Eigen3::Eigen)
+  PRIVATE tilejit_ascend tilejit_ascend_check tilejit_text Eigen3::Eigen)
 
 add_executable(tilejit_tool main.cc)
 set_target_properties(tilejit_tool PROPERTIES OUTPUT_NAME tilejit)

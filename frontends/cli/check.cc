@@ -7,6 +7,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 
+#include "backends/ascend/ascend_backend.h"
 #include "frontends/cli/commands.h"
 #include "frontends/cli/print.h"
 #include "frontends/files/mapped_file.h"
@@ -39,6 +40,7 @@ absl::StatusOr<std::string> CheckText(absl::string_view text, absl::string_view 
   if (OpensWith(text, "tile_ir")) {
     TJ_ASSIGN_OR_RETURN(const ir::tile::Module module, ir::tile::ParseModule(text, file));
     TJ_RETURN_IF_ERROR(ir::tile::Verify(module, file));
+    TJ_RETURN_IF_ERROR(ascend::CheckTileIr(module, file));
     return absl::StrCat("valid tile IR of ", Count(module.kernels.size(), "kernel"));
   }
   if (OpensWith(text, "program")) {

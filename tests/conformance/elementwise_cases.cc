@@ -4,7 +4,7 @@ namespace tilejit::conformance {
 
 std::vector<Case> ElementwiseCases() {
   return {
-      {"arithmetic", {"f32", "f16", "bf16", "i8", "i16", "i32", "i64"}, R"(
+      {"arithmetic", {"f32", "f16", "bf16", "i8", "i16", "i32"}, R"(
         input wild_a: $0[m, n]
         input wild_b: $0[m, n]
         output sum = wild_a + wild_b
@@ -13,6 +13,19 @@ std::vector<Case> ElementwiseCases() {
         output quotient = wild_a / wild_b
         output high = maximum(wild_a, wild_b)
         output low = minimum(wild_a, wild_b))"},
+      {"arithmetic_of_i64", {"i64"}, R"(
+        input wild_a: $0[m, n]
+        input wild_b: $0[m, n]
+        output sum = wild_a + wild_b
+        output difference = wild_a - wild_b
+        output product = wild_a * wild_b
+        output high = maximum(wild_a, wild_b)
+        output low = minimum(wild_a, wild_b))"},
+      // Apart, since Ascend refuses it.
+      {"division_of_i64", {"i64"}, R"(
+        input wild_a: $0[m, n]
+        input wild_b: $0[m, n]
+        output quotient = wild_a / wild_b)"},
       {"signs", {"f32", "f16", "bf16", "i8", "i16", "i32", "i64"}, R"(
         input wild: $0[m, n]
         output negated = -wild

@@ -1,13 +1,14 @@
 #include "backends/ascend/compile/compile.h"
 
+#include <set>
 #include <string>
 #include <utility>
 
-#include "absl/container/flat_hash_set.h"
 #include "absl/strings/ascii.h"
 
 #include "backends/ascend/compile/legalize.h"
 #include "backends/ascend/compile/place.h"
+#include "backends/ascend/compile/products.h"
 #include "backends/ascend/compile/schedule.h"
 #include "backends/ascend/compile/spread.h"
 #include "backends/ascend/compile/sync.h"
@@ -29,7 +30,7 @@ class Namer {
   }
 
  private:
-  absl::flat_hash_set<std::string> taken_;
+  std::set<std::string> taken_;
   int repeats_ = 0;
 };
 
@@ -53,21 +54,29 @@ absl::StatusOr<Kernel> CompileKernel(Chip chip, const ir::tile::Module& module,
 
 }  // namespace
 
-absl::StatusOr<Program> CompileModule(Chip chip, const ir::tile::Module& module) {
+absl::StatusOr<Program> CompileModule(Chip chip, const ir::tile::Module& module,
+                                      absl::string_view file) {
   Program program{chip};
   Namer name;
   for (const ir::tile::Kernel& source : module.kernels) {
     absl::StatusOr<Kernel> kernel = CompileKernel(chip, module, source);
-    TJ_RETURN_IF_ERROR(Prefixed(kernel.status(), "kernel ", source.name, ": "));
-    kernel->name = name(absl::StrCat("k", program.kernels.size(), "_"), source.name);
+    TJ_RETURN_IF_ERROR(
+        Prefixed(kernel.status(), file, file.empty() ? "" : ": ", "kernel ", source.name, ": "));
+    kernel->name = name("tilejit_", source.name);
     program.kernels.push_back(*std::move(kernel));
   }
   return program;
 }
 
 absl::StatusOr<Compilation> CompileGraph(Chip chip, const ir::PrimitiveGraph& graph) {
+  TJ_RETURN_IF_ERROR(ir::CheckWeightFormats(graph, Scheduler(chip, 0).traits()));
+  const ir::PrimitiveGraph rewritten = RewriteProducts(graph);
   for (int halvings = 0;; ++halvings) {
-    TJ_ASSIGN_OR_RETURN(ir::Lowered lowered, ir::Lower(graph, Scheduler(chip, halvings)));
+    TJ_ASSIGN_OR_RETURN(ir::Lowered lowered, ir::Lower(rewritten, Scheduler(chip, halvings)));
+    // The plan speaks of the caller's nodes.
+    for (ir::Plan::Launch& launch : lowered.plan.launches) {
+      if (launch.check) launch.check->node = rewritten.nodes[launch.check->node].call;
+    }
     absl::StatusOr<Program> program = CompileModule(chip, lowered.module);
     if (program.ok()) return Compilation{std::move(lowered), *std::move(program)};
     if (!absl::IsResourceExhausted(program.status())) return program.status();

@@ -17,7 +17,9 @@ struct Compilation {
 // Chooses smaller tiles until every kernel fits on the chip.
 absl::StatusOr<Compilation> CompileGraph(Chip chip, const ir::PrimitiveGraph& graph);
 
-// The module must have been verified. Fails with kResourceExhausted if its tiles do not fit.
-absl::StatusOr<Program> CompileModule(Chip chip, const ir::tile::Module& module);
+// The module must have been verified. Fails with kResourceExhausted if its tiles do not fit. If it
+// was parsed from `file`, a refusal gives the line.
+absl::StatusOr<Program> CompileModule(Chip chip, const ir::tile::Module& module,
+                                      absl::string_view file = "");
 
 }  // namespace tilejit::ascend::compile

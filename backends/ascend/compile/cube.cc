@@ -33,6 +33,10 @@ bool Cube::IsCompact(ir::tile::Value accumulator, Reader reader) {
 
 void Cube::Load(const op::Load& load) {
   const ir::tile::TileType& type = scope_.kernel().type(load.result);
+  if (ir::IsCoded(type.dtype)) {
+    return scope_.Fail(
+        Refused("the cube cannot read ", ir::Name(type.dtype), "; load bf16, f16 or i8 instead"));
+  }
   if (load.ids || type.space != ir::tile::Space::kMat) {
     return scope_.Fail(
         Refused("the cube loads only to L1, and not through ids; gather the rows in ",
@@ -108,10 +112,14 @@ void Cube::BeginTrip(const op::Carry& carry, const Expr& start, const Expr& begi
   held_[carry.inside] = {tile, Both(untouched, Expr::Binary(Expr::kEqual, start, begin))};
 }
 
-void Cube::EndLoop(const op::Carry& carry) {
+void Cube::EndLoop(const op::Carry& carry, bool makes_a_trip) {
   const Held& next = held_[carry.next];
   if (next.tile != held_[carry.init].tile || next.untouched != 0) {
     scope_.Fail(Refused("on the cube a loop can only carry an accumulator that each trip adds to"));
+  }
+  if (!makes_a_trip && held_[carry.init].untouched != 0) {
+    scope_.Fail(Refused("the cube cannot clear an accumulator, and this loop may make no trip; ",
+                        "raise its end with max"));
   }
   held_[carry.result] = next;
 }

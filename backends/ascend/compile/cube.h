@@ -23,7 +23,7 @@ class Cube {
 
   // An accumulator stays where it is through the loop that carries it.
   void BeginTrip(const ir::tile::op::Carry& carry, const Expr& start, const Expr& begin);
-  void EndLoop(const ir::tile::op::Carry& carry);
+  void EndLoop(const ir::tile::op::Carry& carry, bool makes_a_trip);
 
  private:
   struct Held {

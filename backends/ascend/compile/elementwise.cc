@@ -1,6 +1,9 @@
 #include "backends/ascend/compile/elementwise.h"
 
+#include <vector>
+
 #include "backends/ascend/compile/expansions.h"
+#include "backends/ascend/compile/wide_integers.h"
 
 namespace tilejit::ascend::compile {
 namespace {
@@ -34,25 +37,7 @@ Lanes Compare(const Lanes& a, Comparison comparison, const Lanes& b) {
   return Lanes::FromMask(Compare(a.wide, comparison, b.wide));
 }
 
-}  // namespace
-
-Lanes Lanes::FromWide(DType dtype, const Vec& wide) {
-  if (dtype != DType::kBool) return {dtype, wide};
-  return {dtype, wide, std::nullopt, IsNotZero(wide)};
-}
-
-Lanes Lanes::FromStored(DType dtype, const Vec& stored) {
-  const Vec wide = Convert(stored, WideType(dtype));
-  return dtype == DType::kBool ? FromMask(IsNotZero(wide)) : Lanes{dtype, wide, stored};
-}
-
-Lanes Lanes::FromMask(const Mask& mask) {
-  const Vec one{mask.out, mask.extent, Type::kI32, Vec::kScalar, Expr(1)};
-  return {DType::kBool, Select(mask, one, one.Number(0)), std::nullopt, mask};
-}
-
-Vec Lanes::Stored() const { return stored ? *stored : Convert(wide, TypeOf(dtype)); }
-
+// Brings exact i32 lanes back into the range of `dtype`, by wrapping.
 Lanes Wrap(const Vec& wide, DType dtype) {
   const auto* scalar = std::get_if<Expr>(&wide.source);
   const bool fits = scalar && scalar->constant() && Holds(dtype, scalar->value, scalar->value);
@@ -73,27 +58,46 @@ Lanes Cast(const Lanes& x, DType to) {
   return Holds(to, ir::Lowest(x.dtype), ir::Highest(x.dtype)) ? Lanes{to, wide} : Wrap(wide, to);
 }
 
+}  // namespace
+
+Lanes Lanes::FromWide(DType dtype, const Vec& wide) {
+  if (dtype != DType::kBool) return {dtype, wide};
+  return {dtype, wide, std::nullopt, IsNotZero(wide)};
+}
+
+Lanes Lanes::FromStored(DType dtype, const Vec& stored) {
+  const Vec wide = Convert(stored, WideType(dtype));
+  return dtype == DType::kBool ? FromMask(IsNotZero(wide)) : Lanes{dtype, wide, stored};
+}
+
+Lanes Lanes::FromMask(const Mask& mask) {
+  const Vec one{mask.out, mask.extent, Type::kI32, Vec::kScalar, Expr(1)};
+  return {DType::kBool, Select(mask, one, one.Number(0)), std::nullopt, mask};
+}
+
+Vec Lanes::Stored() const { return stored ? *stored : Convert(wide, TypeOf(dtype)); }
+
 Vec BroadcastLane(const Vec& x, const Extent& extent) {
   const Vec row{x.out, {1, extent.cols, 1, extent.valid_cols}, x.type, Vec::kColumn, TileOf(x)};
   return extent.rows == 1 ? row : Vec{x.out, extent, x.type, Vec::kRow, TileOf(row)};
 }
 
 Lanes SplatIndex(Emitter& out, const Expr& index, DType dtype, const Extent& extent) {
-  if (!ir::IsFloat(dtype)) {
-    const Vec lanes{&out, extent, Type::kI32, Vec::kScalar, index};
-    const bool is_wide =
-        dtype == DType::kI64 && !(index.constant() && Holds(DType::kI32, index.value, index.value));
-    if (!is_wide) return Cast({DType::kI32, lanes}, dtype);
-    return {dtype, {&out, extent, Type::kI64, Vec::kScalar, index}};
-  }
-  if (index.constant()) {
-    const Vec lanes{&out, extent, Type::kF32, Vec::kScalar, static_cast<float>(index.value)};
-    return Cast({DType::kF32, lanes}, dtype);
-  }
+  const auto splat = [&](DType as, Operand number) {
+    return Cast({as, {&out, extent, TypeOf(as), Vec::kScalar, std::move(number)}}, dtype);
+  };
+  if (dtype == DType::kBool) return splat(DType::kI32, Expr::Binary(Expr::kNotEqual, index, 0));
+  if (!ir::IsFloat(dtype)) return splat(dtype == DType::kI64 ? dtype : DType::kI32, index);
+  if (index.constant()) return splat(DType::kF32, static_cast<float>(index.value));
   // The scalar unit has no floats, so the vector unit converts one lane.
-  const Vec lane = NewVec(out, "index", Type::kI64, {1, 1, 1, 1});
-  out.Append(Write{TileElement{TileOf(lane), 0}, index});
+  const Vec lane{&out, {1, 1, 1, 1}, Type::kI64, Vec::kScalar, index};
   return Cast({DType::kF32, BroadcastLane(Convert(lane, Type::kF32), extent)}, dtype);
+}
+
+Lanes Reduce(ScalarOp op, const Lanes& x) {
+  if (x.dtype == DType::kI64) return {x.dtype, ReduceWideRows(op, x.wide)};
+  const Op binary = op == ScalarOp::kAdd ? Op::kAdd : op == ScalarOp::kMax ? Op::kMax : Op::kMin;
+  return Wrap(ReduceRows(binary, x.wide), x.dtype);
 }
 
 Lanes Map(ScalarOp op, absl::Span<const Lanes> operands, DType result) {
@@ -101,6 +105,11 @@ Lanes Map(ScalarOp op, absl::Span<const Lanes> operands, DType result) {
   const Lanes& last = operands.back();
   const Vec& a = first.wide;
   const Vec& b = last.wide;
+  if (last.dtype == DType::kI64 && op != ScalarOp::kCast && op != ScalarOp::kDiv) {
+    std::vector<Vec> lanes;
+    for (const Lanes& operand : operands) lanes.push_back(operand.wide);
+    return Lanes::FromWide(result, MapWide(op, lanes));
+  }
   switch (op) {
     case ScalarOp::kNeg:
       return Wrap(a * -1, result);

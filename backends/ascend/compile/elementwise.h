@@ -29,13 +29,12 @@ struct Lanes {
   std::optional<Mask> mask;   // Of a bool.
 };
 
-Lanes Cast(const Lanes& x, ir::DType to);
 // An integer of the scalar unit in every lane.
 Lanes SplatIndex(Emitter& out, const Expr& index, ir::DType dtype, const Extent& extent);
 // Repeats the first lane of a one-row tile.
 Vec BroadcastLane(const Vec& x, const Extent& extent);
 Lanes Map(ir::ScalarOp op, absl::Span<const Lanes> operands, ir::DType result);
-// Brings exact i32 lanes back into the range of `dtype`, by wrapping.
-Lanes Wrap(const Vec& wide, ir::DType dtype);
+// As ReduceRows.
+Lanes Reduce(ir::ScalarOp op, const Lanes& x);
 
 }  // namespace tilejit::ascend::compile

@@ -1,17 +1,16 @@
 #include "backends/ascend/compile/expansions.h"
 
-#include <algorithm>
+#include <bit>
 #include <cmath>
 #include <initializer_list>
 #include <numbers>
+
+#include "backends/ascend/program/chip.h"
 
 namespace tilejit::ascend::compile {
 namespace {
 
 using enum Comparison;
-
-// The 32-bit lanes that the vector unit handles in one step.
-constexpr int64_t kRepeatLanes = 64;
 
 // By Horner's rule. The highest power comes first.
 Vec Polynomial(const Vec& x, std::initializer_list<double> coefficients) {
@@ -24,10 +23,6 @@ Vec Polynomial(const Vec& x, std::initializer_list<double> coefficients) {
 
 bool IsOrdinaryNumber(const Vec& x) {
   return x.kind == Vec::kScalar && !std::isnan(std::get<float>(x.source));
-}
-
-Vec NewRowOfResults(const Vec& x) {
-  return NewVec(*x.out, "reduced", x.type, {1, x.extent.rows, 1, x.extent.valid_rows});
 }
 
 Vec ReduceByInstruction(Op op, const Vec& x) {
@@ -44,40 +39,40 @@ Vec ReduceByInstruction(Op op, const Vec& x) {
   return result;
 }
 
-// Combines column c into column c % kRepeatLanes.
-Vec FoldColumns(Op op, const Vec& x) {
-  if (x.extent.cols <= kRepeatLanes) return x;
+// In place, combines the upper half of the rows or columns into the lower, until `kept` are left.
+// Returns those.
+Vec Fold(Op op, const Vec& x, bool rows, int64_t kept) {
   Emitter& out = *x.out;
-  const TileId source = TileOf(x);
-  const Extent& all = x.extent;
-  const Expr width = out.Bind("width", Min(all.valid_cols, kRepeatLanes));
-  Vec folded = Copy({&out,
-                     {all.rows, kRepeatLanes, all.valid_rows, width},
-                     x.type,
-                     Vec::kTile,
-                     out.Narrow(source, all.valid_rows, width)});
-  for (int64_t start = kRepeatLanes; start < all.cols; start += kRepeatLanes) {
-    out.Branch(Less(start, all.valid_cols), [&] {
-      const Expr cols =
-          out.Bind("width", Min(all.valid_cols - start, std::min(all.cols - start, kRepeatLanes)));
-      const TileId piece =
-          out.View(source, start * ByteSize(x.type), [&](Tile& view) { view.valid_cols = cols; });
-      const TileId total = out.Narrow(TileOf(folded), all.valid_rows, cols);
-      out.Emit(op, {total, total, piece});
+  const TileId tile = TileOf(x);
+  const int64_t pitch = (rows ? out[tile].cols : 1) * ByteSize(x.type);
+  Extent extent = x.extent;
+  int64_t& count = rows ? extent.rows : extent.cols;
+  Expr& valid = rows ? extent.valid_rows : extent.valid_cols;
+  const auto lines = [&](int64_t first, const Expr& how_many) {
+    return out.View(tile, first * pitch, [&](Tile& view) {
+      if (rows) view.rows = count - first;
+      (rows ? view.valid_rows : view.valid_cols) = how_many;
     });
+  };
+  while (count > kept) {
+    const int64_t half = std::bit_floor<uint64_t>(count - 1);
+    out.Branch(Less(half, valid), [&] {
+      const Expr pairs = out.Bind("pairs", valid - half);
+      const TileId lower = lines(0, pairs);
+      out.Emit(op, {lower, lower, lines(half, pairs)});
+    });
+    valid = out.Bind("remaining", Min(valid, half));
+    count = half;
   }
-  return folded;
+  return {&out, extent, x.type, Vec::kTile, lines(0, valid)};
 }
 
-// a2a3's own row reductions of integers run a scalar loop for each row. Its column ones do not.
-Vec ReduceByColumns(Op op, const Vec& x) {
-  const TileId columns = TileOf(Transpose(FoldColumns(op, x)));
-  Vec result = NewRowOfResults(x);
-  x.out->Emit(op == Op::kAdd   ? Op::kColSum
-              : op == Op::kMax ? Op::kColMax
-                               : Op::kColMin,
-              {result.source, columns});
-  return result;
+// a2a3's own row reductions of integers run a scalar loop for each row. A view must start on a
+// block, so the last block of columns is folded as rows.
+Vec ReduceByFolding(Op op, const Vec& x) {
+  const int64_t block = kBlockBytes / ByteSize(x.type);
+  const Vec narrow = x.extent.cols > block ? Copy(Fold(op, Copy(x), /*rows=*/false, block)) : x;
+  return Fold(op, Transpose(narrow), /*rows=*/true, 1);
 }
 
 }  // namespace
@@ -149,7 +144,7 @@ Vec DivideIntegers(const Vec& a, const Vec& b, int bits) {
 Vec ReduceRows(Op op, const Vec& lanes) {
   const Vec x = Materialized(lanes);
   if (!IsFloat(x.type)) {
-    return x.out->chip() == Chip::kA2A3 ? ReduceByColumns(op, x) : ReduceByInstruction(op, x);
+    return x.out->chip() == Chip::kA2A3 ? ReduceByFolding(op, x) : ReduceByInstruction(op, x);
   }
   if (op == Op::kAdd) return ReduceByInstruction(op, x);
   // The extreme never sees a NaN. A sum of the NaNs alone brings them back.

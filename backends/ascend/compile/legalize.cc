@@ -5,7 +5,6 @@
 
 #include "backends/ascend/compile/cube.h"
 #include "backends/ascend/compile/elementwise.h"
-#include "backends/ascend/compile/expansions.h"
 #include "backends/ascend/compile/prune.h"
 #include "backends/ascend/compile/scope.h"
 #include "backends/ascend/compile/walk.h"
@@ -16,9 +15,11 @@ namespace tilejit::ascend::compile {
 namespace {
 
 namespace op = ir::tile::op;
-using ir::ScalarOp;
 using ir::tile::TileType;
 using ir::tile::Value;
+
+// Each loop doubles the time that it takes to order what is inside it.
+constexpr int kMaxLoopDepth = 8;
 
 // A column [R, 1] would take a whole block for each lane, so UB holds it as the row [1, R].
 bool IsHeldTransposed(const TileType& type) { return type.cols == 1; }
@@ -34,8 +35,11 @@ class Legalizer {
     }
     Visit(kernel_.body);
     TJ_RETURN_IF_ERROR(scope_.status());
-    const bool on_cube = std::ranges::any_of(
-        out_.body().tiles, [](const Tile& tile) { return tile.space != Space::kUb; });
+    const auto in_ub = [](const Tile& tile) { return tile.space == Space::kUb; };
+    const bool on_cube = !std::ranges::all_of(out_.body().tiles, in_ub);
+    if (on_cube && std::ranges::any_of(out_.body().tiles, in_ub)) {
+      return Refused("the cube has no vec tiles; move their ops to a kernel of their own");
+    }
     return Task{on_cube ? Core::kCube : Core::kVector, std::move(out_.body()), std::move(starts_)};
   }
 
@@ -43,7 +47,9 @@ class Legalizer {
   void Visit(const ir::tile::Region& region) {
     for (const ir::tile::Op& op : region) {
       if (!scope_.status().ok()) return;
+      const int outer = std::exchange(scope_.line(), op.line);
       std::visit([&](const auto& kind) { Lower(kind); }, op.kind);
+      scope_.line() = outer;
     }
   }
 
@@ -86,6 +92,9 @@ class Legalizer {
   }
 
   void Lower(const op::For& loop) {
+    if (loop_depth_ == kMaxLoopDepth) {
+      return scope_.Fail(Refused("loops nest at most ", kMaxLoopDepth, " deep; merge some"));
+    }
     const Expr begin = scope_[loop.begin], end = scope_[loop.end];
     // A carried index lives in a variable, and a carried vec tile in a tile of its own.
     std::vector<std::pair<op::Carry, VariableId>> indices;
@@ -107,26 +116,31 @@ class Legalizer {
       for (const auto& [carry, variable] : indices) scope_.Snapshot(carry.inside, variable);
       for (size_t i = 0; i < vecs.size(); ++i) Define(vecs[i].inside, homes[i]);
       for (const op::Carry& carry : accumulators) cube_.BeginTrip(carry, start, begin);
+      ++loop_depth_;
       Visit(loop.body);
+      --loop_depth_;
       if (!scope_.status().ok()) return;
-      for (const auto& [carry, variable] : indices)
+      for (const auto& [carry, variable] : indices) {
         out_.Append(Assign{variable, scope_[carry.next]});
+      }
       HandOn(vecs, homes);
     });
     for (const auto& [carry, variable] : indices) scope_.Snapshot(carry.result, variable);
     for (size_t i = 0; i < vecs.size(); ++i) Define(vecs[i].result, homes[i]);
-    for (const op::Carry& carry : accumulators) cube_.EndLoop(carry);
+    const ir::tile::Ranges& ranges = scope_.ranges();
+    const bool makes_a_trip = ranges.Of(loop.begin).highest < ranges.Of(loop.end).lowest;
+    for (const op::Carry& carry : accumulators) cube_.EndLoop(carry, makes_a_trip);
   }
 
   // As if all at once: one carry's next value may be what another's home still holds.
   void HandOn(const std::vector<op::Carry>& carries, const std::vector<Vec>& homes) {
-    std::vector<TileId> nexts;
+    std::vector<Vec> nexts;
     for (const op::Carry& carry : carries) {
       const Vec next = Materialized(lanes(carry.next).wide);
       const TileId owner = out_.body().OwnerOf(TileOf(next));
-      nexts.push_back(TileOf(std::ranges::count(homes, owner, TileOf) > 0 ? Copy(next) : next));
+      nexts.push_back(std::ranges::count(homes, owner, TileOf) > 0 ? Copy(next) : next);
     }
-    for (size_t i = 0; i < nexts.size(); ++i) out_.Emit(Op::kMove, {homes[i].source, nexts[i]});
+    for (size_t i = 0; i < nexts.size(); ++i) CopyInto(homes[i], nexts[i]);
   }
 
   Indirection IndirectionOf(const op::Load& load) {
@@ -199,12 +213,8 @@ class Legalizer {
   }
 
   void Lower(const op::Reduce& reduce) {
-    const Op op = reduce.op == ScalarOp::kAdd   ? Op::kAdd
-                  : reduce.op == ScalarOp::kMax ? Op::kMax
-                                                : Op::kMin;
     const Lanes& x = lanes(reduce.tile);
-    lanes_[reduce.result] =
-        kernel_.type(reduce.tile).cols == 1 ? x : Wrap(ReduceRows(op, x.wide), x.dtype);
+    lanes_[reduce.result] = kernel_.type(reduce.tile).cols == 1 ? x : Reduce(reduce.op, x);
   }
 
   void Lower(const op::Mma& mma) { cube_.Multiply(mma); }
@@ -221,15 +231,15 @@ class Legalizer {
   Cube cube_;
   ir::tile::ValueMap<std::optional<Lanes>> lanes_;
   std::vector<VariableId> starts_;
+  int loop_depth_ = 0;
 };
 
 absl::Status CheckAllowed(Chip chip, const Body& body, const Instruction& instruction) {
   const Type type = DataType(body, instruction);
   // A conversion is only ever taken from the list.
   if (instruction.op == Op::kConvert || Allows(chip, instruction.op, type)) return absl::OkStatus();
-  if (type == Type::kI64) {
-    return Refused("i64 can only be loaded, cast and stored on ", Name(chip),
-                   "; compute on cast(x, i32)");
+  if (instruction.op == Op::kDiv) {
+    return Refused(Name(chip), " cannot divide i64; divide cast(x, i32) by an i32 instead");
   }
   return Refused(Name(chip), " has no ", Info(instruction.op).name, " of ", Name(type),
                  "; cast the operands to one of: ", AllowedTypes(chip, instruction.op));

@@ -17,8 +17,7 @@ struct Task {
 };
 
 // Rewrites a verified kernel into instructions that are all on the chip's allow-list, or refuses
-// it. A kernel with a product goes to the cube, and any other to a vector core. A loop that starts
-// an accumulator must make a trip, as it does when a product's depth is at least 1.
+// it. A kernel with a product goes to the cube, and any other to a vector core.
 absl::StatusOr<Task> Legalize(Chip chip, const ir::tile::Kernel& kernel);
 
 }  // namespace tilejit::ascend::compile

@@ -1,6 +1,9 @@
 #include "backends/ascend/compile/place.h"
 
+#include <algorithm>
+#include <limits>
 #include <map>
+#include <set>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -81,23 +84,44 @@ class Arena {
   std::map<int64_t, Tenant> taken_;
 };
 
-}  // namespace
+// The owners that are loaded from global memory or stored to it.
+std::set<TileId> TransferredTiles(const Body& body) {
+  std::set<TileId> tiles;
+  ForEachStatement(body.statements, [&](const Statement& statement) {
+    ForEachGlobal(statement, [&](const GlobalView&) {
+      ForEachTile(statement, [&](TileId id, bool) { tiles.insert(body.OwnerOf(id)); });
+    });
+  });
+  return tiles;
+}
 
-absl::Status PlaceTiles(Chip chip, Body& body) {
+// The `pinned` tiles keep their bytes to themselves for the whole kernel.
+absl::Status Pack(Chip chip, Body& body, const std::set<TileId>& pinned) {
   Lives lives(body);
+  std::vector<TileId> owners = lives.owners();
+  std::ranges::stable_partition(owners, [&](TileId id) { return pinned.contains(id); });
+  for (TileId id : pinned) lives[id] = {0, std::numeric_limits<int>::max()};
   Arena arenas[kCount<Space>];
-  for (TileId id : lives.owners()) {
+  for (TileId id : owners) {
     Tile& tile = body.tiles[static_cast<int>(id)];
     const int64_t address = arenas[static_cast<int>(tile.space)].Allocate(tile.bytes(), lives[id]);
     const int64_t usable = SizeOf(chip, tile.space).usable;
     if (address + tile.bytes() > usable) {
-      return absl::ResourceExhaustedError(absl::StrCat("the tiles that are live at once need more ",
-                                                       "than the ", usable, " bytes of ",
-                                                       Name(tile.space)));
+      return absl::ResourceExhaustedError(
+          absl::StrCat("the tiles that are live at once need more than the ", usable, " bytes of ",
+                       Name(tile.space)));
     }
     tile.address = address;
   }
   return absl::OkStatus();
+}
+
+}  // namespace
+
+// A transfer that shares no bytes can run while the core computes, so that is tried first.
+absl::Status PlaceTiles(Chip chip, Body& body) {
+  if (Pack(chip, body, TransferredTiles(body)).ok()) return absl::OkStatus();
+  return Pack(chip, body, {});
 }
 
 }  // namespace tilejit::ascend::compile

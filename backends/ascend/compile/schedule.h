@@ -15,8 +15,12 @@ class Scheduler final : public ir::Target {
   Traits traits() const override;
   ir::RowSchedule Schedule(const ir::RowProblem& problem) const override;
   ir::ProductSchedule Schedule(const ir::ProductProblem& problem) const override;
+  int64_t IdParts(int64_t ids) const override;
 
  private:
+  // Of the largest device. It sets how finely work is cut, and any number of cores can share that.
+  int64_t VectorCores() const;
+
   Chip chip_;
   int halvings_;
 };

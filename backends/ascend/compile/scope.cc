@@ -4,6 +4,8 @@
 
 #include "absl/strings/str_cat.h"
 
+#include "ir/status.h"
+
 namespace tilejit::ascend::compile {
 namespace {
 
@@ -29,6 +31,18 @@ int NodeCount(const Expr& expr) {
 
 }  // namespace
 
+Expr ScalarExpr(ScalarOp op, const std::vector<Expr>& operands) {
+  if (op == ScalarOp::kSelect) return Expr::Select(operands[0], operands[1], operands[2]);
+  for (const auto& [binary, kind] : kBinaryOps) {
+    if (binary == op) return Expr::Binary(kind, operands[0], operands[1]);
+  }
+  return operands[0];  // kCast is all that the verifier leaves.
+}
+
+void Scope::Fail(const absl::Status& status) {
+  status_.Update(line_ > 0 ? Prefixed(status, "line ", line_, ": ") : status);
+}
+
 Expr Scope::operator[](ir::tile::Index index) const {
   const ir::tile::Range range = ranges_.Of(index);
   return range.lowest == range.highest ? range.lowest : indices_[*index.value()];
@@ -43,12 +57,9 @@ void Scope::Snapshot(ir::tile::Value value, VariableId variable) {
 }
 
 void Scope::Compute(const ir::tile::op::Arith& arith) {
-  const auto operand = [&](int i) { return (*this)[arith.operands[i]]; };
-  Expr result = operand(0);  // As kCast gives.
-  if (arith.op == ScalarOp::kSelect) result = Expr::Select(result, operand(1), operand(2));
-  for (const auto& [op, kind] : kBinaryOps) {
-    if (op == arith.op) result = Expr::Binary(kind, result, operand(1));
-  }
+  std::vector<Expr> operands;
+  for (ir::tile::Index operand : arith.operands) operands.push_back((*this)[operand]);
+  const Expr result = ScalarExpr(arith.op, operands);
   // A minimum is most often an extent, which every tile repeats.
   const bool named = result.kind == Expr::kMin || NodeCount(result) > kMaxInlineNodes;
   Define(arith.result, named ? out_.Bind("index", result) : result);

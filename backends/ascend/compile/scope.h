@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 
@@ -10,6 +11,9 @@
 #include "ir/tile/tile_ir.h"
 
 namespace tilejit::ascend::compile {
+
+// An op on indices, which must not overflow.
+Expr ScalarExpr(ir::ScalarOp op, const std::vector<Expr>& operands);
 
 // A kernel's indices as expressions of the scalar unit, and all that is made of indices.
 class Scope {
@@ -23,7 +27,9 @@ class Scope {
   const ir::tile::Ranges& ranges() const { return ranges_; }
 
   // The first refusal ends the lowering.
-  void Fail(const absl::Status& status) { status_.Update(status); }
+  void Fail(const absl::Status& status);
+  // Of the op that is being lowered, if it was parsed from text.
+  int& line() { return line_; }
   const absl::Status& status() const { return status_; }
 
   Expr operator[](ir::tile::Index index) const;
@@ -46,6 +52,7 @@ class Scope {
   ir::tile::Ranges ranges_;
   ir::tile::ValueMap<Expr> indices_;
   absl::Status status_;
+  int line_ = 0;
 };
 
 }  // namespace tilejit::ascend::compile

@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <initializer_list>
 #include <limits>
 #include <map>
+#include <optional>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -40,6 +43,8 @@ struct Access {
   }
   auto operator<=>(const Access&) const = default;
 };
+
+using Accesses = std::set<Access>;
 
 struct Progress {
   int issued;
@@ -106,29 +111,46 @@ class BlockOrderer {
     return BlockOrderer(chip_, body_, before).Run(block);
   }
 
-  Statement Visit(const Statement& statement) {
-    if (const auto* loop = std::get_if<For>(&statement.what)) return {VisitLoop(*loop)};
-    if (const auto* branch = std::get_if<If>(&statement.what)) {
-      Ordered then = Nested(branch->then, in_flight_);
-      Ordered otherwise = Nested(branch->otherwise, in_flight_);
-      Resume(Join(std::move(then.after), otherwise.after));
-      return {If{branch->condition, std::move(then.block), std::move(otherwise.block)}};
-    }
+  void AppendAccesses(const Statement& statement, Accesses& accesses) const {
     const auto* instruction = std::get_if<Instruction>(&statement.what);
     const Pipe pipe = instruction ? PipeOf(chip_, body_, *instruction) : Pipe::kS;
-    std::vector<Access> accesses;
     ForEachTile(statement, [&](TileId id, bool writes) {
       const Tile& owner = body_[body_.OwnerOf(id)];
       const int64_t begin = owner.address.value;
-      accesses.push_back({owner.space, begin, begin + owner.bytes(), pipe, writes});
+      accesses.insert({owner.space, begin, begin + owner.bytes(), pipe, writes});
     });
-    AwaitConflicts(pipe, accesses);
+  }
+
+  // Waits once, here, for what they would otherwise wait for on every trip or in both arms.
+  void AwaitAhead(std::initializer_list<const Block*> blocks) {
+    Accesses accesses;
+    for (const Block* block : blocks) {
+      ForEachStatement(*block, [&](const Statement& nested) { AppendAccesses(nested, accesses); });
+    }
+    AwaitConflicts(accesses);
+  }
+
+  Statement Visit(const Statement& statement) {
+    if (const auto* loop = std::get_if<For>(&statement.what)) return {VisitLoop(*loop)};
+    if (const auto* branch = std::get_if<If>(&statement.what)) return {VisitBranch(*branch)};
+    Accesses accesses;
+    AppendAccesses(statement, accesses);
+    AwaitConflicts(accesses);
     for (const Access& access : accesses) Issue(access);
     return statement;
   }
 
+  If VisitBranch(const If& branch) {
+    if (!branch.otherwise.empty()) AwaitAhead({&branch.then, &branch.otherwise});
+    Ordered then = Nested(branch.then, in_flight_);
+    Ordered otherwise = Nested(branch.otherwise, in_flight_);
+    Resume(Join(std::move(then.after), otherwise.after));
+    return {branch.condition, std::move(then.block), std::move(otherwise.block)};
+  }
+
   // A trip may follow what came before the loop, or any trip. So may what comes after it.
   For VisitLoop(const For& loop) {
+    AwaitAhead({&loop.body});
     InFlight before = Forget(in_flight_);
     while (true) {
       Ordered trip = Nested(loop.body, before);
@@ -146,12 +168,13 @@ class BlockOrderer {
     first_gap_ = now_ + 1;
   }
 
-  // When `producer` issued the last access that `accesses` must wait for, if any.
-  std::optional<int> LastConflict(Pipe producer, const std::vector<Access>& accesses) const {
+  // When `from` issued the last access that those on `to` must wait for, if any.
+  std::optional<int> LastConflict(Pipe from, Pipe to, const Accesses& accesses) const {
     std::optional<int> last;
-    for (const auto& [earlier, progress] : in_flight_) {
-      for (const Access& access : accesses) {
-        if (earlier.pipe == producer && progress.awaited[access.pipe] == kNever &&
+    for (const Access& access : accesses) {
+      if (access.pipe != to) continue;
+      for (const auto& [earlier, progress] : in_flight_) {
+        if (earlier.pipe == from && progress.awaited[to] == kNever &&
             earlier.ConflictsWith(access)) {
           last = std::max(last.value_or(kEarlier), progress.issued);
         }
@@ -160,18 +183,20 @@ class BlockOrderer {
     return last;
   }
 
-  void AwaitConflicts(Pipe pipe, const std::vector<Access>& accesses) {
-    for (int i = 0; i < kCount<Pipe>; ++i) {
-      const Pipe producer = static_cast<Pipe>(i);
-      if (producer == pipe) continue;
-      if (const std::optional<int> time = LastConflict(producer, accesses)) {
-        Signal(producer, pipe, *time + 1);
+  void AwaitConflicts(const Accesses& accesses) {
+    std::set<Pipe> pipes;
+    for (const Access& access : accesses) pipes.insert(access.pipe);
+    for (Pipe to : pipes) {
+      for (int i = 0; i < kCount<Pipe>; ++i) {
+        const Pipe from = static_cast<Pipe>(i);
+        if (from == to) continue;
+        if (const auto time = LastConflict(from, to, accesses)) Signal(from, to, *time + 1);
       }
-    }
-    // Last, since a flag may have brought the pipe news of itself.
-    if (!RunsInOrder(chip_, pipe) && LastConflict(pipe, accesses)) {
-      gaps_[now_].waits.push_back({Barrier{pipe}});
-      Learn(pipe, pipe, now_);
+      // Last, since a flag may have brought the pipe news of itself.
+      if (!RunsInOrder(chip_, to) && LastConflict(to, to, accesses)) {
+        gaps_[now_].waits.push_back({Barrier{to}});
+        Learn(to, to, now_);
+      }
     }
   }
 

@@ -74,11 +74,7 @@ Window Shifted(Window window, const Expr& elements) {
 void GatherRows(const Vec& result, const Window& from, const Indirection& ids) {
   Emitter& out = *result.out;
   const TileId tile = TileOf(result);
-  const TileId words = out.View(tile, 0, [](Tile& view) {
-    view.valid_cols = view.cols = view.cols * ByteSize(view.type) / ByteSize(Type::kI32);
-    view.type = Type::kI32;
-  });
-  out.Emit(Op::kFill, {words, Expr(0)});
+  out.Emit(Op::kFill, {AsWords(out, tile), Expr(0)});
   const Extent line{1, result.extent.cols, 1, result.extent.valid_cols};
   out.Repeat("line", result.extent.valid_rows, [&](const Expr& row) {
     const Expr id = ReadId(out, ids, row, 0);
@@ -92,37 +88,33 @@ void GatherRows(const Vec& result, const Window& from, const Indirection& ids) {
 void LoadElements(const Vec& result, Window from, const std::optional<Indirection>& ids) {
   Emitter& out = *result.out;
   from.type = BitsOf(from.type);
-  const TileId tile = out.Reinterpret(TileOf(result), from.type);
-  out.Repeat("r", result.extent.valid_rows, [&](const Expr& row) {
-    out.Repeat("c", result.extent.valid_cols, [&](const Expr& col) {
-      const TileElement lane{tile, row * out[tile].cols + col};
-      const auto copy = [&](const Window& window) {
-        out.Append(Write{lane, out.ReadScalar("element", window.From(row, col))});
-      };
-      if (!ids) return copy(from);
-      const Expr id = ReadId(out, *ids, row, col);
-      out.Branch(
-          LessEqual(0, id), [&] { copy(Shifted(from, id * ids->stride)); },
-          [&] { out.Append(Write{lane, 0}); });
-    });
+  const Vec bits = Bitcast(result, from.type);
+  ForEachLane(bits, [&](const Expr& row, const Expr& col) {
+    const TileElement lane = LaneOf(bits, row, col);
+    const auto copy = [&](const Window& window) {
+      out.Append(Write{lane, out.ReadScalar("element", window.From(row, col))});
+    };
+    if (!ids) return copy(from);
+    const Expr id = ReadId(out, *ids, row, col);
+    out.Branch(
+        LessEqual(0, id), [&] { copy(Shifted(from, id * ids->stride)); },
+        [&] { out.Append(Write{lane, 0}); });
   });
 }
 
 // Scalar stores would make cores share cache lines. So each element becomes a line of its own.
 void StoreElements(const Window& to, const Vec& x) {
   Emitter& out = *x.out;
-  const Type bits = BitsOf(x.type);
-  const TileId source = out.Reinterpret(TileOf(x), bits);
+  const Vec bits = Bitcast(x, BitsOf(x.type));
   const Extent column{x.extent.cols, 1, x.extent.valid_cols, 1};
   out.Repeat("r", x.extent.valid_rows, [&](const Expr& row) {
-    const TileId spread = out.DeclareInUb("spread", x.type, column);
-    const TileId target = out.Reinterpret(spread, bits);
+    const Vec spread = NewVec(out, "spread", x.type, column);
+    const Vec spread_bits = Bitcast(spread, bits.type);
     out.Repeat("c", x.extent.valid_cols, [&](const Expr& col) {
-      const Expr lane =
-          out.ReadScalar("element", TileElement{source, row * out[source].cols + col});
-      out.Append(Write{TileElement{target, col * out[target].cols}, lane});
+      out.Append(Write{LaneOf(spread_bits, col, 0), ReadLane(bits, row, col)});
     });
-    TransferLines(out, Op::kStore, spread, Shifted(to, row * to.row_stride).Transposed(), column);
+    TransferLines(out, Op::kStore, TileOf(spread), Shifted(to, row * to.row_stride).Transposed(),
+                  column);
   });
 }
 
@@ -132,7 +124,7 @@ GlobalView Window::From(const Expr& row, const Expr& col) const {
   return {type, buffer, slice, offset + row * row_stride + col * col_stride};
 }
 
-Vec LoadVec(Emitter& out, absl::string_view name, Window from, const Extent& extent,
+Vec LoadVec(Emitter& out, absl::string_view name, const Window& from, const Extent& extent,
             const std::optional<Indirection>& ids) {
   const bool dense = HasDenseRows(from, extent);
   if (!dense && !ids && extent.rows > 1 && from.row_stride == 1 &&
@@ -150,7 +142,7 @@ Vec LoadVec(Emitter& out, absl::string_view name, Window from, const Extent& ext
   return result;
 }
 
-void StoreVec(Window to, const Vec& x) {
+void StoreVec(const Window& to, const Vec& x) {
   if (!HasDenseRows(to, x.extent)) return StoreElements(to, x);
   TransferLines(*x.out, Op::kStore, TileOf(x), to, x.extent);
 }

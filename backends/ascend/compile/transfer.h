@@ -33,9 +33,9 @@ struct Indirection {
   Expr stride;
 };
 
-Vec LoadVec(Emitter& out, absl::string_view name, Window from, const Extent& extent,
+Vec LoadVec(Emitter& out, absl::string_view name, const Window& from, const Extent& extent,
             const std::optional<Indirection>& ids);
-void StoreVec(Window to, const Vec& x);
+void StoreVec(const Window& to, const Vec& x);
 
 // Into L1, in the fractal layout that the strides allow. If they allow both, in `preferred`.
 absl::StatusOr<TileId> LoadOperand(Emitter& out, absl::string_view name, const Window& from,

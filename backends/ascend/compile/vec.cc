@@ -81,10 +81,43 @@ Vec Materialized(const Vec& x) { return x.kind == Vec::kTile ? x : Copy(x); }
 TileId TileOf(const Vec& x) { return std::get<TileId>(Materialized(x).source); }
 
 Vec Copy(const Vec& x) {
+  Vec copy = NewVec(*x.out, x.kind == Vec::kTile ? "copy" : "filled", x.type, x.extent);
+  CopyInto(copy, x);
+  return copy;
+}
+
+void CopyInto(const Vec& to, const Vec& x) {
   constexpr Op kCopies[] = {Op::kMove, Op::kFill, Op::kRowExpand, Op::kColExpand};
+  Emitter& out = *x.out;
+  if (!Allows(out.chip(), kCopies[x.kind], x.type)) {
+    return ForEachLane(to, [&](const Expr& row, const Expr& col) {
+      out.Append(Write{LaneOf(to, row, col), ReadLane(x, row, col)});
+    });
+  }
   const Operand source =
-      x.kind == Vec::kColumn ? AsColumn(*x.out, std::get<TileId>(x.source)) : x.source;
-  return Compute(x, x.type, kCopies[x.kind], {source});
+      x.kind == Vec::kColumn ? AsColumn(out, std::get<TileId>(x.source)) : x.source;
+  out.Emit(kCopies[x.kind], {to.source, source});
+}
+
+Vec NewRowOfResults(const Vec& x) {
+  return NewVec(*x.out, "reduced", x.type, {1, x.extent.rows, 1, x.extent.valid_rows});
+}
+
+void ForEachLane(const Vec& x, absl::FunctionRef<void(const Expr&, const Expr&)> visit) {
+  x.out->Repeat("r", x.extent.valid_rows, [&](const Expr& row) {
+    x.out->Repeat("c", x.extent.valid_cols, [&](const Expr& col) { visit(row, col); });
+  });
+}
+
+Expr ReadLane(const Vec& x, const Expr& row, const Expr& col) {
+  if (x.kind == Vec::kScalar) return std::get<Expr>(x.source);
+  if (x.kind == Vec::kTile) return x.out->ReadScalar("lane", LaneOf(x, row, col));
+  return x.out->ReadScalar("lane", LaneOf(x, 0, x.kind == Vec::kColumn ? row : col));
+}
+
+TileElement LaneOf(const Vec& tile, const Expr& row, const Expr& col) {
+  const TileId id = std::get<TileId>(tile.source);
+  return {id, row * (*tile.out)[id].cols + col};
 }
 
 Vec Unary(Op op, const Vec& x) { return Compute(x, x.type, op, {TileOf(x)}); }
@@ -166,6 +199,14 @@ TileId AsColumn(Emitter& out, TileId row) {
     view.layout = Layout::kDN;
     view.rows = std::exchange(view.cols, 1);
     view.valid_rows = std::exchange(view.valid_cols, 1);
+  });
+}
+
+TileId AsWords(Emitter& out, TileId tile) {
+  return out.View(tile, 0, [](Tile& view) {
+    view.name = "words";
+    view.valid_cols = view.cols = view.cols * ByteSize(view.type) / ByteSize(Type::kI32);
+    view.type = Type::kI32;
   });
 }
 

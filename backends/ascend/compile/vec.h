@@ -40,6 +40,14 @@ Vec NewVec(Emitter& out, absl::string_view name, Type type, const Extent& extent
 Vec Materialized(const Vec& x);
 TileId TileOf(const Vec& x);
 Vec Copy(const Vec& x);
+void CopyInto(const Vec& to, const Vec& x);
+// One lane for each row of `x`, in one row.
+Vec NewRowOfResults(const Vec& x);
+
+// For the scalar unit, which sees integers alone.
+void ForEachLane(const Vec& x, absl::FunctionRef<void(const Expr& row, const Expr& col)> visit);
+Expr ReadLane(const Vec& x, const Expr& row, const Expr& col);
+TileElement LaneOf(const Vec& tile, const Expr& row, const Expr& col);
 
 Vec Unary(Op op, const Vec& x);
 // `op` is the form that takes two tiles, or a shift, whose `b` must be a number.
@@ -68,5 +76,7 @@ Vec Transpose(const Vec& x);
 
 // A one-row tile seen as one column-major column, which has the same bytes.
 TileId AsColumn(Emitter& out, TileId row);
+// The whole width of a tile's valid rows, as i32.
+TileId AsWords(Emitter& out, TileId tile);
 
 }  // namespace tilejit::ascend::compile

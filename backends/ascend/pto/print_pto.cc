@@ -193,7 +193,7 @@ class BodyPrinter {
   }
 
   void Print(const Flush&) {
-    Line("dcci(", kernel_.buffers.front().name, ", ENTIRE_DATA_CACHE);");
+    Line("dcci(static_cast<__gm__ void*>(0), cache_line_t::ENTIRE_DATA_CACHE);");
     Line("dsb(DSB_DDR);");
   }
 
@@ -267,10 +267,10 @@ std::string Signature(const Kernel& kernel) {
                 absl::StrJoin(parameters, ", "), ")");
 }
 
-// Another kernel may have left the core in any mode.
+// Another kernel may have left the core in any mode. The vendor's CPU mode has no atomic one.
 std::string Preamble(Chip chip, Core core) {
   const bool has_masks = chip == Chip::kA2A3 && core == Core::kVector;
-  return StrCat("  set_atomic_none();\n",
+  return StrCat("#ifndef __CPU_SIM\n  set_atomic_none();\n#endif\n",
                 has_masks ? "  set_mask_norm();\n  set_vector_mask(-1, -1);\n" : "",
                 "  const int64_t block = get_block_idx();\n");
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdlib>
 #include <ostream>
 #include <set>
 #include <string>
@@ -23,11 +24,16 @@ inline void PrintTo(const Target& target, std::ostream* out) { *out << target.na
 // The whole suite runs on each of these.
 inline std::vector<Target> Targets() {
   using enum engine::Target;
+  // A simulator is slow, so it takes the whole suite only on request.
+  const int simulated = std::getenv("TILEJIT_SIMULATE_ALL") ? 1 : 4;
+  const std::set<std::string> ascend_refuses = {"division_of_i64"};
   return {
       {"eigen", {.target = kEigen}},
       {"eigen_baseline", {.target = kEigen, .cpu_isa = "sse2"}},
       {"cpu", {.target = kCpu}},
       {"cpu_sse2", {.target = kCpu, .cpu_isa = "sse2"}, 4},
+      {"a2a3", {.target = kA2a3Sim, .threads = 1, .cores = 2}, simulated, ascend_refuses},
+      {"a5", {.target = kA5Sim, .threads = 1, .cores = 2}, simulated, ascend_refuses},
   };
 }
 

@@ -1,0 +1,136 @@
+#include "backends/ascend/compile/products.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "ir/graph/builder.h"
+
+namespace tilejit::ascend::compile {
+namespace {
+
+using ir::DType;
+using ir::Node;
+using ir::NodeId;
+using ir::ScalarOp;
+namespace primitive = ir::primitive;
+
+constexpr int kDigitsOfSum = 4;
+
+class ProductRewriter {
+ public:
+  explicit ProductRewriter(ir::PrimitiveBuilder& out) : out_(out) {}
+
+  NodeId Add(Node product) {
+    if (const std::optional<NodeId> sliced = SliceAfterwards(product)) return *sliced;
+    const NodeId left = product.operands[0], right = product.operands[1];
+    if (ir::IsFloat(product.dtype)) return Multiply(product, left, right);
+    // Products of digits that are worth 2^32 or more wrap to nothing.
+    const std::vector<NodeId> a = Digits(left), b = Digits(right);
+    std::optional<NodeId> sum;
+    for (size_t i = 0; i < a.size(); ++i) {
+      for (size_t j = 0; j < b.size() && i + j < kDigitsOfSum; ++j) {
+        NodeId term = Multiply(product, a[i], b[j]);
+        if (i + j > 0) term = Map(ScalarOp::kMul, term, Number(1 << 8 * (i + j)));
+        sum = sum ? Map(ScalarOp::kAdd, *sum, term) : term;
+      }
+    }
+    return *sum;
+  }
+
+ private:
+  // A copy, since adding a node moves the others.
+  Node node(NodeId id) const { return out_.graph().nodes[id]; }
+
+  NodeId Number(int64_t value) {
+    return out_.Add(primitive::Constant{ir::Dim(value)}, {}, DType::kI32, {});
+  }
+  NodeId Map(ScalarOp op, NodeId a, NodeId b) {
+    return out_.Add(primitive::Map{op}, {a, b}, DType::kI32, node(a).shape);
+  }
+  NodeId Cast(NodeId id, DType dtype) {
+    return out_.Add(primitive::Map{ScalarOp::kCast}, {id}, dtype, node(id).shape);
+  }
+  NodeId Multiply(Node product, NodeId left, NodeId right) {
+    product.operands[0] = left;
+    product.operands[1] = right;
+    return out_.Add(product.op, product.operands, product.dtype, product.shape);
+  }
+
+  bool HasUnitStride(NodeId weight) const {
+    const ir::Shape& strides = out_.view(weight).strides;
+    return std::count(strides.end() - 2, strides.end(), 1) > 0;
+  }
+
+  // Signed, in base 256, lowest first. The largest i16 needs a third.
+  std::vector<NodeId> Digits(NodeId id) {
+    const DType dtype = node(id).dtype;
+    if (dtype == DType::kI8) return {id};
+    NodeId rest = Cast(id, DType::kI32);
+    std::vector<NodeId> digits = {Cast(rest, DType::kI8)};
+    while (digits.size() < (dtype == DType::kI16 ? 3 : kDigitsOfSum)) {
+      const NodeId multiple = Map(ScalarOp::kSub, rest, Cast(digits.back(), DType::kI32));
+      rest = Map(ScalarOp::kDiv, multiple, Number(256));
+      digits.push_back(Cast(rest, DType::kI8));
+    }
+    return digits;
+  }
+
+  // If `id` is a slice along `axis`, perhaps transposed: the same view of the whole, and the slice.
+  std::optional<std::pair<NodeId, primitive::Slice>> Unsliced(NodeId id, int axis) {
+    Node view = node(id);
+    if (const auto* slice = view.As<primitive::Slice>(); slice && slice->axis == axis) {
+      return std::pair(view.operands[0], *slice);
+    }
+    const auto* transpose = view.As<primitive::Transpose>();
+    auto whole = transpose ? Unsliced(view.operands[0], transpose->axes[axis]) : std::nullopt;
+    if (!whole) return std::nullopt;
+    view.shape[axis] = node(whole->first).shape[transpose->axes[axis]];
+    whole->first = out_.Add(view.op, {whole->first}, view.dtype, view.shape);
+    return whole;
+  }
+
+  // Weights whose columns are interleaved then share one product.
+  std::optional<NodeId> SliceAfterwards(const Node& product) {
+    const NodeId weight = product.operands[1];
+    if (HasUnitStride(weight)) return std::nullopt;
+    const int columns = static_cast<int>(node(weight).shape.size()) - 2;
+    auto unsliced = Unsliced(weight, columns);
+    if (!unsliced || !HasUnitStride(unsliced->first)) return std::nullopt;
+    auto& [whole, slice] = *unsliced;
+    Node wide = product;
+    wide.operands[1] = whole;
+    wide.shape.back() = node(whole).shape[columns];
+    slice.axis = static_cast<int>(product.shape.size()) - 1;
+    return out_.Add(slice, {Add(wide)}, product.dtype, product.shape);
+  }
+
+  ir::PrimitiveBuilder& out_;
+};
+
+}  // namespace
+
+ir::PrimitiveGraph RewriteProducts(const ir::PrimitiveGraph& graph) {
+  ir::PrimitiveBuilder out;
+  for (const ir::Symbol& symbol : graph.symbols) out.AddSymbol(symbol);
+  std::vector<NodeId> inputs, renamed;
+  for (const ir::Parameter& input : graph.inputs) inputs.push_back(out.AddInput(input));
+  for (Node node : graph.nodes) {
+    out.BeginCall(node.call < 0 ? "copy" : graph.calls[node.call]);
+    for (NodeId& operand : node.operands) operand = renamed[operand];
+    if (const auto* input = node.As<primitive::Input>()) {
+      renamed.push_back(inputs[input->index]);
+    } else if (node.As<primitive::Matmul>()) {
+      renamed.push_back(ProductRewriter(out).Add(node));
+    } else {
+      renamed.push_back(out.Add(node.op, node.operands, node.dtype, node.shape));
+    }
+  }
+  for (size_t i = 0; i < graph.outputs.size(); ++i) {
+    out.AddOutput(graph.outputs[i], renamed[graph.results[i]]);
+  }
+  return std::move(out).Finish();
+}
+
+}  // namespace tilejit::ascend::compile

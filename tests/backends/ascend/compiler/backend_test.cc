@@ -1,0 +1,133 @@
+#include <fstream>
+#include <sstream>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+
+#include "backends/ascend/ascend_backend.h"
+#include "backends/ascend/check/check.h"
+#include "backends/ascend/program/allow_list.h"
+#include "backends/ascend/pto/print_pto.h"
+#include "ir/tile/text.h"
+#include "tests/backends/ascend/compiler/harness.h"
+
+namespace tilejit::ascend {
+namespace {
+
+using testing::HasSubstr;
+using testing::Not;
+
+class BackendTest : public ChipTest {};
+RUN_ON_BOTH_CHIPS(BackendTest);
+
+auto IsBadInput(const std::string& text) {
+  return test::FailsWith(absl::StatusCode::kInvalidArgument, text);
+}
+
+int Occurrences(std::string text, const std::string& part) {
+  return absl::StrReplaceAll({{part, ""}}, &text);
+}
+
+constexpr char kLayer[] = R"(
+  input x: bf16[tokens, 300]
+  input ids: i32[tokens]
+  weight w: bf16[2, 40, 300]
+  rows, groups = dispatch(x, ids, experts=2)
+  output y = softmax(linear(rows, w, groups=groups)))";
+
+TEST(AscendBackend, TakesOnlyAChipAndACoreCountThatExist) {
+  EXPECT_THAT(MakeBackend("a4", 0), IsBadInput("choose a2a3 or a5"));
+  EXPECT_THAT(MakeBackend("a5", -1), IsBadInput("cores must be"));
+  EXPECT_THAT(MakeBackend("a5", 1 << 20), IsBadInput("cores must be"));
+  EXPECT_NE((*MakeBackend("a2a3", 0))->Fingerprint(), (*MakeBackend("a5", 0))->Fingerprint());
+}
+
+TEST_P(BackendTest, LoadsOnlyCheckedCodeForItsOwnChip) {
+  ASSERT_OK_AND_ASSIGN(const Layer layer, Layer::Compile(chip_name(), kLayer));
+  const std::string& code = layer.compiled.code;
+  EXPECT_OK(layer.backend->Load(code));
+  EXPECT_THAT(layer.backend->Load(absl::StrReplaceAll(code, {{" compact", ""}})),
+              IsRefusedFor("pitch"));
+  EXPECT_THAT((*MakeBackend(chip() == Chip::kA5 ? "a2a3" : "a5", 0))->Load(code),
+              IsBadInput("this code is for " + chip_name()));
+}
+
+TEST_P(BackendTest, EmitsStagesThatReadBack) {
+  ASSERT_OK_AND_ASSIGN(const Layer layer, Layer::Compile(chip_name(), kLayer));
+  ASSERT_OK_AND_ASSIGN(const auto tile, layer.backend->Emit(layer.graph, {}, "tile"));
+  ASSERT_OK_AND_ASSIGN(const auto program, layer.backend->Emit(layer.graph, {}, "program"));
+  EXPECT_OK(ir::tile::ParseModule(tile.at(0).text));
+  EXPECT_OK(CheckProgramText(program.at(0).text, program.at(0).file_name));
+  EXPECT_THAT(layer.backend->Emit(layer.graph, {}, "llvm"), IsBadInput("tile, program or pto"));
+}
+
+TEST_P(BackendTest, PrintsOneCallForEachInstructionAndFlag) {
+  ASSERT_OK_AND_ASSIGN(const Layer layer, Layer::Compile(chip_name(), kLayer));
+  ASSERT_OK_AND_ASSIGN(const auto files, layer.backend->Emit(layer.graph, {}, "pto"));
+  ASSERT_EQ(files.size(), layer.program.kernels.size());
+  std::string all;
+  for (const Listing& file : files) {
+    EXPECT_THAT(file.file_name, testing::EndsWith(".cpp"));
+    // Another kernel may have left stores adding.
+    EXPECT_THAT(file.text, HasSubstr("set_atomic_none();"));
+    all += file.text;
+  }
+  for (const Instruction& instruction : All<Instruction>(layer.program)) {
+    EXPECT_EQ(Occurrences(all, absl::StrCat(" ", Info(instruction.op).pto_name, "(")),
+              CountOf(layer.program, instruction.op));
+  }
+  EXPECT_EQ(Occurrences(all, "wait_flag("), All<WaitFlag>(layer.program).size());
+  EXPECT_EQ(Occurrences(all, "set_flag("), All<WaitFlag>(layer.program).size());
+  EXPECT_THAT(all, HasSubstr("TileAccCompact<float, 64, 48, -1, 40>"));
+  EXPECT_THAT(all, HasSubstr("TileLeftCompact<bfloat16_t, 64, 128, -1, -1>"));
+}
+
+TEST_P(BackendTest, UsersNamesCannotBecomeCode) {
+  ASSERT_OK_AND_ASSIGN(Layer layer, Layer::Compile(chip_name(), R"(
+    input float: f32[tasks]
+    input block: f32[tasks]
+    output min = float + block)"));
+  layer.graph.inputs[0].name = "a); exit(0";
+  layer.graph.inputs[1].name = "a); exit{0";
+  ASSERT_OK_AND_ASSIGN(const auto files, layer.backend->Emit(layer.graph, {}, "pto"));
+  EXPECT_THAT(files[0].text, HasSubstr("Gm gm_a___exit_0, Gm gm_a___exit_0_1, Gm gm_min, "
+                                       "int64_t n_tasks, int64_t tasks"));
+  EXPECT_THAT(files[0].text, Not(HasSubstr("exit(")));
+}
+
+TEST_P(BackendTest, InterleavedWeightsAreNeitherCopiedNorReadTwice) {
+  ASSERT_OK_AND_ASSIGN(const Layer layer, Layer::Compile(chip_name(), R"(
+    input x: f32[1, 2]
+    weight w: f32[2, 4]
+    output y = matmul(x, slice(w, 0, step=2)) * matmul(x, slice(w, 1, step=2)))"));
+  EXPECT_EQ(layer.program.kernels.size(), 2);
+  const std::vector<float> x = {1, 10}, w = {1, 2, 3, 4, 5, 6, 7, 8}, y(2);
+  ASSERT_OK(layer.Run({BufferOf(x), BufferOf(w)}, {BufferOf(y)}));
+  EXPECT_THAT(y, testing::ElementsAre(51 * 62, 73 * 84));
+}
+
+TEST_P(BackendTest, RefusesCodedWeightsByName) {
+  for (const char* format : {"q8_0", "q4_0", "q4_k", "mxfp4", "i4", "e2m1", "e4m3"}) {
+    const std::string text = absl::StrCat("input x: bf16[tokens, 256]\nweight w: ", format,
+                                          "[16, 256]\noutput y = linear(x, w)");
+    EXPECT_THAT(Layer::Compile(chip_name(), text),
+                IsRefusedFor(absl::StrCat("linear: ", chip_name(), " cannot read weights in ",
+                                          format, "; store them as bf16")));
+  }
+}
+
+TEST(AscendBackend, DoesNotPrintAKernelForBothKindsOfCore) {
+  EXPECT_THAT(PrintPto(Chip::kA5, {.name = "mixed", .cube = Body(), .vector = Body()}),
+              IsRefusedFor("one kind of core"));
+}
+
+TEST(AscendBackend, TheManualHasTheAllowList) {
+  std::ostringstream manual;
+  manual << std::ifstream(TILEJIT_SOURCE_DIR "/docs/ascend.md").rdbuf();
+  EXPECT_TRUE(manual.str().find(SupportTables()) != std::string::npos)
+      << "docs/ascend.md should hold:\n"
+      << SupportTables();
+}
+
+}  // namespace
+}  // namespace tilejit::ascend

@@ -1,0 +1,99 @@
+// Placement and sync on bodies that are written by hand. The checker is the judge.
+
+#include <set>
+
+#include "absl/strings/str_cat.h"
+
+#include "backends/ascend/compile/place.h"
+#include "backends/ascend/compile/sync.h"
+#include "backends/ascend/program/chip.h"
+#include "backends/ascend/program/text.h"
+#include "ir/status.h"
+#include "tests/backends/ascend/compiler/harness.h"
+
+namespace tilejit::ascend {
+namespace {
+
+class PassTest : public ChipTest {
+ protected:
+  // `body` has every tile at 0, and no sync.
+  absl::StatusOr<Program> Parse(const std::string& body) const {
+    return ParseProgram(
+        absl::StrCat("program ", chip_name(), "\nkernel k {\nsymbol n\nin x\nout y\n", "vector {\n",
+                     body, "\n}\n}\n"),
+        "test.program");
+  }
+
+  absl::StatusOr<Program> PlaceAndSync(const std::string& body) const {
+    TJ_ASSIGN_OR_RETURN(Program program, Parse(body));
+    TJ_RETURN_IF_ERROR(compile::PlaceTiles(chip(), *program.kernels[0].vector));
+    compile::InsertSync(chip(), *program.kernels[0].vector);
+    return Checked(program);
+  }
+};
+RUN_ON_BOTH_CHIPS(PassTest);
+
+std::string Declare(const std::string& name, int rows) {
+  return absl::StrCat("tile ", name, ": ub f32[", rows, ", 256] nd at 0\n");
+}
+
+// Each tile is over a third of either chip's UB.
+TEST_P(PassTest, TilesShareBytesOnlyOnceTheyAreDead) {
+  const std::string chain = Declare("a", 88) + "load a, f32 x(0, 256)\n" + Declare("b", 88) +
+                            "exp b, a\n" + Declare("c", 88);
+  EXPECT_OK(PlaceAndSync(chain + "exp c, b\nstore f32 y(0, 256), c"));
+  EXPECT_THAT(PlaceAndSync(chain + "add c, a, b\nstore f32 y(0, 256), c"),
+              test::FailsWith(absl::StatusCode::kResourceExhausted, "bytes of ub"));
+}
+
+TEST_P(PassTest, ATileFromBeforeALoopOutlivesEveryTrip) {
+  EXPECT_OK(PlaceAndSync(Declare("a", 1) + "fill a, 1\nfor i = 0 to n {\n" + Declare("b", 1) +
+                         "exp b, a\n" + Declare("c", 1) + "exp c, b\n" + Declare("d", 1) +
+                         "exp d, c\nstore f32 y(i * 256, 256), d\n}"));
+}
+
+TEST_P(PassTest, TwentyLoadsInFlightShareEightEvents) {
+  std::string loads = Declare("sum", 1) + "fill sum, 0\n", sums;
+  for (int i = 0; i < 20; ++i) {
+    const std::string name = absl::StrCat("t", i);
+    absl::StrAppend(&loads, Declare(name, 1), "load ", name, ", f32 x(", i * 256, ", 256)\n");
+    absl::StrAppend(&sums, "add sum, sum, ", name, "\n");
+  }
+  ASSERT_OK_AND_ASSIGN(const Program program,
+                       PlaceAndSync(loads + sums + "store f32 y(0, 256), sum"));
+  std::set<int> events;
+  for (const WaitFlag& wait : All<WaitFlag>(program)) events.insert(wait.flag.event);
+  EXPECT_EQ(events.size(), kEvents);
+}
+
+TEST_P(PassTest, OrderHoldsOnEveryPathThroughLoopsAndBranches) {
+  const std::string body = Declare("a", 1) + Declare("b", 1) + R"(
+    load a, f32 x(0, 256)
+    fill b, 0
+    for i = 0 to n {
+      if i % 2 == 0 {
+        add b, b, a
+      } else {
+        store f32 y(i * 256, 256), b
+        load a, f32 x(i * 256, 256)
+      }
+    }
+    exp a, a
+    store f32 y(0, 256), a)";
+  EXPECT_OK(PlaceAndSync(body));
+  ASSERT_OK_AND_ASSIGN(Program unordered, Parse(body));
+  ASSERT_OK(compile::PlaceTiles(chip(), *unordered.kernels[0].vector));
+  EXPECT_THAT(Checked(unordered), IsRefusedFor("may still be writing"));
+}
+
+TEST_P(PassTest, NoFlagRepeatsWhatOthersImply) {
+  ASSERT_OK_AND_ASSIGN(const Program program, PlaceAndSync(Declare("a", 1) + Declare("b", 1) + R"(
+    load a, f32 x(0, 256)
+    exp b, a
+    store f32 y(0, 256), b
+    store f32 y(256, 256), a)"));
+  EXPECT_EQ(All<WaitFlag>(program).size(), 2);
+}
+
+}  // namespace
+}  // namespace tilejit::ascend
