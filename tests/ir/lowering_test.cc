@@ -1,0 +1,190 @@
+#include <fstream>
+#include <sstream>
+
+#include "absl/strings/str_join.h"
+#include "gtest/gtest.h"
+
+#include "ir/lower/lower.h"
+#include "ir/tile/text.h"
+#include "ir/tile/verify.h"
+#include "tests/support/specialized.h"
+#include "tests/support/status_matchers.h"
+
+namespace tilejit::ir {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::SizeIs;
+using tile::Layout;
+
+// A vector machine, or one with a separate matrix unit.
+class TestTarget final : public Target {
+ public:
+  explicit TestTarget(bool cube) : cube_(cube) {}
+
+  Traits traits() const override { return {"test", !cube_, !cube_, cube_}; }
+  RowSchedule Schedule(const RowProblem&) const override { return {8, 128}; }
+  ProductSchedule Schedule(const ProductProblem&) const override {
+    if (!cube_) return {64, 32, 32, 1, Layout::kRowMajor, Layout::kPanels, Layout::kRowMajor};
+    return {64, 32, 32, 16, Layout::kZz, Layout::kZn, Layout::kNz, Layout::kNz, Layout::kZn};
+  }
+
+ private:
+  bool cube_;
+};
+
+Lowered LowerText(const std::string& source, bool cube = false, std::vector<Storage> inputs = {}) {
+  const absl::StatusOr<PrimitiveGraph> graph = test::Specialized(source, {}, std::move(inputs));
+  absl::StatusOr<Lowered> lowered = graph.ok() ? Lower(*graph, TestTarget(cube)) : graph.status();
+  EXPECT_OK(lowered);
+  return std::move(lowered).value_or(Lowered{});
+}
+
+std::string Example(const std::string& name) {
+  std::stringstream text;
+  text << std::ifstream(TILEJIT_SOURCE_DIR "/examples/" + name + ".tj").rdbuf();
+  return text.str();
+}
+
+std::vector<std::string> Launches(const Lowered& lowered) {
+  std::vector<std::string> names;
+  for (const Plan::Launch& launch : lowered.plan.launches) names.push_back(launch.name);
+  return names;
+}
+
+template <typename Kind>
+int Count(const tile::Region& region, auto matches) {
+  int count = 0;
+  for (const tile::Op& op : region) {
+    count += op.As<Kind>() && matches(*op.As<Kind>());
+    if (BodyOf(op)) count += Count<Kind>(*BodyOf(op), matches);
+  }
+  return count;
+}
+
+template <typename Kind>
+int Count(const tile::Kernel& kernel) {
+  return Count<Kind>(kernel.body, [](const Kind&) { return true; });
+}
+
+TEST(Fusion, GateAndUpShareOneGatheringPass) {
+  const Lowered layer = LowerText(Example("qwen3"));
+  ASSERT_THAT(Launches(layer),
+              ElementsAre("linear_0", "route_1", "route_2", "sort_by_expert_3", "work_table_4", "linear_silu_mul_5", "linear_6", "combine_7"));
+  const tile::Kernel& kernel = layer.module.kernels[5];
+  EXPECT_EQ(Count<tile::op::Mma>(kernel), 2);
+  EXPECT_EQ(Count<tile::op::Store>(kernel), 1);
+  const auto is_left = [&](const tile::op::Load& load) {
+    return kernel.type(load.result).space == tile::Space::kLeft;
+  };
+  const auto gathers_x = [&](const tile::op::Load& load) {
+    return is_left(load) && load.ids && kernel.buffers[load.from.buffer].name == "x";
+  };
+  EXPECT_EQ(Count<tile::op::Load>(kernel.body, is_left), 1);
+  EXPECT_EQ(Count<tile::op::Load>(kernel.body, gathers_x), 1);
+}
+
+TEST(Fusion, GateAndUpShareAPassBeforeRequantizing) {
+  int shared = 0;
+  for (const tile::Kernel& kernel : LowerText(Example("qwen3_w8a8")).module.kernels) {
+    shared += Count<tile::op::Mma>(kernel) == 2;
+  }
+  EXPECT_EQ(shared, 1);
+}
+
+TEST(Fusion, TheseAreOneKernelWithNoWorkspace) {
+  const std::string inputs = "input x: bf16[t, h]\ninput r: bf16[t, h]\nweight g: bf16[h]\n";
+  for (const std::string& source : {
+           Example("new_activation"),
+           Example("matmul_epilogue"),
+           inputs + "output y = softmax(x * 0.5 + r)",
+           inputs + "output y = layer_norm(x, 1 + g, g)",
+           inputs + "s = x + r\noutput s\noutput y = rms_norm(s, g)",
+           inputs + "q, scale = quantize(silu(x) * r)\noutput q, scale",
+           inputs + "output y = row_argmax(tanh(x))",
+       }) {
+    const Plan plan = LowerText(source).plan;
+    EXPECT_THAT(plan.launches, SizeIs(1)) << source;
+    EXPECT_THAT(plan.temporaries, SizeIs(0)) << source;
+  }
+}
+
+TEST(Fusion, ACubeKernelOnlyStoresItsAccumulator) {
+  const Lowered lowered = LowerText(Example("matmul_epilogue"), /*cube=*/true);
+  ASSERT_THAT(lowered.module.kernels, SizeIs(2));
+  EXPECT_EQ(Count<tile::op::Map>(lowered.module.kernels[0]), 0);
+  EXPECT_EQ(Count<tile::op::Mma>(lowered.module.kernels[1]), 0);
+}
+
+TEST(Fusion, ACubeGetsOperandsOfOneType) {
+  const std::string mixed = "input x: f32[t, h]\nweight w: bf16[n, h]\noutput y = linear(x, w)";
+  EXPECT_THAT(LowerText(mixed).plan.launches, SizeIs(1));
+  const Lowered lowered = LowerText(mixed, /*cube=*/true);
+  ASSERT_THAT(lowered.module.kernels, SizeIs(2));
+  for (const tile::BufferDecl& buffer : lowered.module.kernels[1].buffers) {
+    EXPECT_EQ(buffer.dtype, DType::kF32);
+  }
+}
+
+TEST(Fusion, ALongChainIsCutIntoKernelsThatReuseTwoSlots) {
+  std::string source = "input x: f32[t, h]\n";
+  for (int i = 0; i < 2000; ++i) source += "x = tanh(x)\n";
+  const Plan plan = LowerText(source + "output y = x").plan;
+  EXPECT_GT(plan.launches.size(), 2);
+  EXPECT_LT(plan.launches.size(), 20);
+  EXPECT_EQ(plan.slots, 2);
+}
+
+TEST(Lowering, IdsAreCheckedBeforeAnyOutputIsWritten) {
+  const Plan plan = LowerText(R"(
+      input x: f32[t, h]
+      input ids: i32[t]
+      output first = exp(x)
+      output next = ids + 1
+      output y = gather(x, next))")
+                        .plan;
+  int checks = 0;
+  for (const Plan::Launch& launch : plan.launches) {
+    checks += launch.check.has_value();
+    for (BufferRef buffer : launch.buffers) {
+      EXPECT_FALSE(buffer.kind == BufferRef::kOutput && checks == 0) << launch.name;
+    }
+  }
+  EXPECT_EQ(checks, 1);
+}
+
+TEST(Lowering, ExpertsInAPointerTableAreNotCopied) {
+  const Storage sliced{.sliced = true};
+  const Lowered layer = LowerText(Example("qwen3"), false, {{}, {}, sliced, sliced, sliced});
+  EXPECT_EQ(Launches(layer), Launches(LowerText(Example("qwen3"))));
+  EXPECT_THAT(PrintModule(layer.module), HasSubstr("buffer gate: bf16 in sliced"));
+}
+
+TEST(Lowering, DenseAxesMergeAndBroadcastOnesDoNot) {
+  const auto grid = [](const std::string& other) {
+    return LowerText("input x: f32[6, 16, 256]\ninput b: f32" + other + "\noutput y = x + b")
+        .plan.launches.at(0)
+        .grid;
+  };
+  EXPECT_THAT(grid("[6, 16, 256]"), ElementsAre(GridAxis{6 * 16 * 256, 128}));
+  EXPECT_THAT(grid("[256]"), ElementsAre(GridAxis{6 * 16, 8}, GridAxis{256, 128}));
+  EXPECT_THAT(grid("[6, 1, 256]"),
+              ElementsAre(GridAxis{6, 1}, GridAxis{16, 8}, GridAxis{256, 128}));
+}
+
+TEST(Lowering, EveryExamplesTileIrRoundTrips) {
+  for (const char* name : {"qwen3", "qwen3_w8a8", "mixtral", "deepseek_v3", "gpt_oss", "granite",
+                           "matmul_epilogue", "row_reductions", "new_activation"}) {
+    for (const bool cube : {false, true}) {
+      SCOPED_TRACE(name);
+      const std::string text = PrintModule(LowerText(Example(name), cube).module);
+      ASSERT_OK_AND_ASSIGN(const tile::Module parsed, tile::ParseModule(text));
+      EXPECT_OK(tile::Verify(parsed));
+      EXPECT_EQ(PrintModule(parsed), text);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace tilejit::ir
