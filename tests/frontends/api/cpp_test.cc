@@ -74,7 +74,7 @@ TEST(BuilderTest, OffersEveryOpOfTheTable) {
   CHECK_OP(row_argmax, x); CHECK_OP(softmax, x); CHECK_OP(log_softmax, x);
   CHECK_OP(rms_norm, x, 1, 2); CHECK_OP(layer_norm, x, 1, 2, 3);
   CHECK_OP(topk, x, 2); CHECK_OP(quantize, x);
-  CHECK_OP(matmul, x, 1, 2, x, 3, 4); CHECK_OP(linear, x, 1, 2, x, 3, 4);
+  CHECK_OP(matmul, x, 1, 2, x, 3, 4);
   CHECK_OP(route, x, 2, "sigmoid", true, 3, 4, 5, 6, 7);
   CHECK_OP(dispatch, x, 1, 2); CHECK_OP(dispatch, x, 1, 2, 3);
   CHECK_OP(combine, 1, x, 2); CHECK_OP(group_sizes, x);
@@ -85,6 +85,8 @@ TEST(BuilderTest, OffersEveryOpOfTheTable) {
     tilejit_graph_dim(x.graph, "rows", 0, &rows.id);
     return reshape(x, {2 * rows, -1});
   });
+  ops.Check("linear", "x, 1, 2, x, 3, 4, [1, 32], true", 8,
+            [](tj::Value x) { return linear(x, 1, 2, x, 3, 4, {1, 32}, true); });
   ops.Check("transpose", "x, [1, 0]", 2, [](tj::Value x) { return transpose(x, {1, 0}); });
 
   std::set<std::string> table;
