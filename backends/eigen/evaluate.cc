@@ -119,9 +119,8 @@ class Evaluator {
         [&](const primitive::Gather& op) {
           return fresh([&](const Tensor& out) { Gather(machine_, op.axis, in[0], in[1], out); });
         },
-        [&](const primitive::Matmul&) {
-          const Tensor* offsets = in.size() > 2 ? &in[2] : nullptr;
-          return fresh([&](const Tensor& out) { Matmul(machine_, in[0], in[1], offsets, out); });
+        [&](const primitive::Matmul& op) {
+          return fresh([&](const Tensor& out) { Matmul(machine_, op, in, out); });
         },
         [&](const primitive::TopK&) {
           return fresh([&](const Tensor& out) { TopK(machine_, in[0], out); });

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 
 #include "ir/dtype.h"
 #include "ir/scalar_op.h"
+#include "ir/weight_format.h"
 
 namespace tilejit::eigen {
 
@@ -17,6 +20,17 @@ struct BlockProduct {
   int64_t x_stride, w_stride, out_stride;
   bool w_transposed;
 };
+
+// Whole blocks from a row of coded weights. `first` and `count` are in values.
+struct CodedRun {
+  const ir::WeightFormat* format;
+  const std::byte* row;
+  int64_t first, count;
+  const float* group_scales;  // If the scales are separate: one for each group of the run.
+};
+
+// 2^(byte - 127), which is subnormal for 0.
+inline float FromE8M0(uint8_t byte) { return std::bit_cast<float>(std::max(byte << 23, 1 << 22)); }
 
 // The inner loops, as built for one instruction set. But for `copy`, they take runs of `count`
 // contiguous, aligned elements, and `out` may be the same run as an operand of its size.
@@ -32,6 +46,9 @@ struct Kernels {
   // `dtype` is that of x and w: f32; or i16 or i32, which give i32 and need w untransposed. With
   // `row_by_row`, a row's bits do not depend on the other rows. Returns false if memory ran out.
   bool (*multiply)(ir::DType dtype, const BlockProduct& block, bool row_by_row);
+  void (*decode)(const CodedRun& run, float* out);
+  // Replaces each group of values by its codes times their scale.
+  void (*quantize_groups)(const float* in, float* out, int64_t count);
 };
 
 }  // namespace tilejit::eigen

@@ -4,9 +4,11 @@
 #include <atomic>
 #include <cstring>
 #include <new>
+#include <optional>
 #include <tuple>
 #include <vector>
 
+#include "backends/eigen/coded_weights.h"
 #include "backends/eigen/elementwise.h"
 #include "ir/dim.h"
 
@@ -25,7 +27,7 @@ struct PanelShape {
 // take a matrix-vector product. That waits for memory, so its panels follow the weights in long
 // runs.
 constexpr int64_t kManyRows = 12;
-constexpr int64_t kLongRun = 2048;
+constexpr int64_t kLongRun = CodedWeights::kLongestRun;
 constexpr PanelShape kPackedPanel{192, 256};
 constexpr PanelShape kStreamedPanel{8, kLongRun};
 constexpr PanelShape kStreamedTransposedPanel{kLongRun, 8};
@@ -36,7 +38,7 @@ constexpr int64_t kScratchBytes = kPanelBytes + kLongRun * sizeof(int64_t);
 
 // A block of the result. How the result is cut does not depend on the pool, so no bit does.
 struct Task {
-  Offset weights;  // Of its group.
+  int64_t group;
   int64_t first_row, rows;
   int64_t first_column, columns;
   bool row_by_row;
@@ -55,17 +57,19 @@ bool IsShorter(Offset a, Offset b) {
 
 class Product {
  public:
-  Product(Machine& machine, const Tensor& x, const Tensor& w, const Tensor& out)
+  Product(Machine& machine, const Tensor& x, const Tensor& w, const CodedWeights* coded,
+          const Tensor& out)
       : machine_(machine),
         x_(Densify(machine, x, OperandType(x.dtype, w.dtype))),
         w_(w),
+        coded_(coded),
         out_(out),
         column_step_(w.steps[w.rank() - 2]),
         depth_step_(w.steps.back()),
-        transposed_(x_.dtype == DType::kF32 && IsShorter(column_step_, depth_step_)) {}
+        transposed_(!coded && x_.dtype == DType::kF32 && IsShorter(column_step_, depth_step_)) {}
 
-  // Rows [begin, end) meet the matrix at `weights`.
-  void AddGroup(Offset weights, int64_t begin, int64_t end) {
+  // Rows [begin, end) meet that matrix of the weights.
+  void AddGroup(int64_t group, int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; row += kTaskRows) {
       const int64_t rows = std::min(kTaskRows, end - row);
       const bool row_by_row =
@@ -75,7 +79,7 @@ class Product {
       const int64_t task_columns = std::max(panel.columns, kPackedPanel.columns);
       for (int64_t column = 0; column < out_.width(); column += task_columns) {
         const int64_t columns = std::min(task_columns, out_.width() - column);
-        tasks_.push_back({weights, row, rows, column, columns, row_by_row, panel});
+        tasks_.push_back({group, row, rows, column, columns, row_by_row, panel});
       }
     }
   }
@@ -110,7 +114,12 @@ class Product {
                            .x_stride = x_.width(),
                            .out_stride = out_.width(),
                            .w_transposed = transposed_};
-        LoadPanel(task.weights + column_step_ * column + depth_step_ * k, scratch, block);
+        if (coded_) {
+          DecodePanel(task.group, column, k, reinterpret_cast<float*>(scratch), block);
+        } else {
+          const Offset matrix = w_.origin + w_.steps[0] * task.group;
+          LoadPanel(matrix + column_step_ * column + depth_step_ * k, scratch, block);
+        }
         if (!machine_.kernels().multiply(x_.dtype, block, task.row_by_row)) return false;
       }
     }
@@ -136,9 +145,19 @@ class Product {
     block.w_stride = line.count;
   }
 
+  void DecodePanel(int64_t group, int64_t column, int64_t k, float* panel,
+                   BlockProduct& block) const {
+    for (int64_t i = 0; i < block.columns; ++i) {
+      coded_->Decode(machine_, group, column + i, k, block.depth, panel + i * block.depth);
+    }
+    block.w = panel;
+    block.w_stride = block.depth;
+  }
+
   Machine& machine_;
   const Tensor x_;
   const Tensor& w_;
+  const CodedWeights* const coded_;  // Null unless `w_` is the bytes of a coded type.
   const Tensor& out_;
   const Offset column_step_;
   const Offset depth_step_;
@@ -148,18 +167,25 @@ class Product {
 
 }  // namespace
 
-void Matmul(Machine& machine, const Tensor& x, const Tensor& w, const Tensor* offsets,
+void Matmul(Machine& machine, const ir::primitive::Matmul& op, absl::Span<const Tensor> operands,
             const Tensor& out) {
   if (out.count() == 0) return;
-  Product product(machine, x, w, out);
-  if (offsets == nullptr) {
-    product.AddGroup(w.origin, 0, out.rows());
+  const Tensor& w = operands[1];
+  Tensor x = operands[0];
+  std::optional<CodedWeights> coded;
+  if (op.coding) {
+    coded.emplace(*op.coding, w, op.coding->scale_depth > 0 ? &operands.back() : nullptr);
+    if (op.coding->quantizes_x) x = QuantizeGroups(machine, x);
+  }
+  Product product(machine, x, w, coded ? &*coded : nullptr, out);
+  if (w.rank() == 2) {
+    product.AddGroup(0, 0, out.rows());
   } else {
-    const Tensor dense_offsets = Densify(machine, *offsets, DType::kI32);
+    const Tensor dense_offsets = Densify(machine, operands[2], DType::kI32);
     const int32_t* const begins = dense_offsets.elements<int32_t>();
     const int64_t groups = w.sizes[0];
     for (int64_t group = 0; group < groups; ++group) {
-      product.AddGroup(w.origin + w.steps[0] * group, begins[group], begins[group + 1]);
+      product.AddGroup(group, begins[group], begins[group + 1]);
     }
     // Unspecified, but later nodes do compute on them.
     const int64_t spare_rows = out.rows() - begins[groups];

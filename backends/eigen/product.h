@@ -1,13 +1,16 @@
 #pragma once
 
+#include "absl/types/span.h"
+
 #include "backends/eigen/machine.h"
 #include "backends/eigen/tensor.h"
+#include "ir/graph/primitives.h"
 
 namespace tilejit::eigen {
 
-// ir::primitive::Matmul, into a dense temporary. `offsets` is null unless it is grouped. The
-// weights are read in place, and widened a cache-sized panel at a time.
-void Matmul(Machine& machine, const Tensor& x, const Tensor& w, const Tensor* offsets,
+// Into a dense temporary. The weights are read in place, and widened or decoded a cache-sized panel
+// at a time.
+void Matmul(Machine& machine, const ir::primitive::Matmul& op, absl::Span<const Tensor> operands,
             const Tensor& out);
 
 }  // namespace tilejit::eigen

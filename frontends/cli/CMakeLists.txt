@@ -5,7 +5,7 @@ find_package(Eigen3 REQUIRED NO_MODULE)
 tilejit_layer(cli
   SOURCES
     bench.cc check.cc compare.cc compile.cc distributions.cc elements.cc host_tensors.cc inputs.cc
-    print.cc random.cc run.cc setup.cc
+    print.cc random.cc random_codes.cc run.cc setup.cc
   PUBLIC tilejit_engine tilejit_files
   PRIVATE tilejit_ascend tilejit_ascend_check tilejit_text Eigen3::Eigen)
 

@@ -5,6 +5,8 @@
 #include <numbers>
 #include <optional>
 
+#include "frontends/cli/random_codes.h"
+
 namespace tilejit::cli {
 namespace {
 
@@ -21,8 +23,11 @@ Distribution WithDeviation(double deviation) {
 
 Distribution Around(double mean) { return {0.5 * mean, 1.5 * mean}; }
 
+bool HoldsFloats(ir::DType dtype) { return ir::IsFloat(dtype) || ir::IsCoded(dtype); }
+
 Distribution ForType(ir::DType dtype) {
-  if (ir::IsFloat(dtype)) return WithDeviation(1);
+  if (dtype == ir::DType::kE8M0) return Around(1);
+  if (HoldsFloats(dtype)) return WithDeviation(1);
   if (ir::IsSignedInteger(dtype)) return {-kLargestCode, kLargestCode + 1};
   return {0, ir::Highest(dtype) + 1.0};
 }
@@ -61,6 +66,7 @@ class Chooser {
   struct Origin {
     std::optional<int> input;  // They are this input's, perhaps moved or cast.
     double integer_depth = 0;  // They are an integer product over this many terms, perhaps scaled.
+    double code_gain = 0;      // They are a product with unscaled codes, and about this large.
   };
 
   void Trace(const ir::Node& node) {
@@ -69,8 +75,9 @@ class Chooser {
       origin.input = input->index;
     } else if (node.IsView() || node.As<primitive::Gather>() || IsMap(node, ir::ScalarOp::kCast)) {
       origin = origins_[node.operands[0]];
-    } else if (node.As<primitive::Matmul>() && !ir::IsFloat(node.dtype)) {
-      origin.integer_depth = LastSize(nodes_[node.operands[0]]);
+    } else if (const auto* product = node.As<primitive::Matmul>()) {
+      if (!ir::IsFloat(node.dtype)) origin.integer_depth = LastSize(nodes_[node.operands[0]]);
+      if (product->coding && product->coding->scale_depth == 0) origin.code_gain = CodeGain(node);
     } else if (IsMap(node, ir::ScalarOp::kMul)) {
       origin.integer_depth = std::max(origins_[node.operands[0]].integer_depth,
                                       origins_[node.operands[1]].integer_depth);
@@ -87,8 +94,16 @@ class Chooser {
   }
 
   void ChooseForProduct(const ir::Node& node) {
-    const ir::NodeId matrix = node.operands[1];
-    ChooseFloats(matrix, WithDeviation(1 / std::sqrt(LastSize(nodes_[matrix]))));
+    const ir::ProductOperands operands(node);
+    ChooseFloats(operands.w, WithDeviation(1 / std::sqrt(LastSize(nodes_[operands.x]))));
+    if (operands.scales) ChooseFloats(*operands.scales, Around(1 / CodeGain(node)));
+  }
+
+  // How much larger than x a product with coded weights is, without its separate scales.
+  double CodeGain(const ir::Node& product) const {
+    const auto& format = *ir::FindWeightFormat(product.As<primitive::Matmul>()->coding->format);
+    if (format.scale != ir::WeightFormat::Scale::kSeparate) return 1;
+    return CodeDeviation(format) * std::sqrt(LastSize(nodes_[product.operands[0]]));
   }
 
   void ChooseForOperand(const ir::Node& node, ir::NodeId operand) {
@@ -97,6 +112,9 @@ class Chooser {
       // A scale per row undoes the size of x's codes; one per column, that of w's and the sum's.
       const bool per_row = LastSize(nodes_[operand]) == 1;
       ChooseFloats(operand, Around(1 / (kCodeDeviation * (per_row ? 1 : std::sqrt(depth)))));
+    } else if (const double gain = origins_[node.operands[0]].code_gain;
+               gain > 0 && IsMap(node, ir::ScalarOp::kMul)) {
+      ChooseFloats(operand, Around(1 / gain));
     } else if (input && inputs_[*input].is_weight) {
       ChooseFloats(operand,
                    IsMap(node, ir::ScalarOp::kAdd) ? WithDeviation(kBiasDeviation) : Around(1));
@@ -106,7 +124,7 @@ class Chooser {
   // An input's first use decides.
   void ChooseFloats(ir::NodeId use, Distribution distribution) {
     const std::optional<int> input = origins_[use].input;
-    if (input && ir::IsFloat(inputs_[*input].dtype) && !chosen_[*input]) {
+    if (input && HoldsFloats(inputs_[*input].dtype) && !chosen_[*input]) {
       chosen_[*input] = distribution;
     }
   }

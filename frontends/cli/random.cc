@@ -2,15 +2,18 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 #include <vector>
 
 #include "frontends/cli/elements.h"
+#include "frontends/cli/random_codes.h"
 
 namespace tilejit::cli {
 namespace {
 
 // A tensor's first elements are drawn one by one. The rest is short runs copied from random places
-// among those, which fills gigabytes at the speed of memory.
+// among those, which fills gigabytes at the speed of memory. In a coded type, a block is an
+// element.
 constexpr int64_t kDrawnElements = 1 << 20;
 constexpr int64_t kRunElements = 128;
 
@@ -26,16 +29,26 @@ RandomSource::RandomSource(uint64_t seed, absl::string_view name, Distribution d
 
 void RandomSource::Fill(ir::DType dtype, int64_t count, char* data) {
   const int64_t bytes = ir::ByteSize(dtype);
-  const auto [low, high] = distribution_;
+  count /= ir::BlockValues(dtype);
   const int64_t drawn = std::min(count, kDrawnElements);
-  for (int64_t i = 0; i < drawn; ++i) {
-    // Unlike the standard's distributions, this gives the same values with every library.
-    const double offset = (high - low) * (bits_() >> 11) * 0x1p-53;
-    StoreElement(low + (ir::IsFloat(dtype) ? offset : std::floor(offset)), dtype, data + i * bytes);
-  }
+  for (int64_t i = 0; i < drawn; ++i) DrawElement(dtype, data + i * bytes);
   for (int64_t i = drawn; i < count; i += kRunElements) {
     const int64_t from = bits_() % (kDrawnElements - kRunElements);
     std::copy_n(data + from * bytes, std::min(kRunElements, count - i) * bytes, data + i * bytes);
+  }
+}
+
+void RandomSource::DrawElement(ir::DType dtype, char* to) {
+  const auto [low, high] = distribution_;
+  if (const ir::WeightFormat* format = ir::FindWeightFormat(dtype)) {
+    return DrawBlock(*format, high / std::numbers::sqrt3, bits_, to);
+  }
+  // Unlike the standard's distributions, this gives the same values with every library.
+  const double offset = (high - low) * (bits_() >> 11) * 0x1p-53;
+  if (dtype == ir::DType::kE8M0) {
+    *to = NearestE8M0(low + offset);
+  } else {
+    StoreElement(low + (ir::IsFloat(dtype) ? offset : std::floor(offset)), dtype, to);
   }
 }
 

@@ -20,6 +20,8 @@ class RandomSource {
   void Fill(ir::DType dtype, int64_t count, char* data);
 
  private:
+  void DrawElement(ir::DType dtype, char* to);
+
   std::mt19937_64 bits_;
   Distribution distribution_;
 };

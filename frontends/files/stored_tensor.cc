@@ -16,7 +16,9 @@ int64_t ElementCount(const engine::Extents& shape) {
 }
 
 int64_t ByteCount(ir::DType dtype, const engine::Extents& shape) {
-  return ir::SaturatingMultiply(ElementCount(shape), ir::ByteSize(dtype));
+  const int64_t count = ElementCount(shape);
+  if (count == ir::kOverflow) return count;
+  return ir::SaturatingMultiply(ir::CeilDiv(count, ir::BlockValues(dtype)), ir::ByteSize(dtype));
 }
 
 std::string Describe(ir::DType dtype, const engine::Extents& shape) {

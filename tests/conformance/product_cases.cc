@@ -40,6 +40,15 @@ std::vector<Case> ProductCases() {
         weight w_scale: $0[n]
         weight b: $0[n]
         output y = linear(q, w, x_scale=x_scale, w_scale=w_scale, bias=b))"},
+      // formats_test.cc has every format, with a depth that is static as it must be.
+      {"coded_linear", {"f16", "f32"}, R"(
+        input x: $0[m, 96]
+        weight w: i4[n, 96]
+        weight of_blocks: $0[n, 2]
+        weight fp8: e4m3[n, 96]
+        weight of_rows: $0[n]
+        output y = linear(x, w, w_scale=of_blocks, block=[1, 64], quantize_x=true)
+        output z = linear(x, fp8, w_scale=of_rows))"},
       {"scale_shapes", {"i8"}, R"(
         input q: $0[m, 33]
         input x_scale: f32[m]

@@ -7,6 +7,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 
+#include "tests/conformance/reference/coded.h"
 #include "tests/conformance/reference/interpret.h"
 
 namespace tilejit::conformance {
@@ -67,10 +68,59 @@ Number RandomElement(const ir::Graph::Input& input, int64_t width, const Sizes& 
   }
   if (!FormatOf(dtype).is_float()) return AnyInteger(dtype, random);
   if (absl::StartsWith(name, "wild")) return FromDouble(dtype, WildFloat(random));
+  if (absl::StartsWith(name, "sparse") && !random.OneIn(32)) return Number::Float(0);
   if (absl::StartsWith(name, "spiked") && random.OneIn(2 * width)) {
     return Number::Float(random.Pick({kNaN, kInfinity, -kInfinity}));
   }
   return FromDouble(dtype, random.Between(-2, 2) / (input.is_weight ? std::sqrt(width) : 1));
+}
+
+Array FullRange(DType dtype, const reference::Shape& shape, Random& random) {
+  const double end = FormatOf(dtype).is_float() ? 1 : kInfinity;
+  Number value;
+  return Array::Generate(dtype, shape, [&](const reference::Shape& index) {
+    const bool repeats = index.back() > 0 && index.end()[-2] % 2 == 0;
+    if (!repeats) value = FromDouble(dtype, random.Pick({end, -end}));
+    return value;
+  });
+}
+
+// A row's scales are alike in size, since one large block would hide the errors of the others.
+void AppendCodedRow(DType dtype, int64_t blocks, bool wild, Random& random, Array& array) {
+  const int code =
+      wild ? random.Pick({-1, -1, 0x00, 0x77, 0x7E, 0x7F, 0x80, 0x81, 0xFE, 0xFF}) : -1;
+  const int exponent = wild ? random.Pick({0, 1, 100, 220}) : 120;
+  const double largest = wild ? random.Pick({0x1p-22, 0x1p-14, 1.0, 65504.0}) : 0x1p-9;
+  const int halves = dtype == DType::kQ4_K ? 2 : dtype == DType::kQ8_0 || dtype == DType::kQ4_0;
+  for (int64_t i = 0; i < blocks; ++i) {
+    std::vector<int64_t> block(reference::BlockOf(dtype)->bytes);
+    for (int64_t& byte : block) byte = code < 0 ? random.Below(256) : code;
+    if (dtype == DType::kE4M3 && code < 0 && block[0] % 128 == 127) block[0] = 0;
+    if (dtype == DType::kMxfp4 || dtype == DType::kE8M0) block[0] = exponent + random.Below(3);
+    for (int half = 0; half < halves; ++half) {
+      const double scale = largest * std::clamp(random.Between(-1.5, 1.5), -1.0, 1.0);
+      const int64_t bits = reference::ToBits(DType::kF16, FromDouble(DType::kF16, scale));
+      block[2 * half] = bits % 256;
+      block[2 * half + 1] = bits / 256;
+    }
+    for (int64_t byte : block) array.data.push_back(Number::Integer(byte));
+  }
+}
+
+Array RandomArray(const ir::Graph::Input& input, const reference::Shape& shape, const Sizes& sizes,
+                  Random& random) {
+  if (const auto block = reference::BlockOf(input.dtype)) {
+    const int64_t blocks = shape.back() / block->values;
+    Array array{input.dtype, reference::WithWidth(shape, blocks * block->bytes)};
+    for (int64_t row = 0; row < array.rows(); ++row) {
+      AppendCodedRow(input.dtype, blocks, absl::StartsWith(input.name, "wild"), random, array);
+    }
+    return array;
+  }
+  if (absl::StartsWith(input.name, "full")) return FullRange(input.dtype, shape, random);
+  return Array::Generate(input.dtype, shape, [&](const reference::Shape&) {
+    return RandomElement(input, shape.back(), sizes, random);
+  });
 }
 
 }  // namespace
@@ -85,9 +135,7 @@ std::vector<Array> RandomInputs(const ir::Graph& graph, const Sizes& sizes, Rand
   std::vector<Array> inputs;
   for (const ir::Graph::Input& input : graph.inputs()) {
     const reference::Shape shape = reference::EvaluateShape(input.shape, DimValues(graph, sizes));
-    inputs.push_back(Array::Generate(input.dtype, shape, [&](const reference::Shape&) {
-      return RandomElement(input, shape.back(), sizes, random);
-    }));
+    inputs.push_back(RandomArray(input, shape, sizes, random));
   }
   return inputs;
 }

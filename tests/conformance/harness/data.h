@@ -40,10 +40,14 @@ using Sizes = std::map<std::string, int64_t>;
 std::vector<int64_t> DimValues(const ir::Graph& graph, const Sizes& sizes);
 
 // Inputs for the graph. The start of an input's name says what it holds:
-//   wild        every magnitude, with NaN, infinities, subnormals, zeros, ties and the type's
-//   limits spiked      plain values, and in about every other row one that is NaN or infinite tied
-//   a few distinct values, NaN and both zeros among them ids_of_X    ids below X, which is a number
-//   or a dimension slots_of_X  the same, and the two ids of an empty slot
+// - wild: every magnitude, with NaN, infinities, subnormals, zeros, ties and the type's limits. Of
+//   a coded type: rows of one extreme code, and the least and the greatest scales.
+// - spiked: plain values, and in about every other row one that is NaN or infinite.
+// - sparse: mostly zeros, which keeps the bounds of a long sum narrow.
+// - tied: a few distinct values, NaN and both zeros among them.
+// - full: the ends of an integer's range, or 1 and -1. Every other row repeats one value.
+// - ids_of_X: ids below X, which is a number or a dimension.
+// - slots_of_X: the same, and the two ids of an empty slot.
 // Other floats are of order 1, or 1 / sqrt(width) in a weight. Other integers take any value.
 std::vector<reference::Array> RandomInputs(const ir::Graph& graph, const Sizes& sizes,
                                            Random& random);

@@ -4,51 +4,25 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 #include <new>
+
+#include "tests/conformance/reference/coded.h"
 
 namespace tilejit::conformance {
 namespace {
 
 using ir::DType;
 using reference::Array;
-using reference::Format;
 using reference::FormatOf;
-using reference::Number;
 
-uint64_t Encode(DType dtype, Number number) {
-  const Format format = FormatOf(dtype);
-  if (!format.is_float()) return number.integer;
-  const uint64_t sign = uint64_t{std::signbit(number.lo)} << (format.bits - 1);
-  const double magnitude = std::abs(number.lo);
-  const int bias = format.exponent_bias();
-  if (!std::isfinite(magnitude)) {
-    const uint64_t infinity = (2 * bias + 1) << format.fraction_bits;
-    return sign | infinity | number.is_nan() << (format.fraction_bits - 1);
+// The bytes of a coded type stay together in their rows, and its gaps are whole blocks.
+reference::Shape StridesOf(DType dtype, const reference::Shape& shape, Layout layout) {
+  const auto block = reference::BlockOf(dtype);
+  if (block && (layout == Layout::kScattered || layout == Layout::kColumnMajor)) {
+    layout = Layout::kPadded;
   }
-  const int exponent = magnitude == 0 ? 1 - bias : std::max(std::ilogb(magnitude), 1 - bias);
-  // A normal number's leading one carries into the exponent field.
-  const uint64_t significand = std::ldexp(magnitude, format.fraction_bits - exponent);
-  return sign | (((exponent + bias - 1) << format.fraction_bits) + significand);
-}
-
-Number Decode(DType dtype, uint64_t bits) {
-  const Format format = FormatOf(dtype);
-  // A bool that is neither 0 nor 1 must show as a mismatch.
-  if (dtype == DType::kBool) return Number::Integer(bits);
-  if (!format.is_float()) return Number::Integer(reference::WrapTo(dtype, bits));
-  const int bias = format.exponent_bias();
-  const int one = 1 << format.fraction_bits;
-  const int fraction = bits % one;
-  const int field = (bits >> format.fraction_bits) & (2 * bias + 1);
-  double magnitude = std::ldexp(fraction + (field > 0 ? one : 0),
-                                std::max(field, 1) - bias - format.fraction_bits);
-  if (field == 2 * bias + 1) magnitude = fraction == 0 ? reference::kInfinity : reference::kNaN;
-  return Number::Float(bits >> (format.bits - 1) ? -magnitude : magnitude);
-}
-
-reference::Shape StridesOf(const reference::Shape& shape, Layout layout) {
+  const int gap = 3 * (block ? block->bytes : 1);
   const int rank = shape.size();
   const bool gaps = layout == Layout::kPadded || layout == Layout::kScattered;
   reference::Shape strides(rank);
@@ -56,7 +30,7 @@ reference::Shape StridesOf(const reference::Shape& shape, Layout layout) {
   for (int i = 0; i < rank; ++i) {
     const int axis = layout == Layout::kColumnMajor ? i : rank - 1 - i;
     strides[axis] = stride;
-    stride = stride * shape[axis] + (gaps ? 3 : 0);
+    stride = stride * shape[axis] + (gaps ? gap : 0);
   }
   return strides;
 }
@@ -81,7 +55,7 @@ void GuardedBytes::MakeReadOnly() const {
 StoredTensor::StoredTensor(DType dtype, const reference::Shape& shape, Layout layout)
     : dtype_(dtype),
       shape_(shape),
-      strides_(StridesOf(shape, layout)),
+      strides_(StridesOf(dtype, shape, layout)),
       sliced_(layout == Layout::kSliced && shape.size() >= 2) {
   if (sliced_) strides_[0] = 0;
   int64_t reach = 1;
@@ -99,7 +73,7 @@ StoredTensor StoredTensor::Input(const Array& array, Layout layout) {
   StoredTensor tensor(array.dtype, array.shape, layout);
   const std::vector<std::byte*> addresses = tensor.ElementAddresses();
   for (int64_t i = 0; i < addresses.size(); ++i) {
-    uint64_t bits = Encode(array.dtype, array.data[i]);
+    uint64_t bits = reference::ToBits(array.dtype, array.data[i]);
     if (array.dtype == DType::kBool) bits <<= i % 8;
     std::memcpy(addresses[i], &bits, tensor.element_bytes());
   }
@@ -113,11 +87,17 @@ StoredTensor StoredTensor::Output(const engine::TensorType& type, Layout layout)
 }
 
 engine::Tensor StoredTensor::view() const {
-  return {.dtype = dtype_,
-          .shape = {shape_.begin(), shape_.end()},
-          .data = sliced_ ? static_cast<const void*>(bases_.data()) : bases_[0],
-          .strides = {strides_.begin(), strides_.end()},
-          .sliced = sliced_};
+  engine::Tensor view{.dtype = dtype_,
+                      .shape = {shape_.begin(), shape_.end()},
+                      .data = sliced_ ? static_cast<const void*>(bases_.data()) : bases_[0],
+                      .strides = {strides_.begin(), strides_.end()},
+                      .sliced = sliced_};
+  if (const auto block = reference::BlockOf(dtype_)) {
+    const auto in_values = [&](int64_t bytes) { return bytes / block->bytes * block->values; };
+    view.shape.back() = in_values(view.shape.back());
+    std::transform(view.strides.begin(), view.strides.end() - 1, view.strides.begin(), in_values);
+  }
+  return view;
 }
 
 Array StoredTensor::Read() const {
@@ -125,7 +105,7 @@ Array StoredTensor::Read() const {
   for (const std::byte* address : ElementAddresses()) {
     uint64_t bits = 0;
     std::memcpy(&bits, address, element_bytes());
-    array.data.push_back(Decode(dtype_, bits));
+    array.data.push_back(reference::FromBits(dtype_, bits));
   }
   return array;
 }

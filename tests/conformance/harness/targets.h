@@ -26,11 +26,12 @@ inline std::vector<Target> Targets() {
   using enum engine::Target;
   // A simulator is slow, so it takes the whole suite only on request.
   const int simulated = std::getenv("TILEJIT_SIMULATE_ALL") ? 1 : 4;
-  const std::set<std::string> ascend_refuses = {"division_of_i64"};
+  const std::set<std::string> ascend_refuses = {"coded_linear", "coded_weights", "division_of_i64"};
   return {
       {"eigen", {.target = kEigen}},
       {"eigen_baseline", {.target = kEigen, .cpu_isa = "sse2"}},
       {"cpu", {.target = kCpu}},
+      {"cpu_avx2", {.target = kCpu, .cpu_isa = "avx2"}, 2},
       {"cpu_sse2", {.target = kCpu, .cpu_isa = "sse2"}, 4},
       {"a2a3", {.target = kA2a3Sim, .threads = 1, .cores = 2}, simulated, ascend_refuses},
       {"a5", {.target = kA5Sim, .threads = 1, .cores = 2}, simulated, ascend_refuses},

@@ -92,8 +92,10 @@ Format FormatOf(DType dtype) {
       return {16, 10};
     case DType::kBF16:
       return {16, 7};
-    default:
+    case DType::kF32:
       return {32, 23};
+    default:  // The bytes of a coded type.
+      return {8};
   }
 }
 
@@ -121,6 +123,37 @@ Number Cast(Number x, DType from, DType to) {
     x = x.is_exact() ? Number::Float(static_cast<float>(x.integer)) : Outward(x);
   }
   return {RoundTo(to, x.lo), RoundTo(to, x.hi)};
+}
+
+uint64_t ToBits(DType dtype, Number number) {
+  const Format format = FormatOf(dtype);
+  if (!format.is_float()) return number.integer;
+  const uint64_t sign = uint64_t{std::signbit(number.lo)} << (format.bits - 1);
+  const double magnitude = std::abs(number.lo);
+  const int bias = format.exponent_bias();
+  if (!std::isfinite(magnitude)) {
+    const uint64_t infinity = (2 * bias + 1) << format.fraction_bits;
+    return sign | infinity | number.is_nan() << (format.fraction_bits - 1);
+  }
+  const int exponent = magnitude == 0 ? 1 - bias : std::max(std::ilogb(magnitude), 1 - bias);
+  // A normal number's leading one carries into the exponent field.
+  const uint64_t significand = std::ldexp(magnitude, format.fraction_bits - exponent);
+  return sign | (((exponent + bias - 1) << format.fraction_bits) + significand);
+}
+
+Number FromBits(DType dtype, uint64_t bits) {
+  const Format format = FormatOf(dtype);
+  // A bool that is neither 0 nor 1 must show as a mismatch.
+  if (dtype == DType::kBool) return Number::Integer(bits);
+  if (!format.is_float()) return Number::Integer(WrapTo(dtype, bits));
+  const int bias = format.exponent_bias();
+  const int one = 1 << format.fraction_bits;
+  const int fraction = bits % one;
+  const int field = (bits >> format.fraction_bits) & (2 * bias + 1);
+  double magnitude = std::ldexp(fraction + (field > 0 ? one : 0),
+                                std::max(field, 1) - bias - format.fraction_bits);
+  if (field == 2 * bias + 1) magnitude = fraction == 0 ? kInfinity : kNaN;
+  return Number::Float(bits >> (format.bits - 1) ? -magnitude : magnitude);
 }
 
 Number Either(Number a, Number b) {

@@ -46,6 +46,9 @@ double RoundTo(ir::DType dtype, double value);
 // To a type that is not a float, by dropping high bits.
 int64_t WrapTo(ir::DType dtype, int64_t value);
 Number Cast(Number x, ir::DType from, ir::DType to);
+// An exact number as its type stores it, and back.
+uint64_t ToBits(ir::DType dtype, Number number);
+Number FromBits(ir::DType dtype, uint64_t bits);
 
 // Either `a` or `b`.
 Number Either(Number a, Number b);

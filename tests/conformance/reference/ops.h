@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <string>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -55,6 +56,8 @@ Ops ViewOps();
 
 // The parts of these that other ops are built from.
 std::vector<Number> Softmax(Row row);
+// The codes, and one scale for each row.
+std::pair<Array, Array> Quantize(const Array& x);
 // The positions of the k best, best first; a range of positions where the order is not certain.
 std::vector<Number> BestPositions(Row row, int64_t k);
 std::vector<Number> BestValues(Row row, int64_t k);

@@ -1,5 +1,9 @@
+#include <functional>
+#include <tuple>
 #include <utility>
+#include <vector>
 
+#include "tests/conformance/reference/coded.h"
 #include "tests/conformance/reference/ops.h"
 
 namespace tilejit::reference {
@@ -21,31 +25,78 @@ Number Pick(const Array& array, int64_t position) {
   return array.data[position % array.data.size()];
 }
 
+// Each 32 values become their codes times their scale.
+Array QuantizeGroups(Array x) {
+  const Shape shape = std::exchange(x.shape, {std::ssize(x.data) / 32, 32});
+  const auto [codes, scales] = Quantize(x);
+  x = Zip(DType::kF32, AsFloats(codes), scales, std::multiplies());
+  x.shape = shape;
+  return x;
+}
+
+Array TimesBlockScales(const Array& w, const Array& given_scales, const Shape& block) {
+  const Array scales =
+      BlockOf(given_scales.dtype) ? Decode(given_scales).scaled : Rounded(given_scales);
+  return Array::Generate(DType::kF32, w.shape, [&](const Shape& index) {
+    Shape of_block = index;
+    of_block.end()[-2] /= block[0];
+    of_block.end()[-1] /= block[1];
+    return w.At(index) * scales.At(of_block);
+  });
+}
+
+// Each row of `a`, then that row of `b` times `sign`.
+Array Joined(const Array& a, const Array& b, double sign) {
+  int64_t row = 0;
+  return MapRows(DType::kF32, a, 2 * a.width(), [&](Row first) {
+    std::vector<Number> both(first.begin(), first.end());
+    for (Number number : b.row(row++)) both.push_back(sign < 0 ? -number : number);
+    return both;
+  });
+}
+
+// Two f32 operands whose product is that of `x` with a coded `w`.
+std::pair<Array, Array> DecodedOperands(const Arguments& args, Array x, const Array& coded) {
+  x = Cast(Rounded(AsFloats(x)), DType::kF32);
+  if (args.Integer("quantize_x")) x = QuantizeGroups(x);
+  auto [w, offsets] = Decode(coded);
+  if (const Shape* block = args.Find<Shape>("block")) {
+    w = TimesBlockScales(w, args.Get("w_scale"), *block);
+  }
+  if (offsets) return {Joined(x, x, 1), Joined(w, *offsets, -1)};
+  return {x, w};
+}
+
 // `w` is [N, K] or [E, N, K].
 Results Product(const Arguments& args, const Array& given_x, const Array& given_w) {
   const Array* bias = args.Find("bias");
   const Groups* groups = args.Find<Groups>("groups");
-  DType sum_type = Promote({&given_x, &given_w});
+  const bool coded = BlockOf(given_w.dtype).has_value();
+  DType sum_type = coded ? FloatType(given_x) : Promote({&given_x, &given_w});
   if (sum_type == DType::kI8) sum_type = DType::kI32;
-  const bool scaled = args.Find("x_scale") || args.Find("w_scale");
-  const Array no_bias{scaled ? DType::kF32 : sum_type};
+  const Array* x_scale = args.Find("x_scale");
+  const Array* w_scale = args.Find<Shape>("block") ? nullptr : args.Find("w_scale");
+  const Array no_bias{x_scale || w_scale ? DType::kF32 : sum_type};
   const DType dtype = Promote({&no_bias, bias});
 
   const auto operand = [&](const Array& a) {
     return FormatOf(sum_type).is_float() ? Rounded(AsFloats(a)) : a;
   };
-  const Array x = operand(given_x);
-  const Array w = operand(given_w);
+  Array x;
+  Array w;
+  std::tie(x, w) = coded ? DecodedOperands(args, given_x, given_w)
+                         : std::pair(operand(given_x), operand(given_w));
+  // The product of a group's two scales may be subnormal, before it multiplies up to 2^19.
+  const double underflow = coded ? x.width() * 0x1p-135 : 0;
   const int64_t columns = w.shape[w.rank() - 2];
   const auto as_result = [&](Number number, DType from) {
     return FormatOf(dtype).is_float() ? Cast(number, from, DType::kF32) : number;
   };
   const auto element = [&](int64_t row, int64_t column) {
     Number y = as_result(Dot(sum_type, x.row(row), w.row(column)), sum_type);
-    for (const auto& [name, position] : {std::pair("x_scale", row), std::pair("w_scale", column)}) {
-      if (const Array* scale = args.Find(name))
-        y = y * as_result(Pick(*scale, position), scale->dtype);
-    }
+    if (coded) y = y + Number{-underflow, underflow};
+    if (x_scale) y = y * as_result(Pick(*x_scale, row), x_scale->dtype);
+    if (w_scale) y = y * as_result(Pick(*w_scale, column), w_scale->dtype);
     if (bias == nullptr) return y;
     const Number one = Number::Integer(1);
     const Number term = as_result(Pick(*bias, column), bias->dtype);

@@ -106,14 +106,8 @@ Results Normalize(const Arguments& args, bool centered) {
   return Values{y};
 }
 
-Results Quantize(const Arguments& args) {
-  const Array x = AsFloats(args.Get("x"));
-  const Array scales = MapRows(DType::kF32, x, 1, [](Row row) {
-    return Numbers{Max(FloatMax(Each(row, Abs)), Number::Float(0)) / Number::Float(127)};
-  });
-  const Array codes = Zip(DType::kI8, x, scales, [](Number v, Number scale) {
-    return scale.hi == 0 ? Number::Integer(0) : Cast(Round(v / scale), DType::kF32, DType::kI8);
-  });
+Results QuantizeRows(const Arguments& args) {
+  const auto [codes, scales] = Quantize(args.Get("x"));
   return Values{codes, scales};
 }
 
@@ -123,6 +117,17 @@ bool Outranks(double a, double b) { return a > b || (std::isnan(a) && !std::isna
 bool AnyUnknown(Row row) { return std::ranges::any_of(row, &Number::is_unknown); }
 
 }  // namespace
+
+std::pair<Array, Array> Quantize(const Array& given) {
+  const Array x = AsFloats(given);
+  const Array scales = MapRows(DType::kF32, x, 1, [](Row row) {
+    return Numbers{Max(FloatMax(Each(row, Abs)), Number::Float(0)) / Number::Float(127)};
+  });
+  const Array codes = Zip(DType::kI8, x, scales, [](Number v, Number scale) {
+    return scale.hi == 0 ? Number::Integer(0) : Cast(Round(v / scale), DType::kF32, DType::kI8);
+  });
+  return {codes, scales};
+}
 
 Numbers Softmax(Row row) {
   const Numbers powers = Each(MinusMax(row), Exp);
@@ -181,7 +186,7 @@ Ops RowOps() {
       {"log_softmax", OnFloatRows(LogSoftmax)},
       {"rms_norm", [](const Arguments& args) { return Normalize(args, false); }},
       {"layer_norm", [](const Arguments& args) { return Normalize(args, true); }},
-      {"quantize", Quantize},
+      {"quantize", QuantizeRows},
   };
 }
 

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+
+#include "tests/conformance/reference/array.h"
+
+// The coded types, each written out from its own definition and not from the library's table. An
+// Array of such a type holds its bytes, and its last size counts them.
+namespace tilejit::reference {
+
+struct Block {
+  int values;
+  int bytes;
+};
+// Nothing for a type that is not coded.
+std::optional<Block> BlockOf(ir::DType dtype);
+
+// A coded tensor's values are `scaled - offsets`. A product may sum the two apart.
+struct Decoded {
+  Array scaled;
+  std::optional<Array> offsets;
+};
+Decoded Decode(const Array& coded);
+
+}  // namespace tilejit::reference
