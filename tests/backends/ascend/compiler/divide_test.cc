@@ -1,11 +1,11 @@
 #include <cstdlib>
 #include <limits>
-#include <optional>
 #include <random>
 
 #include "absl/strings/str_cat.h"
 
 #include "tests/backends/ascend/compiler/harness.h"
+#include "tests/backends/ascend/compiler/quotients.h"
 
 namespace tilejit::ascend {
 namespace {
@@ -21,14 +21,11 @@ class DivideTest : public ChipTest {
 };
 RUN_ON_BOTH_CHIPS(DivideTest);
 
-// `./dev check-divide` runs all 2^32 pairs of i16 and 10^8 pairs of i32, in parts that it names
-// through the environment. Without one, the tests take a sample.
-constexpr int kParts = 16;
+// `./dev check-divide` asks for all 2^32 pairs of i16 and 10^8 pairs of i32, instead of a sample.
+bool WantsAllPairs() { return std::getenv("TILEJIT_DIVIDE_ALL") != nullptr; }
 
-std::optional<int> Part() {
-  const char* text = std::getenv("TILEJIT_DIVIDE_PART");
-  return text ? std::optional(std::stoi(text)) : std::nullopt;
-}
+// In units of the last place, how wrong a card's float quotient may be.
+constexpr int kTolerated = 4;
 
 template <typename T>
 T Quotient(T a, T b) {
@@ -98,26 +95,34 @@ TEST_P(DivideTest, IsExactUnderWhereAtRaggedWidths) {
   }
 }
 
+// Each shift pairs every dividend with another divisor.
 TEST_P(DivideTest, IsExactForEveryI16Dividend) {
+  constexpr int kValues = 1 << 16;
   ASSERT_OK_AND_ASSIGN(const Layer layer, Divider("i16", 1024));
-  std::vector<int16_t> all(1 << 16);
-  for (int i = 0; i < all.size(); ++i) all[i] = static_cast<int16_t>(i);
-  std::vector<int16_t> divisors = {-32768, -255, -1, 3, 7, 181, 32767};
-  if (const std::optional<int> part = Part()) {
-    divisors.clear();
-    for (int i = *part; i < all.size(); i += kParts) divisors.push_back(all[i]);
+  const Body& divide = *layer.program.kernels[0].vector;
+  std::vector<int32_t> twice(2 * kValues);
+  for (int i = 0; i < twice.size(); ++i) twice[i] = static_cast<int16_t>(i);
+  const auto shifted = [&](int shift) { return absl::MakeSpan(twice).subspan(shift, kValues); };
+  for (int shift = 0; shift < kValues; shift += WantsAllPairs() ? 1 : 1021) {
+    ASSERT_OK(CheckQuotients(divide, shifted(0), shifted(shift)));
   }
-  for (int16_t divisor : divisors) {
-    ASSERT_TRUE(Divides(layer, 1024, all, std::vector<int16_t>(all.size(), divisor)));
+  for (int16_t divisor : {-32768, -255, -1, 3, 7, 181, 32767}) {
+    EXPECT_TRUE(Divides<int16_t>(layer, 1024, {twice.begin(), twice.begin() + kValues},
+                                 std::vector(kValues, divisor)));
+    for (int error : {-kTolerated, kTolerated}) {
+      EXPECT_OK(CheckQuotients(divide, shifted(0), std::vector<int32_t>(kValues, divisor), error));
+    }
   }
+  EXPECT_THAT(CheckQuotients(divide, shifted(0), std::vector(kValues, 1), 1 << 12),
+              test::FailsWith(absl::StatusCode::kAborted, "gave"));
 }
 
 // Divisors of every length. Half of the dividends are within 1 of a multiple, where rounding bites.
 TEST_P(DivideTest, IsExactForRandomI32) {
   ASSERT_OK_AND_ASSIGN(const Layer layer, Divider("i32", 1024));
   constexpr int kBatch = 250'000;
-  std::mt19937 random(Part().value_or(kParts));
-  for (int batch = 0; batch < (Part() ? 100'000'000 / kBatch / kParts : 1); ++batch) {
+  std::mt19937 random(1);
+  for (int batch = 0; batch < (WantsAllPairs() ? 100'000'000 / kBatch : 1); ++batch) {
     std::vector<int32_t> a(kBatch), b(a.size());
     for (int i = 0; i < a.size(); ++i) {
       a[i] = static_cast<int32_t>(random());
@@ -125,6 +130,9 @@ TEST_P(DivideTest, IsExactForRandomI32) {
       if (i % 2) a[i] = static_cast<int32_t>(int64_t{Quotient(a[i], b[i])} * b[i] + i % 3 - 1);
     }
     ASSERT_TRUE(Divides(layer, 1024, a, b));
+    for (int error : {-kTolerated, kTolerated}) {
+      ASSERT_OK(CheckQuotients(*layer.program.kernels[0].vector, a, b, error));
+    }
   }
 }
 
