@@ -75,8 +75,9 @@ class Tracer {
       return absl::OkStatus();
     }
     if (instruction->op == Op::kPop) {
-      if (pop_ != nullptr)
+      if (pop_ != nullptr) {
         return Refused("line ", pop_->line, " still holds the slot; release it first");
+      }
       if (first_core_only_ && !on_first_core) {
         return Refused("a5 hands a whole tile to one vector core; pop under `if subblock == 0`");
       }

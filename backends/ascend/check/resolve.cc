@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <set>
 #include <utility>
 
@@ -11,6 +12,8 @@ namespace {
 
 // The later rules compare each access with every other.
 constexpr int kMaxStatements = 1 << 15;
+// No core lives to make more: its watchdog allows 45 s.
+constexpr int64_t kMaxTrips = int64_t{1} << 40;
 
 void CollectAssigned(const Block& block, std::set<VariableId>& assigned) {
   for (const Statement& statement : block) {
@@ -59,12 +62,7 @@ class Resolver {
         step.statement->what, [&](const DeclareTile& s) { scope_.Declare(s.tile); },
         [&](const Let& s) { scope_[s.variable] = scope_.Evaluate(s.value); },
         [&](const Assign& s) { scope_[s.variable] = scope_.Evaluate(s.value); },
-        [&](const For& s) {
-          step.values = {scope_.Evaluate(s.begin), scope_.Evaluate(s.end), scope_.Evaluate(s.step)};
-          const Range stride = scope_.RangeOf(step.values[2]);
-          scope_.Require(stride.lo >= 1, "the step may be ", ToString(stride),
-                         ", so the loop may never end; take its maximum with 1");
-        },
+        [&](const For& s) { CheckBounds(s, step); },
         [&](const If& s) { step.values = {scope_.Evaluate(s.condition)}; },
         [&](const Read& s) { scope_[s.variable] = CheckPlace(s.place, /*writes=*/false, step); },
         [&](const Write& s) {
@@ -74,6 +72,19 @@ class Resolver {
         [](const Flush&) {}, [&](const SetFlag& s) { CheckFlag(s.flag); },
         [&](const WaitFlag& s) { CheckFlag(s.flag); }, [&](const Barrier& s) { CheckBarrier(s); },
         [&](const Instruction& s) { CheckInstruction(s, step); });
+  }
+
+  void CheckBounds(const For& loop, Step& step) {
+    step.values = {scope_.Evaluate(loop.begin), scope_.Evaluate(loop.end),
+                   scope_.Evaluate(loop.step)};
+    const Range stride = scope_.RangeOf(step.values[2]);
+    scope_.Require(stride.lo >= 1, "the step may be ", ToString(stride),
+                   ", so the loop may never end; take its maximum with 1");
+    // An index that wrapped would stay below the end, and break every bound proved from it.
+    const Wide reach = std::min(scope_.RangeOf(step.values[1]).hi - 1,
+                                scope_.RangeOf(step.values[0]).hi + stride.hi * kMaxTrips);
+    scope_.Require(reach + stride.hi <= Highest(Type::kI64),
+                   "the index may overflow; clamp the end and the step with min");
   }
 
   void Forget(const std::set<VariableId>& variables) {

@@ -72,8 +72,9 @@ void Scope::Declare(TileId id) {
   Require(CoreOf(type.space) == subject_.core, "a ", Name(subject_.core), " core has no ",
           Name(type.space), "; move the tile to the other body");
   RequireShape(tile);
-  Require(Multiple(tile.address, kBlockBytes), "the address may not be a multiple of ", kBlockBytes,
-          ", which can hang the core; align it, or load the elements to an aligned tile");
+  const int64_t alignment = AlignmentOf(type.space);
+  Require(Multiple(tile.address, alignment), "the address is not known to be a multiple of ",
+          alignment, ", which can hang the core; align it, or load the elements to an aligned tile");
   if (type.owner) {
     tile.address = tile.address + (*this)[*type.owner].address;
     return;
@@ -86,9 +87,9 @@ void Scope::Declare(TileId id) {
 void Scope::RequireValid(const PlacedTile& tile) {
   const auto require = [&](absl::string_view what, const Value& extent, int64_t box) {
     const Range range = RangeOf(extent);
-    Require(range.hi <= box, tile->name, " may have ", ToString(range), " valid ", what,
-            " in a box of ", box, "; clamp them with min");
-    Require(range.lo >= 1, tile->name, " may have ", ToString(range), " valid ", what,
+    Require(range.hi <= box, "the valid ", what, " of ", tile->name, " may be ", ToString(range),
+            ", in a box of ", box, "; clamp them with min");
+    Require(range.lo >= 1, "the valid ", what, " of ", tile->name, " may be ", ToString(range),
             ", and an empty tile can hang the core; skip it with an if");
   };
   require("rows", tile.valid.rows, tile->rows);

@@ -96,8 +96,9 @@ class Ordering {
   static void Join(const State& from, State& into) {
     for (const auto& [kind, pending] : from.pending) {
       Pending& joined = into.pending.try_emplace(kind, pending).first->second;
-      if ((joined.known & ~pending.known).any())
+      if ((joined.known & ~pending.known).any()) {
         joined = {joined.known & pending.known, pending.line};
+      }
     }
     into.flushed &= from.flushed;
     if (into.unflushed_write == nullptr) into.unflushed_write = from.unflushed_write;

@@ -35,11 +35,22 @@ bool RequirePath(Scope& scope, Op op, Endpoint from, Type from_type, Endpoint to
 
 // What stands in for an accumulator's box when `reader` works out its pitch.
 Extents ReaderPitches(Chip chip, Op reader, const PlacedTile& tile) {
-  if (reader == Op::kPush) reader = chip == Chip::kA5 ? Op::kMove : Op::kStore;
-  const bool follows_valid_rows = reader == Op::kStore ? tile->compact
-                                                       : reader == Op::kMove && chip == Chip::kA5 &&
-                                                             !tile->valid_rows.constant();
-  return follows_valid_rows ? tile.valid : tile.box();
+  if (reader == Op::kMove || reader == Op::kExtract) return tile.box();
+  const bool straight_to_ub = reader == Op::kPush && chip == Chip::kA5;
+  return (straight_to_ub ? !tile->valid_rows.constant() : tile->compact) ? tile.valid : tile.box();
+}
+
+void CheckStride(Scope& scope, const PlacedTile& tile, const GlobalView& view) {
+  const bool by_rows = view.layout == Layout::kND;
+  if (scope.AtMost(by_rows ? tile.valid.rows : tile.valid.cols, 1)) return;
+  const Value stride = scope.Evaluate(view.stride);
+  const int64_t limit = MaxStride(scope.chip(), tile->space, view.type);
+  scope.Require(scope.AtMost(stride, limit), "the stride may be ", scope.Text(stride), ", and ",
+                Name(scope.chip()), " takes ", limit, "; test it, or move one line at a time");
+  const Value& length = by_rows ? tile.valid.cols : tile.valid.rows;
+  scope.Require(tile->space != Space::kUb || scope.AtMost(length, stride), "lines of ",
+                scope.Text(length), " at a stride of ", scope.Text(stride),
+                " may overlap, and a transfer takes no negative gap; move one line at a time");
 }
 
 void RequireFewRows(Scope& scope, const PlacedTile& tile) {
@@ -51,6 +62,7 @@ void RequireFewRows(Scope& scope, const PlacedTile& tile) {
 void CheckLoad(Scope& scope, const PlacedTile& tile, const GlobalView& view, Step& step) {
   if (!RequirePath(scope, Op::kLoad, EndOf(view), view.type, EndOf(tile), tile->type)) return;
   scope.TouchGlobal(step, view, /*writes=*/false);
+  CheckStride(scope, tile, view);
   if (tile->space == Space::kUb) {
     RequireFewRows(scope, tile);
     return scope.Touch(step, tile, tile.valid, /*writes=*/true);
@@ -59,12 +71,8 @@ void CheckLoad(Scope& scope, const PlacedTile& tile, const GlobalView& view, Ste
   scope.Require(scales == (tile->type == Type::kE8M0) && ByteSize(tile->type) <= 4, "l1 takes no ",
                 Name(tile->type), " as ", Name(tile->layout),
                 "; zz and nn are for e8m0 scales alone");
-  const Value& lines = view.layout == Layout::kND ? tile.valid.rows : tile.valid.cols;
-  if (scope.chip() == Chip::kA2A3 && tile->layout != view.layout && !scope.AtMost(lines, 1)) {
-    const Range stride = scope.RangeOf(scope.Evaluate(view.stride));
-    scope.Require(stride.hi <= kMaxFractalLoadStride, "the stride may be ", ToString(stride),
-                  ", and a2a3 takes ", kMaxFractalLoadStride, "; load one line at a time");
-  }
+  scope.Require(tile->layout != Layout::kND || tile->rows == 1,
+                "a row-major tile in l1 is a bias; give it one row, or make it nz");
   scope.TouchPacked(step, tile, tile.box(), tile.valid, /*writes=*/true);
 }
 
@@ -72,7 +80,10 @@ void CheckStore(Scope& scope, const GlobalView& view, const PlacedTile& tile, St
   if (!RequirePath(scope, Op::kStore, EndOf(tile), tile->type, EndOf(view), view.type)) return;
   scope.TouchGlobal(step, view, /*writes=*/true);
   RequireFewRows(scope, tile);
-  if (tile->space == Space::kUb) return scope.Touch(step, tile, tile.valid, /*writes=*/false);
+  if (tile->space == Space::kUb) {
+    CheckStride(scope, tile, view);
+    return scope.Touch(step, tile, tile.valid, /*writes=*/false);
+  }
   scope.TouchPacked(step, tile, ReaderPitches(scope.chip(), Op::kStore, tile), tile.valid,
                     /*writes=*/false);
 }
@@ -96,7 +107,7 @@ Extents CheckWindow(Scope& scope, const Instruction& copy, const PlacedTile& to,
   const Extents origin{scope.Evaluate(std::get<Expr>(copy.operands[2])),
                        scope.Evaluate(std::get<Expr>(copy.operands[3]))};
   scope.Require(scope.Multiple(origin.rows, rows) && scope.Multiple(origin.cols, cols),
-                "the window may not start at a multiple of [", rows, ", ", cols, "]; align it");
+                "the window is not known to start at a multiple of [", rows, ", ", cols, "]; align it");
   scope.Require(
       scope.AtMost(0, origin.rows) && scope.AtMost(origin.rows + to->rows, from->rows) &&
           scope.AtMost(0, origin.cols) && scope.AtMost(origin.cols + to->cols, from->cols),
@@ -109,10 +120,8 @@ void CheckCopy(Scope& scope, const Instruction& copy, Step& step) {
   const PlacedTile &to = scope[copy.tile(0)], &from = scope[copy.tile(1)];
   if (!RequirePath(scope, copy.op, EndOf(from), from->type, EndOf(to), to->type)) return;
   if (to->space == Space::kUb) return CheckVector(scope, copy, step);
-  scope.Require(to->space != Space::kBias || (to->rows == 1 && to->bytes() % kBiasRowBytes == 0 &&
-                                              scope.Multiple(to.address, kBiasRowBytes)),
-                "a bias is one row, whose size and address are multiples of ", kBiasRowBytes,
-                " bytes; round them up");
+  scope.Require(to->space != Space::kBias || (to->rows == 1 && to->bytes() % kBiasRowBytes == 0),
+                "a bias is one row of a multiple of ", kBiasRowBytes, " bytes; round it up");
   const Extents origin = CheckWindow(scope, copy, to, from);
   if (from->space == Space::kAcc) {
     const Extents& moved = copy.op == Op::kMove ? from.valid : to.valid;
@@ -152,8 +161,9 @@ void CheckProductTypes(Scope& scope, const Product& product) {
   RequireKind(scope, scope[product.right], Space::kRight,
               is_fp8(left) && is_fp8(right) ? right : left);
   RequireKind(scope, scope[product.result], Space::kAcc, AccumulatorType(left));
-  if (product.addend)
+  if (product.addend) {
     RequireKind(scope, scope[*product.addend], Space::kAcc, AccumulatorType(left));
+  }
   if (product.bias) RequireKind(scope, scope[*product.bias], Space::kBias, AccumulatorType(left));
 }
 

@@ -174,6 +174,12 @@ void AppendRow(std::string& table, std::initializer_list<absl::string_view> cell
 
 }  // namespace
 
+// The library passes a stride as an int, and turns it into 32 bits of bytes.
+int64_t MaxStride(Chip chip, Space space, Type type) {
+  if (chip == Chip::kA2A3 && space == Space::kL1) return kMaxFractalLoadStride;
+  return Highest(kI32) / ByteSize(type);
+}
+
 bool Allows(Chip chip, Op op, Type type) { return TypesOf(chip, op) & Of(type); }
 
 bool AllowsComparison(Chip chip, Type type, Comparison comparison) {

@@ -17,6 +17,9 @@ inline constexpr int64_t kMaxExtent = 4095;
 // Of the global stride, in elements, of a load of several rows into a fractal tile on a2a3.
 inline constexpr int64_t kMaxFractalLoadStride = 65535;
 
+// Of the global stride, in elements, of any transfer of several lines to or from `space`.
+int64_t MaxStride(Chip chip, Space space, Type type);
+
 // `type` is that of the instruction's data: of a product's or a comparison's operands, not of its
 // result. A conversion is judged by AllowsConversion.
 bool Allows(Chip chip, Op op, Type type);

@@ -31,6 +31,12 @@ BufferSize SizeOf(Chip chip, Space space) {
   return kSizes[static_cast<int>(chip)][static_cast<int>(space)];
 }
 
+// From the Ascend C reference, which asks more of the cube's buffers than pto-isa's headers check.
+int64_t AlignmentOf(Space space) {
+  constexpr int64_t kAlignments[kCount<Space>] = {32, 32, 512, 512, 1024, 64, 32, 32};
+  return kAlignments[static_cast<int>(space)];
+}
+
 int DefaultClusters(Chip chip) { return chip == Chip::kA2A3 ? 24 : 36; }
 
 std::optional<Layout> RequiredLayout(Chip chip, Space space) {

@@ -6,7 +6,7 @@
 
 namespace tilejit::ascend {
 
-// Tile addresses, the rows of row-major tiles and the short side of a fractal are multiples of it.
+// The rows of row-major tiles and the short side of a fractal are multiples of it.
 inline constexpr int64_t kBlockBytes = 32;
 // The long side of a fractal, in elements.
 inline constexpr int64_t kFractal = 16;
@@ -22,6 +22,9 @@ struct BufferSize {
 };
 
 BufferSize SizeOf(Chip chip, Space space);
+
+// Of a tile's address, in bytes.
+int64_t AlignmentOf(Space space);
 
 // Of the largest part. Others have fewer, so no kernel may depend on the count.
 int DefaultClusters(Chip chip);

@@ -1,8 +1,10 @@
+#include <functional>
+#include <map>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 
@@ -57,7 +59,7 @@ class KernelParser {
 
   std::string TakeNewName() {
     const absl::string_view word = in_.Peek();
-    if (names_.contains(word) || ExprKindFromSpelling(word) || FromName<Type>(word)) {
+    if (PeekBinding() || ExprKindFromSpelling(word) || FromName<Type>(word)) {
       in_.Fail(StrCat("the name '", word, "' is taken; choose another"));
     }
     return TakeIdentifier();
@@ -72,10 +74,14 @@ class KernelParser {
     for (; bound_.size() > count; bound_.pop_back()) names_.erase(bound_.back());
   }
 
+  std::optional<Binding> PeekBinding() const {
+    const auto found = names_.find(std::string_view(in_.Peek().data(), in_.Peek().size()));
+    return found == names_.end() ? std::nullopt : std::optional(found->second);
+  }
+
   std::optional<int> PeekName(NameKind kind) const {
-    const auto found = names_.find(in_.Peek());
-    if (found == names_.end() || found->second.kind != kind) return std::nullopt;
-    return found->second.index;
+    const std::optional<Binding> binding = PeekBinding();
+    return binding && binding->kind == kind ? std::optional(binding->index) : std::nullopt;
   }
 
   int TakeName(NameKind kind, absl::string_view what) {
@@ -378,7 +384,7 @@ class KernelParser {
   Scanner& in_;
   Kernel kernel_;
   Body* body_ = nullptr;
-  absl::flat_hash_map<std::string, Binding> names_;
+  std::map<std::string, Binding, std::less<>> names_;
   std::vector<std::string> bound_;  // The keys of names_, oldest first.
   int nesting_ = 0;
   int expr_nodes_ = 0;

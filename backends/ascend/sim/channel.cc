@@ -57,7 +57,7 @@ absl::Status Channel::Push(CoreState& core, const LiveTile& tile) {
   if (tile.valid.rows % row_parts != 0 || (col_parts == 2 && tile.valid.cols % 32 != 0)) {
     return Fault("the chip cannot split ", tile.valid.rows, " x ", tile.valid.cols, " elements");
   }
-  const Grid grid = AccumulatorGrid(chip_, direct ? Op::kMove : Op::kStore, tile);
+  const Grid grid = AccumulatorGrid(chip_, Op::kPush, tile);
   TJ_ASSIGN_OR_RETURN(Surface part, core.Read(Space::kAcc, grid, tile.valid));
   part.shape = {tile.valid.rows / row_parts, tile.valid.cols / col_parts};
   for (int i = 0; i < ports(); ++i) {

@@ -82,8 +82,9 @@ absl::StatusOr<Surface> CoreState::Touch(Space space, const Grid& grid, Shape sh
     return Fault("out of bounds: ", shape.rows, " x ", shape.cols, " elements do not fit in ",
                  Name(space));
   }
-  if (access.event.pipe != Pipe::kS && grid.Address(0, 0) % kBlockBytes != 0) {
-    return Fault("hang: address ", grid.Address(0, 0), " is not a multiple of ", kBlockBytes);
+  if (access.event.pipe != Pipe::kS && grid.Address(0, 0) % AlignmentOf(space) != 0) {
+    return Fault("hang: address ", grid.Address(0, 0), " is not a multiple of ",
+                 AlignmentOf(space));
   }
   absl::Status status;
   grid.ForEachRange(shape, [&](int64_t begin, int64_t end) {

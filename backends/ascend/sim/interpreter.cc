@@ -14,6 +14,8 @@ namespace {
 // Past any buffer, and small enough that sizes cannot overflow.
 constexpr int64_t kMaxValidExtent = int64_t{1} << 20;
 
+absl::Status TimeOut() { return Fault("hang: the core has run past its time limit"); }
+
 }  // namespace
 
 std::string CoreName(const Kernel& kernel, const CoreId& id) {
@@ -22,10 +24,11 @@ std::string CoreName(const Kernel& kernel, const CoreId& id) {
                       paired ? absl::StrCat(".", id.sub_block) : "");
 }
 
-Interpreter::Interpreter(CoreState& core, Channel* channel, int64_t max_statements)
+Interpreter::Interpreter(CoreState& core, Channel* channel, const SimOptions& options)
     : core_(core),
       channel_(channel),
-      statements_left_(max_statements),
+      statements_left_(options.max_statements),
+      max_cycles_(options.max_cycles),
       frames_{{&core.body().statements}} {
   if (channel != nullptr) channel->Attach(core);
 }
@@ -42,10 +45,10 @@ absl::Status Interpreter::Locate(const absl::Status& fault) const {
 absl::StatusOr<bool> Interpreter::Advance() {
   bool moved = false;
   for (; !finished(); moved = true) {
-    if (--statements_left_ < 0) return Locate(Fault("hang: the core has run past its time limit"));
+    if (--statements_left_ < 0) return Locate(TimeOut());
     Frame& frame = frames_.back();
     if (frame.next == frame.block->size()) {
-      LeaveBlock();
+      if (const absl::Status status = LeaveBlock(); !status.ok()) return Locate(status);
       continue;
     }
     current_ = &(*frame.block)[frame.next];
@@ -69,14 +72,19 @@ bool Interpreter::MustWait(const Statement& statement) const {
          channel_->Blocks(instruction->op, core_.id());
 }
 
-void Interpreter::LeaveBlock() {
+absl::Status Interpreter::LeaveBlock() {
   Frame& frame = frames_.back();
   if (frame.loop != nullptr) {
     int64_t& index = core_[frame.loop->index];
+    if (__builtin_add_overflow(index, frame.step, &index)) {
+      return Fault("hang: ", core_.body()[frame.loop->index].name, " overflows before its end");
+    }
+    if (core_.pipes().EndTime() > max_cycles_) return TimeOut();
     frame.next = 0;
-    if (!__builtin_add_overflow(index, frame.step, &index) && index < frame.end) return;
+    if (index < frame.end) return absl::OkStatus();
   }
   frames_.pop_back();
+  return absl::OkStatus();
 }
 
 absl::Status Interpreter::EnterLoop(const For& loop) {

@@ -8,6 +8,7 @@
 
 #include "backends/ascend/sim/channel.h"
 #include "backends/ascend/sim/core_state.h"
+#include "backends/ascend/sim/simulator.h"
 
 namespace tilejit::ascend::sim {
 
@@ -15,7 +16,7 @@ namespace tilejit::ascend::sim {
 class Interpreter {
  public:
   // `channel` is null if the kernel has no hand-over.
-  Interpreter(CoreState& core, Channel* channel, int64_t max_statements);
+  Interpreter(CoreState& core, Channel* channel, const SimOptions& options);
 
   // Runs to the end, or until it has to wait for another core. Returns whether it moved.
   absl::StatusOr<bool> Advance();
@@ -34,7 +35,7 @@ class Interpreter {
   };
 
   bool MustWait(const Statement& statement) const;
-  void LeaveBlock();
+  absl::Status LeaveBlock();
   absl::Status Execute(const Statement& statement);
   absl::Status EnterLoop(const For& loop);
   absl::Status RunInstruction(const Instruction& instruction);
@@ -46,6 +47,7 @@ class Interpreter {
   CoreState& core_;
   Channel* channel_;
   int64_t statements_left_;
+  int64_t max_cycles_;
   std::vector<Frame> frames_;
   const Statement* current_ = nullptr;
 };

@@ -82,7 +82,7 @@ ClusterResult RunCluster(Chip chip, const Kernel& kernel, const LaunchRequest& r
   std::vector<Interpreter> cores;
   for (const CoreId& id : CoresOf(kernel, cluster, options.clusters)) {
     cores.emplace_back(states.emplace_back(chip, kernel, request, id),
-                       channel ? &*channel : nullptr, options.max_statements);
+                       channel ? &*channel : nullptr, options);
   }
   ClusterResult result{RunTogether(cores)};
   if (channel) result.status.Update(cores[0].Locate(channel->CheckIsEmpty()));

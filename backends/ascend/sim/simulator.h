@@ -11,8 +11,10 @@ namespace tilejit::ascend {
 
 struct SimOptions {
   int clusters = 0;  // 0 for the chip's default.
-  // Stands in for the device's time-out: a core that runs more statements than this has hung.
+  // These stand in for the device's time-out: a core that goes past either has hung. A statement's
+  // cost to the host follows its cycles, so the second bounds a loop of large instructions.
   int64_t max_statements = int64_t{1} << 28;
+  int64_t max_cycles = int64_t{1} << 30;
 };
 
 // Runs one kernel of a parsed program on every core, on bytes at the addresses that the hardware

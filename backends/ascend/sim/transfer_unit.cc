@@ -16,6 +16,16 @@ absl::Status CheckTransfer(Chip chip, Op op, Endpoint from, Type from_type, Endp
   return Fault("the chip has no such transfer");
 }
 
+absl::Status CheckStride(CoreState& core, const LiveTile& tile, const GlobalView& view) {
+  const Grid grid = tile.grid();
+  if (grid.Lines(tile.valid) == 1) return absl::OkStatus();
+  const int64_t stride = core.Evaluate(view.stride);
+  const int64_t least = tile.type->space == Space::kUb ? grid.Length(tile.valid) : 0;
+  const int64_t most = MaxStride(core.chip(), tile.type->space, view.type);
+  if (stride >= least && stride <= most) return absl::OkStatus();
+  return Fault("the instruction holds a stride of ", least, " to ", most, ", not ", stride);
+}
+
 // An accumulator of f32 may narrow on its way out.
 void Deliver(const Surface& from, const Surface& to) {
   if (from.grid.element_bytes() == to.grid.element_bytes()) return Copy(from, to);
@@ -44,11 +54,11 @@ absl::StatusOr<Shape> Origin(CoreState& core, const Instruction& instruction) {
 
 Grid AccumulatorGrid(Chip chip, Op reader, const LiveTile& tile) {
   const Tile& type = *tile.type;
-  bool by_valid_rows = false;
-  if (reader == Op::kStore) {
-    by_valid_rows = type.compact;
-  } else if (reader == Op::kMove && chip == Chip::kA5) {
+  bool by_valid_rows = false;  // On the way to L1, whatever the tile's type says.
+  if (reader == Op::kPush && chip == Chip::kA5) {
     by_valid_rows = !type.valid_rows.constant();
+  } else if (reader == Op::kPush || reader == Op::kStore) {
+    by_valid_rows = type.compact;
   }
   return tile.GridFor({by_valid_rows ? RoundUp(tile.valid.rows, 16) : type.rows, type.cols});
 }
@@ -65,11 +75,7 @@ absl::Status RunLoad(CoreState& core, const Instruction& instruction) {
   (grid.lines_are_rows() ? padded.rows : padded.cols) = grid.Lines(tile.valid);
   TJ_ASSIGN_OR_RETURN(const Surface to, core.WritePadded(type.space, grid, tile.valid, padded));
   TJ_ASSIGN_OR_RETURN(const Surface from, core.TouchGlobal(view, tile.valid, /*writes=*/false));
-  const bool fractal = type.layout != view.layout;
-  if (core.chip() == Chip::kA2A3 && fractal && grid.Lines(tile.valid) > 1 &&
-      core.Evaluate(view.stride) > kMaxFractalLoadStride) {
-    return Fault("the stride does not fit the instruction's 16-bit field");
-  }
+  TJ_RETURN_IF_ERROR(CheckStride(core, tile, view));
   Copy(from, to);
   core.Spend(CopyCycles(type.space == Space::kUb ? Route::kGlobalToUb : Route::kGlobalToL1,
                         type.type, tile.valid));
@@ -86,6 +92,7 @@ absl::Status RunStore(CoreState& core, const Instruction& instruction) {
   const Grid grid = accumulator ? AccumulatorGrid(core.chip(), Op::kStore, tile) : tile.grid();
   TJ_ASSIGN_OR_RETURN(const Surface from, core.Read(type.space, grid, tile.valid));
   TJ_ASSIGN_OR_RETURN(const Surface to, core.TouchGlobal(view, tile.valid, /*writes=*/true));
+  TJ_RETURN_IF_ERROR(CheckStride(core, tile, view));
   Deliver(from, to);
   if (const std::optional<Shape> at = FindPoison(from)) {
     return Fault("undefined bytes reach a result, first at [", at->rows, ", ", at->cols, "] of ",
@@ -110,7 +117,7 @@ absl::Status RunCopy(CoreState& core, const Instruction& instruction) {
   Shape shape = target.box();
   if (from_space == Space::kAcc) {
     from_grid = AccumulatorGrid(core.chip(), instruction.op, source);
-    shape = instruction.op == Op::kMove ? source.valid : target.valid;
+    shape = instruction.op == Op::kMove ? Shape{shape.rows, source.valid.cols} : target.valid;
   } else if (target.type->compact) {
     shape = target.Padded(target.valid);
     to_grid = target.GridFor(shape);

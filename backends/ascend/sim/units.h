@@ -14,7 +14,7 @@ absl::Status RunCopy(CoreState& core, const Instruction& instruction);
 absl::Status RunProduct(CoreState& core, const Instruction& instruction);
 absl::Status RunVector(CoreState& core, const Instruction& instruction);
 
-// An accumulator's grid as a store or a move sees it, whatever pitch it was written at.
+// An accumulator's grid as the instruction `reader` sees it, whatever pitch it was written at.
 Grid AccumulatorGrid(Chip chip, Op reader, const LiveTile& tile);
 
 }  // namespace tilejit::ascend::sim
