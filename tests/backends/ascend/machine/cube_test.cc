@@ -10,6 +10,7 @@ namespace tilejit::ascend {
 namespace {
 
 using testing::Each;
+using testing::Value;
 
 std::string ProductProgram(const std::string& chip, const Words& words) {
   return MakeProgram(chip, Fill(kMatrixParameters + "cube {" + LoadOperands(chip) + R"(
@@ -19,6 +20,7 @@ std::string ProductProgram(const std::string& chip, const Words& words) {
                                 words,
                                 {{"$M", "16"},
                                  {"$ROWS", "$M"},
+                                 {"$LEFT", LeftLayout(chip)},
                                  {"$COMPACT", "compact"},
                                  {"$PRODUCT", "matmul acc, left, right;"},
                                  {"$READ", "store i32 c(0, 64), acc;"}}));
@@ -33,6 +35,12 @@ struct ProductForm {
 const ProductForm kForms[] = {
     {"matmul acc, left, right;", 1, false},
     {"matmul acc, left, right; matmul_acc acc, acc, left, right;", 2, false},
+    // K, split in two.
+    {R"(tile l: left i8[64, 32] $LEFT valid [$M, 32] compact at 4096
+        tile r: right i8[32, 64] zn at 4096
+        extract l, a1, 0, 0; extract r, b1, 0, 0; matmul acc, l, r;
+        extract l, a1, 0, 32; extract r, b1, 32, 0; matmul_acc acc, acc, l, r;)",
+     1, false},
     // An accumulator that is made before the loop over K, and carried through it.
     {"for i = 0 to 3 { if i == 0 { matmul acc, left, right; }"
      " else { matmul_acc acc, acc, left, right; } }",
@@ -53,6 +61,45 @@ TEST(Pitch, WithoutCompactOnlyTheFirst16ColumnsSurvive) {
                   Faults("undefined bytes reach a result, first at [0, 16]"));
       EXPECT_EQ(data.RightColumns(16, times, with_bias), First(16));
       EXPECT_THAT(Checked(program), IsRefused("at a pitch of 16 and this reads it at 64"));
+    }
+  }
+}
+
+// As reported in pypto #2474. What an earlier product left in the buffer hides the fault.
+TEST(Pitch, Of16By2048ResultsInBlocksOf256Only2048AreRight) {
+  const std::string kernel = R"(in a in b out c cube { if block < 8 {
+    tile a1: l1 i8[64, 32] nz at 0
+    tile b1: l1 i8[32, 256] zn at 4096
+    tile left: left i8[64, 32] $LEFT at 0
+    tile right: right i8[32, 256] zn at 0
+    tile acc: acc i32[64, 256] nz at 0
+    load a1, i8 a(16 * 32, 32); load b1, i8 b(block * 256 * 32, 32) dn;
+    move left, a1; move right, b1; matmul acc, left, right;
+    tile few: left i8[64, 32] $LEFT valid [16, 32] compact at 0
+    tile sums: acc i32[64, 256] nz valid [16, 256] $COMPACT at 0
+    load a1, i8 a(0, 32); move few, a1; matmul sums, few, right;
+    store i32 c(block * 256, 2048), sums; } })";
+  std::vector<int8_t> a(80 * 32), b(2048 * 32);
+  // Element [row, col] is 101 * (row + 1) + col % 256 - 128.
+  for (int row = 0; row < 80; ++row) {
+    a[row * 32] = static_cast<int8_t>(row + 1);
+    a[row * 32 + 1] = 1;
+  }
+  for (int col = 0; col < 2048; ++col) {
+    b[col * 32] = 101;
+    b[col * 32 + 1] = static_cast<int8_t>(col % 256 - 128);
+  }
+  for (const std::string& chip : kChips) {
+    for (bool compact : {false, true}) {
+      const std::string program = MakeProgram(
+          chip,
+          Fill(kernel, {{"$LEFT", LeftLayout(chip)}, {"$COMPACT", compact ? "compact" : ""}}));
+      std::vector<int32_t> c(16 * 2048);
+      ASSERT_OK(Simulated(program, {Over(a), Over(b), Over(c)}, {}, 0));
+      for (int i = 0; i < c.size(); ++i) {
+        ASSERT_EQ(c[i] == 101 * (i / 2048 + 1) + i % 256 - 128, compact || i % 256 < 16) << i;
+      }
+      EXPECT_EQ(Checked(program).ok(), compact);
     }
   }
 }
@@ -157,33 +204,41 @@ TEST(Pitch, NothingCopiesOneAccumulatorToAnother) {
 
 uint16_t BF16(int whole) { return std::bit_cast<uint32_t>(static_cast<float>(whole)) >> 16; }
 
-// c = (a x identity) x identity, with the first product moved to L1.
-TEST(Pitch, AMoveToL1IgnoresCompact) {
-  const std::string kernel = R"(symbol n in a in eye out c cube {
-    tile a1: l1 bf16[64, 32] nz valid [$M, 32] at 0
+// The product of a and the identity goes to L1, and 16 of its columns from there to c.
+TEST(Pitch, OnTheWayToL1CompactIsIgnored) {
+  const std::string kernel = R"(symbol n symbol strip in a in eye out c cube {
+    tile a1: l1 bf16[$BOX, 32] nz valid [$M, 32] at 0
     tile e1: l1 bf16[32, 32] nz at 8192
-    tile left: left bf16[64, 32] $LEFT valid [$M, 32] compact at 0
+    tile left: left bf16[$BOX, 32] $LEFT valid [$M, 32] compact at 0
     tile right: right bf16[32, 32] zn at 0
-    tile acc: acc f32[64, 32] nz valid [$M, 32] compact at 0
+    tile acc: acc f32[$BOX, 32] nz valid [$M, 32] compact at 0
     load a1, bf16 a(0, 32); load e1, bf16 eye(0, 32); move left, a1; move right, e1;
     matmul acc, left, right;
-    move a1, acc;
-    move left, a1; matmul acc, left, right; store bf16 c(0, 32), acc; })";
-  std::vector<uint16_t> a(16 * 32), eye(32 * 32), c(16 * 32);
+    $COPY;
+    tile l: left bf16[16, 16] $LEFT at 0
+    tile r: right bf16[16, 16] zn at 0
+    tile d: acc f32[16, 16] nz at 0
+    extract l, a1, 0, min(strip, 1) * 16; extract r, e1, 0, 0; matmul d, l, r;
+    store bf16 c(strip * 16, 32), d; })";
+  std::vector<uint16_t> a(16 * 32), eye(32 * 32);
   for (int i = 0; i < a.size(); ++i) a[i] = BF16(i % 251);
   for (int i = 0; i < 32; ++i) eye[i * 33] = BF16(1);
+  const auto expect = [&](const Words& words, const std::string& chip, bool right) {
+    const std::string program =
+        MakeProgram(chip, Fill(kernel, words, {{"$LEFT", LeftLayout(chip)}}));
+    SCOPED_TRACE(program);
+    std::vector<uint16_t> c(a.size());
+    EXPECT_OK(Simulated(program, {Over(a), Over(eye), Over(c)}, {16, 0}));
+    EXPECT_EQ(Simulated(program, {Over(a), Over(eye), Over(c)}, {16, 1}).ok(), right);
+    for (int i = 0; i < c.size(); ++i) ASSERT_EQ(c[i] == a[i], right || i % 32 < 16) << i;
+    const absl::Status checked = Checked(program);
+    EXPECT_TRUE(right ? checked.ok() : Value(checked, IsRefused("reads it at 64"))) << checked;
+  };
   for (const std::string& chip : kChips) {
-    for (const std::string rows : {"16", "max(1, min(n, 64))"}) {
-      const std::string program =
-          MakeProgram(chip, Fill(kernel, {{"$M", rows}, {"$LEFT", chip == "a5" ? "nz" : "zz"}}));
-      const absl::Status run = Simulated(program, {Over(a), Over(eye), Over(c)}, {16});
-      if (chip == "a5" && rows != "16") {  // There alone the pitch follows run-time rows.
-        EXPECT_OK(Checked(program));
-        EXPECT_OK(run);
-        EXPECT_EQ(c, a);
-      } else {
-        EXPECT_THAT(Checked(program), IsRefused("reads it at 64"));
-        EXPECT_THAT(run, Faults("undefined bytes"));
+    for (const std::string copy : {"move a1, acc", "extract a1, acc, 0, 0"}) {
+      for (const std::string rows : {"16", "max(1, min(n, $BOX))"}) {
+        expect({{"$COPY", copy}, {"$M", rows}, {"$BOX", "64"}}, chip, false);
+        expect({{"$COPY", copy}, {"$M", rows}, {"$BOX", "16"}}, chip, true);
       }
     }
   }
@@ -195,7 +250,7 @@ TEST(Pitch, ScaledProductsFollowTheSameRule) {
     tile b1: l1 e5m2[128, 64] zn at 8192
     tile as1: l1 e8m0[64, 4] zz valid [16, 4] at 16384
     tile bs1: l1 e8m0[4, 64] nn at 17408
-    tile left: left e4m3[64, 128] nz valid [16, 128] compact at 512
+    tile left: left e4m3[64, 128] $LEFT valid [16, 128] compact at 512
     tile right: right e5m2[128, 64] zn at 0
     tile as: left_scale e8m0[64, 4] zz valid [16, 4] compact at $AT
     tile bs: right_scale e8m0[4, 64] nn at 0
@@ -216,7 +271,7 @@ TEST(Pitch, ScaledProductsFollowTheSameRule) {
   }
   const std::vector<Buffer> buffers = {Over(a), Over(b), Over(a_scales), Over(b_scales), Over(c)};
   const auto program = [&](const std::string& chip, const Words& words) {
-    return MakeProgram(chip, Fill(kernel, words, {{"$AT", "32"}, {"$COMPACT", "compact"}}));
+    return MakeProgram(chip, Fill(kernel, words, {{"$AT", "32"}, {"$COMPACT", "compact"}, {"$LEFT", LeftLayout(chip)}}));
   };
   EXPECT_OK(CheckAndRun(program("a5", {}), buffers));
   EXPECT_EQ(c, expected);
@@ -225,7 +280,8 @@ TEST(Pitch, ScaledProductsFollowTheSameRule) {
   EXPECT_THAT(Checked(program("a5", {{"$COMPACT", ""}})), IsRefused("reads it at 64"));
   EXPECT_THAT(Simulated(program("a5", {{"$AT", "512"}}), buffers), Faults("undefined bytes"));
   EXPECT_THAT(Checked(program("a5", {{"$AT", "512"}})), IsRefused("at 1/16 of the address"));
-  EXPECT_THAT(Checked(program("a2a3", {})), IsRefused("on a2a3 a tile in left is zz"));
+  EXPECT_THAT(Checked(program("a2a3", {})), IsRefused("the 0 usable bytes of left_scale"));
+  EXPECT_THAT(Simulated(program("a2a3", {}), buffers), Faults("a2a3 has no load of e4m3"));
 }
 
 // c[m, n] = a[m, k] x b[k, n] in steps of 64 along k, double-buffered by flags alone.
@@ -262,7 +318,7 @@ std::string Pipelined(const std::string& chip, const std::string& type, const Wo
   return MakeProgram(chip, Fill(kernel, words,
                                 {{"$T", type},
                                  {"$ACC", type == "i8" ? "i32" : "f32"},
-                                 {"$LEFT", chip == "a5" ? "nz" : "zz"},
+                                 {"$LEFT", LeftLayout(chip)},
                                  {"$LCOMPACT", "compact"},
                                  {"$RCOMPACT", "compact"}}));
 }

@@ -102,17 +102,39 @@ TEST(Handover, RefusesToSplitNarrowedRows) {
   }
 }
 
+// Of 5 valid rows in a box of 16, the cores own 5 and 0. Both still pop and release.
 TEST(Handover, AfterASplitOfTheBoxOneCoreMayOwnNoRows) {
-  const Words words = With({{"$USE", R"(
-      let mine = min(n - subblock * 32, 32)
-      tile part: ub i32[32, 64] nd valid [mine, 64] in t at 0
-      if mine > 0 { store i32 c(subblock * 32 * 64, 64), part; })"}},
-                           kByRows);
+  const std::string use = R"(
+      let mine = min(n - subblock * 8, 8)
+      tile part: ub i32[8, 64] nd valid [mine, 64] in t at 0
+      if $GUARD { store i32 c(subblock * 8 * 64, 64), part; })";
   for (const std::string& chip : kChips) {
+    const auto program = [&](const std::string& guard) {
+      const Words words = {{"$SPLIT", "rows"}, {"$M", "16"}, {"$BOX", "8, 64"}, {"$VALID", "8, 64"},
+                           {"acc: acc i32[64, 64]", "acc: acc i32[16, 64]"},
+                           {"$USE", Fill(use, {{"$GUARD", guard}})}};
+      return HandoverProgram(chip, words);
+    };
+    for (int rows : {0, 3, 5, 9}) {
+      Matrices data;
+      EXPECT_OK(CheckAndRun(program("mine > 0"), data.buffers(), {rows}));
+      EXPECT_EQ(data.RightColumns(rows), First(64));
+      EXPECT_THAT(std::vector(data.c.begin() + rows * 64, data.c.end()),
+                  testing::Each(data.kUntouched));
+    }
     Matrices data;
-    EXPECT_OK(CheckAndRun(HandoverProgram(chip, words), data.buffers(), {5}));
-    EXPECT_EQ(data.RightColumns(5), First(64));
-    EXPECT_THAT(std::vector(data.c.begin() + 5 * 64, data.c.end()), testing::Each(data.kUntouched));
+    EXPECT_THAT(Checked(program("1")), IsRefused("an empty tile can hang the core"));
+    EXPECT_THAT(Simulated(program("1"), data.buffers(), {5}), Faults("vector core 0.1, line"));
+  }
+}
+
+TEST(Handover, ACoreThatSkipsAnEmptyTileMustStillPop) {
+  for (const std::string& chip : kChips) {
+    const std::string program =
+        HandoverProgram(chip, With({{"$TAKES_PART", "n > subblock * 32"}}, kByRows));
+    Matrices data;
+    EXPECT_THAT(Checked(program), IsRefused("may differ in number"));
+    EXPECT_THAT(Simulated(program, data.buffers(), {3}), Faults("deadlock"));
   }
 }
 

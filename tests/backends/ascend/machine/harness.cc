@@ -28,7 +28,7 @@ absl::Status Simulated(const std::string& program, const std::vector<Buffer>& bu
                        const std::vector<int64_t>& symbols, int clusters, int64_t* cycles) {
   TJ_ASSIGN_OR_RETURN(const Program parsed, ParseProgram(program, "p"));
   return Simulate(parsed, {.tasks = 1, .buffers = buffers, .symbols = symbols, .cycles = cycles},
-                  {.clusters = clusters, .max_statements = 100000});
+                  {.clusters = clusters, .max_statements = 100000, .max_cycles = 1000000});
 }
 
 absl::Status CheckAndRun(const std::string& program, const std::vector<Buffer>& buffers,
@@ -73,7 +73,7 @@ std::string LoadOperands(const std::string& chip) {
     move left, a1;
     move right, b1;
   )",
-              {{"$LEFT", chip == "a5" ? "nz" : "zz"}});
+              {{"$LEFT", LeftLayout(chip)}});
 }
 
 std::vector<int> First(int count) {

@@ -61,6 +61,9 @@ struct Matrices {
   std::vector<int32_t> bias, c;
 };
 
+// The layout of the cube's left operand.
+inline std::string LeftLayout(const std::string& chip) { return chip == "a5" ? "nz" : "zz"; }
+
 // The parameters of a kernel over Matrices, and statements that leave its operands in `left` and
 // `right`, with $M valid rows.
 extern const std::string kMatrixParameters;

@@ -22,7 +22,7 @@ void ExpectCases(const std::string& body, const std::vector<Case>& cases) {
       SCOPED_TRACE(chip + ": " + c.statements);
       const std::string program = MakeProgram(
           chip, "symbol n in x out y " +
-                    Fill(body, {{"$DO", c.statements}, {"$LEFT", chip == "a5" ? "nz" : "zz"}}));
+                    Fill(body, {{"$DO", c.statements}, {"$LEFT", LeftLayout(chip)}}));
       std::vector<int32_t> x(4096, 3), y(4096);
       const absl::Status checked = Checked(program),
                          run = Simulated(program, {Over(x), Over(y)}, {0});
@@ -50,7 +50,7 @@ TEST(Rules, Tiles) {
           {"tile t: ub f32[8, 4] nd at 1024", "no multiple of [1, 8]", "no such tile"},
           {"tile t: ub f32[8, 8] nd compact at 1024", "compact mode exists only in the cube's L0",
            ""},
-          {"tile t: ub f32[8, 8] nd at 1028 fill t, 0", "may not be a multiple of 32",
+          {"tile t: ub f32[8, 8] nd at 1028 fill t, 0", "not known to be a multiple of 32",
            "hang: address 1028"},
           {"tile t: ub i32[1, 8] nd in a at 4 add_scalar t, t, 1", "can hang the core",
            "hang: address 4"},
@@ -58,11 +58,11 @@ TEST(Rules, Tiles) {
            "library's scratch", "a2a3"},
           {"tile t: ub f32[4, 16384] nd at 0 fill t, 0", "use smaller tiles", "out of bounds"},
           {"tile t: ub f32[8, 8] nd valid [n + 9, 8] at 1024 fill t, 0",
-           "9 or more valid rows in a box of 8", ""},
+           "rows of t may be 9 or more, in a box of 8", ""},
           {"tile t: ub f32[8, 8] nd valid [min(n, 8), 8] at 1024 fill t, 0", "skip it with an if",
            "hang: the valid shape of t is 0 x 8"},
           {"tile t: ub f32[8, 8] nd valid [min(n, 8), 8] at 1024 if n != 0 { fill t, 0 }", "", ""},
-          {"tile t: ub f32[4096, 8] nd at 1024 load t, f32 x(0, 0)", "a transfer takes 4095", ""},
+          {"tile t: ub f32[4096, 8] nd at 1024 load t, f32 x(0, 8)", "a transfer takes 4095", "out of bounds"},
           {"read v = a(128)", "may reach bytes 512 to 516 of a, which has 512",
            "undefined bytes reach a scalar"},
           {"read v = d(0)", "nothing has written d", "undefined bytes reach a scalar"},
@@ -83,13 +83,19 @@ TEST(Rules, Scalars) {
                             "hang: the loop's step is 0"},
                            {"for i = 0 to 4611686018427387904 { }", "",
                             "hang: the core has run past its time limit"},
+                           // Few statements, but large ones.
+                           {"tile t: ub f32[128, 256] nd at 1024 for i = 0 to 30000 { fill t, 0; }", "",
+                            "hang: the core has run past its time limit"},
+                           {"for i = 1 to 9 step 9223372036854775807 { }", "the index may overflow",
+                            "hang: i overflows"},
+                           {"for i = 0 to n * n step 32 { }", "", ""},
                            {"let q = (n + 4611686018427387904) * 2", "", "* 2 has no result"},
                            {"var r = 1 for i = 0 to 9 { tile t: ub i32[8, 16] nd valid [r, 16] in "
                             "d at 0 fill t, 0; set r = r + 1 }",
-                            "t may have anything", ""},
+                            "rows of t may be anything", ""},
                            {"var r = 1 if n == 0 { set r = 0 } tile t: ub i32[8, 16] nd valid [r, "
                             "16] in d at 0 fill t, 0",
-                            "t may have anything", "hang"},
+                            "rows of t may be anything", "hang"},
                        });
 }
 
@@ -197,7 +203,11 @@ TEST(Rules, GlobalMemory) {
       {
           {"load d, i32 x(4096 - 127, 16)", "", "out of bounds: 8 x 16 elements from 3969"},
           {"load d, i32 x(-1, 16)", "", "out of bounds"},
-          {"load d, i32 x(0, 4611686018427387904)", "", "out of bounds"},
+          {"load d, i32 x(0, 4611686018427387904)", "takes 536870911", "out of bounds"},
+          {"load d, i32 x(0, 15)", "lines of 16 at a stride of 15 may overlap", "a stride of 16 to"},
+          {"store i32 y(0, n), a", "the stride may be 0 or more", "y that it is still using"},
+          {"if 16 <= n && n < 4096 { store i32 y(0, n), a }", "", ""},
+          {"tile t: ub i32[8, 16] nd valid [1, 16] in d at 0 load t, i32 x(0, 0)", "", ""},
           {"store i32 x(0, 16), a", "x is an input", "x is an input"},
           {"store i32 y(0, 16), a load d, i32 y(0, 16)", "flag from mte3 to mte2", "race on y"},
           {"store i32 y(0, 16), a store i32 y(100, 16), a", "", "race on y"},
@@ -236,10 +246,16 @@ TEST(Rules, Cube) {
       {
           {ready + "matmul c, l, r; store f16 y(0, 32), c", "", ""},
           {"tile t: l1 f16[32, 32] nz compact at 4096", "not in l1; remove it", ""},
+          {"tile t: bias f32[1, 16] nd compact at 0", "not in bias; remove it", ""},
+          {"tile t: left f16[32, 32] $LEFT at 2080 move t, m1", "a multiple of 512",
+           "hang: address 2080"},
+          {ready + "tile t: acc f32[32, 32] nz at 4608 matmul t, l, r", "a multiple of 1024",
+           "hang: address 4608"},
+          {"tile t: l1 f32[2, 16] nd at 4096 load t, f32 x(0, 16)", "give it one row", ""},
           {"tile t: right f16[32, 32] nz at 4096", "a tile in right is zn", "no such tile"},
           {"tile t: acc f16[32, 32] nz at 4096", "holds f32 or i32", "no such tile"},
           {"tile t: left f16[16, 16] $LEFT at 0 extract t, m1, 8, 0",
-           "may not start at a multiple of [16, 16]", "no fractal starts at [8, 0]"},
+           "not known to start at a multiple of [16, 16]", "no fractal starts at [8, 0]"},
           {"extract l, m1, 16, 0", "may leave that of m1", ""},
           {"tile t: left f16[16, 16] $LEFT at 0 move t, m1", "needs equal boxes", ""},
           {"tile t: l1 f16[16, 64] nz in m1 at 0 extract l, m1, 0, 0; tile u: right f16[16, 64] zn "
@@ -249,7 +265,7 @@ TEST(Rules, Cube) {
           {"tile t: l1 i8[16, 32] nz at 4096 tile u: right i8[32, 16] zn at 0 extract u, t, 0, 0",
            "multiples of 32", ""},
           {"tile t: l1 f32[1, 8] nd at 4096 tile u: bias f32[1, 8] nd at 0 move u, t",
-           "multiples of 64 bytes", ""},
+           "a multiple of 64 bytes", ""},
           {ready + "tile t: right bf16[32, 32] zn in r at 0 matmul c, l, t",
            "the cube wants f16 in right", "no such product"},
           {ready + "tile t: right f16[32, 32] zn valid [16, 32] in r at 0 matmul c, l, t",
@@ -267,6 +283,23 @@ TEST(Rules, Cube) {
            "more rows of l than line", ""},
           {"tile t: ub f32[8, 8] nd at 0", "a cube core has no ub", "this core has no ub"},
       });
+}
+
+// No statement waits for another cluster, so none can wait for one that was not launched.
+TEST(Rules, ThereIsNoBarrierAcrossCores) {
+  const std::string kernel = R"(out y vector { if block < 4 {
+    tile a: ub i32[1, 8] nd at 0 fill a, block; store i32 y(block * 8, 8), a; $THEN } })";
+  for (const std::string& chip : kChips) {
+    const auto program = [&](const std::string& then) {
+      return MakeProgram(chip, Fill(kernel, {{"$THEN", then}}));
+    };
+    std::vector<int32_t> y(32, 7);
+    EXPECT_OK(CheckAndRun(program(""), {Over(y)}, {}, 24));
+    for (int i = 0; i < 32; ++i) EXPECT_EQ(y[i], i / 8) << "a store replaces, and never adds";
+    EXPECT_THAT(Checked(program("barrier cores")),
+                test::FailsWith(absl::StatusCode::kInvalidArgument, "found 'cores'"));
+    EXPECT_THAT(Simulated(program("load a, i32 y(0, 8);"), {Over(y)}, {}, 24), Faults("race with"));
+  }
 }
 
 TEST(Messages, NameThePlaceTheCauseAndTheRemedy) {

@@ -74,16 +74,12 @@ struct Tiles {
 template <typename T>
 void ExpectArithmetic() {
   Tiles<T> t;
-  const std::pair<std::string, std::function<T(T, T)>> add = {"add", std::plus<T>()},
-                                                       sub = {"sub", std::minus<T>()},
-                                                       mul = {"mul", std::multiplies<T>()},
-                                                       max = {"max",
-                                                              [](T a, T b) {
-                                                                return std::max(a, b);
-                                                              }},
-                                                       min = {"min", [](T a, T b) {
-                                                                return std::min(a, b);
-                                                              }};
+  using NamedOp = std::pair<std::string, std::function<T(T, T)>>;
+  const NamedOp add = {"add", std::plus<T>()};
+  const NamedOp sub = {"sub", std::minus<T>()};
+  const NamedOp mul = {"mul", std::multiplies<T>()};
+  const NamedOp max = {"max", std::ranges::max};
+  const NamedOp min = {"min", std::ranges::min};
   for (const auto& op : {add, sub, mul, max, min}) {
     t.Expect(op.first + " d, a, b", [&](T a, T b, int) { return op.second(a, b); });
   }
@@ -249,9 +245,11 @@ TEST(KnownFault, AnIntegerRowSumIsExactUnlessItsTilesArePastTheEndOfUb) {
   for (const std::string& chip : kChips) {
     ASSERT_OK(CheckAndRun(RowSum(chip, {}), {Over(x), Over(y)}));
     for (int row = 0; row < 32; ++row) EXPECT_EQ(y[row], (1 << 30) + 64 * row + 28);
-    const std::string past = RowSum(chip, {{"$AT", "262144"}});
-    EXPECT_THAT(Simulated(past, {Over(x), Over(y)}), Faults("out of bounds: bytes 262144 to"));
-    EXPECT_THAT(Checked(past), IsRefused("the tile ends at byte 262272, past the"));
+    for (const std::string type : {"i32", "i16"}) {
+      const std::string past = RowSum(chip, {{"$T", type}, {"$AT", "262144"}});
+      EXPECT_THAT(Simulated(past, {Over(x), Over(y)}), Faults("out of bounds: bytes 262144 to"));
+      EXPECT_THAT(Checked(past), IsRefused("usable bytes of ub"));
+    }
   }
 }
 
@@ -273,16 +271,34 @@ TEST(KnownFault, ARowSumWithTooLittleScratchDoesNothingOnA2A3) {
   EXPECT_THAT(Checked(program), IsRefused("give it the source's box"));
 }
 
+TEST(KnownFault, ARowSumWhoseScratchIsOneColumnIsRefused) {
+  for (const std::string& chip : kChips) {
+    const std::string program = MakeProgram(chip, R"(vector {
+      tile a: ub f32[8, 256] nd at 0
+      tile scratch: ub f32[8, 1] dn at 8192
+      tile sums: ub f32[8, 1] dn at 8224
+      fill a, 1; row_sum sums, a, scratch; })");
+    EXPECT_THAT(Checked(program), IsRefused("the scratch tile scratch is too small"));
+  }
+}
+
 TEST(KnownFault, AnIntegerDivideHangsA5) {
-  Tiles<int32_t> t;
-  for (const std::string type : {"i16", "i32"}) {
-    const auto program = [&](const std::string& chip) {
-      return Fill(TileProgram(chip, type, "div d, a, b"), {{"[8, 1] dn", "[16, 1] dn"}});
-    };
-    EXPECT_THAT(Simulated(program("a5"), t.buffers()), Faults("(div d, a, b): hang"));
-    EXPECT_THAT(Simulated(program("a2a3"), t.buffers()), Faults("a2a3 has no div of " + type));
-    for (const std::string& chip : kChips) {
-      EXPECT_THAT(Checked(program(chip)), IsRefused("expand it in software"));
+  const std::string kernel = R"(vector {
+    tile a: ub $T[32, 128] nd valid [4, $N] at 0
+    tile column: ub $T[32, 1] dn valid [4, 1] at 32768
+    tile scratch: ub $T[32, 32] nd at 65536
+    $DIVIDE })";
+  for (const std::string type : {"i8", "u8", "i16", "u16", "i32", "u32", "i64"}) {
+    for (const std::string divide :
+         {"div a, a, a", "col_expand_div a, a, a", "row_expand_div a, a, column, scratch"}) {
+      for (const std::string width : {"2", "64", "65", "128"}) {
+        const std::string text = Fill(kernel, {{"$T", type}, {"$N", width}, {"$DIVIDE", divide}});
+        EXPECT_THAT(Simulated(MakeProgram("a5", text), {}), Faults("(" + divide + "): hang"));
+        EXPECT_THAT(Simulated(MakeProgram("a2a3", text), {}), Faults("div of " + type));
+        for (const std::string& chip : kChips) {
+          EXPECT_THAT(Checked(MakeProgram(chip, text)), IsRefused("expand it in software"));
+        }
+      }
     }
   }
 }
