@@ -74,7 +74,8 @@ void Scope::Declare(TileId id) {
   RequireShape(tile);
   const int64_t alignment = AlignmentOf(type.space);
   Require(Multiple(tile.address, alignment), "the address is not known to be a multiple of ",
-          alignment, ", which can hang the core; align it, or load the elements to an aligned tile");
+          alignment,
+          ", which can hang the core; align it, or load the elements to an aligned tile");
   if (type.owner) {
     tile.address = tile.address + (*this)[*type.owner].address;
     return;

@@ -107,7 +107,8 @@ Extents CheckWindow(Scope& scope, const Instruction& copy, const PlacedTile& to,
   const Extents origin{scope.Evaluate(std::get<Expr>(copy.operands[2])),
                        scope.Evaluate(std::get<Expr>(copy.operands[3]))};
   scope.Require(scope.Multiple(origin.rows, rows) && scope.Multiple(origin.cols, cols),
-                "the window is not known to start at a multiple of [", rows, ", ", cols, "]; align it");
+                "the window is not known to start at a multiple of [", rows, ", ", cols,
+                "]; align it");
   scope.Require(
       scope.AtMost(0, origin.rows) && scope.AtMost(origin.rows + to->rows, from->rows) &&
           scope.AtMost(0, origin.cols) && scope.AtMost(origin.cols + to->cols, from->cols),

@@ -1,7 +1,6 @@
 #include "backends/ascend/compile/transfer.h"
 
 #include <bit>
-#include <limits>
 #include <string>
 
 #include "backends/ascend/program/allow_list.h"
@@ -10,9 +9,6 @@
 
 namespace tilejit::ascend::compile {
 namespace {
-
-// The library passes strides as int, and the gap between two lines as 32 bits of bytes.
-constexpr int64_t kMaxStrideBytes = std::numeric_limits<int32_t>::max();
 
 bool HasDenseRows(const Window& window, const Extent& extent) {
   return window.col_stride == 1 || extent.valid_cols == 1;
@@ -49,9 +45,7 @@ void TransferLines(Emitter& out, Op op, TileId tile, const Window& window, const
   if (extent.valid_rows == 1) return transfer(tile, 0, extent.valid_cols);
 
   const Expr& stride = window.row_stride;
-  const int64_t limit = type.space == Space::kL1 && out.chip() == Chip::kA2A3
-                            ? kMaxFractalLoadStride
-                            : kMaxStrideBytes / ByteSize(type.type);
+  const int64_t limit = MaxStride(out.chip(), type.space, type.type);
   const Expr apart = LessEqual(extent.cols, stride) == 1 ? 1 : LessEqual(extent.valid_cols, stride);
   out.Branch(
       Both(apart, LessEqual(stride, limit)), [&] { transfer(tile, 0, stride); },

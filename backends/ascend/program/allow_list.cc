@@ -174,9 +174,10 @@ void AppendRow(std::string& table, std::initializer_list<absl::string_view> cell
 
 }  // namespace
 
-// The library passes a stride as an int, and turns it into 32 bits of bytes.
+// The library passes a stride as an int, and turns it into 32 bits of bytes; a2a3's fractal loads
+// have 16 bits of elements.
 int64_t MaxStride(Chip chip, Space space, Type type) {
-  if (chip == Chip::kA2A3 && space == Space::kL1) return kMaxFractalLoadStride;
+  if (chip == Chip::kA2A3 && space == Space::kL1) return Highest(kU16);
   return Highest(kI32) / ByteSize(type);
 }
 

@@ -14,8 +14,6 @@ namespace tilejit::ascend {
 
 // Of m, k and n; of the rows of a tile in UB; and of the columns of a stored accumulator.
 inline constexpr int64_t kMaxExtent = 4095;
-// Of the global stride, in elements, of a load of several rows into a fractal tile on a2a3.
-inline constexpr int64_t kMaxFractalLoadStride = 65535;
 
 // Of the global stride, in elements, of any transfer of several lines to or from `space`.
 int64_t MaxStride(Chip chip, Space space, Type type);

@@ -71,7 +71,8 @@ enum class Op : uint8_t {
 // How an instruction's operands relate. Unless a form says otherwise, tiles are row-major in UB,
 // share one type and one valid shape, and do not overlap. No valid extent may be 0.
 enum class Form : uint8_t {
-  // (tile, global). Moves the tile's valid shape. See FindPath for the layouts, and MaxStride. Lines
+  // (tile, global). Moves the tile's valid shape. See FindPath for the layouts, and MaxStride.
+  // Lines
   // that go to or from UB must not overlap in global memory.
   kLoad,
   // (global, tile). From UB, or from an accumulator, whose f32 may become f16 or bf16.

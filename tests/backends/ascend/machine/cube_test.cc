@@ -271,7 +271,9 @@ TEST(Pitch, ScaledProductsFollowTheSameRule) {
   }
   const std::vector<Buffer> buffers = {Over(a), Over(b), Over(a_scales), Over(b_scales), Over(c)};
   const auto program = [&](const std::string& chip, const Words& words) {
-    return MakeProgram(chip, Fill(kernel, words, {{"$AT", "32"}, {"$COMPACT", "compact"}, {"$LEFT", LeftLayout(chip)}}));
+    return MakeProgram(
+        chip,
+        Fill(kernel, words, {{"$AT", "32"}, {"$COMPACT", "compact"}, {"$LEFT", LeftLayout(chip)}}));
   };
   EXPECT_OK(CheckAndRun(program("a5", {}), buffers));
   EXPECT_EQ(c, expected);

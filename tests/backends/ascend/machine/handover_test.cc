@@ -110,7 +110,10 @@ TEST(Handover, AfterASplitOfTheBoxOneCoreMayOwnNoRows) {
       if $GUARD { store i32 c(subblock * 8 * 64, 64), part; })";
   for (const std::string& chip : kChips) {
     const auto program = [&](const std::string& guard) {
-      const Words words = {{"$SPLIT", "rows"}, {"$M", "16"}, {"$BOX", "8, 64"}, {"$VALID", "8, 64"},
+      const Words words = {{"$SPLIT", "rows"},
+                           {"$M", "16"},
+                           {"$BOX", "8, 64"},
+                           {"$VALID", "8, 64"},
                            {"acc: acc i32[64, 64]", "acc: acc i32[16, 64]"},
                            {"$USE", Fill(use, {{"$GUARD", guard}})}};
       return HandoverProgram(chip, words);

@@ -20,9 +20,9 @@ void ExpectCases(const std::string& body, const std::vector<Case>& cases) {
     for (const Case& c : cases) {
       if (!c.only_on.empty() && c.only_on != chip) continue;
       SCOPED_TRACE(chip + ": " + c.statements);
-      const std::string program = MakeProgram(
-          chip, "symbol n in x out y " +
-                    Fill(body, {{"$DO", c.statements}, {"$LEFT", LeftLayout(chip)}}));
+      const std::string program =
+          MakeProgram(chip, "symbol n in x out y " +
+                                Fill(body, {{"$DO", c.statements}, {"$LEFT", LeftLayout(chip)}}));
       std::vector<int32_t> x(4096, 3), y(4096);
       const absl::Status checked = Checked(program),
                          run = Simulated(program, {Over(x), Over(y)}, {0});
@@ -62,7 +62,8 @@ TEST(Rules, Tiles) {
           {"tile t: ub f32[8, 8] nd valid [min(n, 8), 8] at 1024 fill t, 0", "skip it with an if",
            "hang: the valid shape of t is 0 x 8"},
           {"tile t: ub f32[8, 8] nd valid [min(n, 8), 8] at 1024 if n != 0 { fill t, 0 }", "", ""},
-          {"tile t: ub f32[4096, 8] nd at 1024 load t, f32 x(0, 8)", "a transfer takes 4095", "out of bounds"},
+          {"tile t: ub f32[4096, 8] nd at 1024 load t, f32 x(0, 8)", "a transfer takes 4095",
+           "out of bounds"},
           {"read v = a(128)", "may reach bytes 512 to 516 of a, which has 512",
            "undefined bytes reach a scalar"},
           {"read v = d(0)", "nothing has written d", "undefined bytes reach a scalar"},
@@ -84,8 +85,8 @@ TEST(Rules, Scalars) {
                            {"for i = 0 to 4611686018427387904 { }", "",
                             "hang: the core has run past its time limit"},
                            // Few statements, but large ones.
-                           {"tile t: ub f32[128, 256] nd at 1024 for i = 0 to 30000 { fill t, 0; }", "",
-                            "hang: the core has run past its time limit"},
+                           {"tile t: ub f32[128, 256] nd at 1024 for i = 0 to 30000 { fill t, 0; }",
+                            "", "hang: the core has run past its time limit"},
                            {"for i = 1 to 9 step 9223372036854775807 { }", "the index may overflow",
                             "hang: i overflows"},
                            {"for i = 0 to n * n step 32 { }", "", ""},
@@ -204,7 +205,8 @@ TEST(Rules, GlobalMemory) {
           {"load d, i32 x(4096 - 127, 16)", "", "out of bounds: 8 x 16 elements from 3969"},
           {"load d, i32 x(-1, 16)", "", "out of bounds"},
           {"load d, i32 x(0, 4611686018427387904)", "takes 536870911", "out of bounds"},
-          {"load d, i32 x(0, 15)", "lines of 16 at a stride of 15 may overlap", "a stride of 16 to"},
+          {"load d, i32 x(0, 15)", "lines of 16 at a stride of 15 may overlap",
+           "a stride of 16 to"},
           {"store i32 y(0, n), a", "the stride may be 0 or more", "y that it is still using"},
           {"if 16 <= n && n < 4096 { store i32 y(0, n), a }", "", ""},
           {"tile t: ub i32[8, 16] nd valid [1, 16] in d at 0 load t, i32 x(0, 0)", "", ""},
