@@ -37,6 +37,10 @@ void Transfer(Archive& archive, PlanType& plan, int inputs, int outputs) {
       archive.Index(check.status, temporaries);
     });
   });
+  archive.List(plan.sorts, [&](auto& sort) {
+    archive.Index(sort.node, std::numeric_limits<int>::max());
+    archive.Index(sort.result, temporaries);
+  });
 }
 
 class Writer {

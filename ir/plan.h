@@ -52,6 +52,13 @@ struct Plan {
     bool operator==(const IdCheck&) const = default;
   };
 
+  // Where the engine finds the rows of each expert, once the last launch has ended.
+  struct Sort {
+    int node;    // The GroupBy node.
+    int result;  // The temporary that holds its result.
+    bool operator==(const Sort&) const = default;
+  };
+
   // Launch i runs kernel i of the code. Its tasks are independent of each other.
   struct Launch {
     std::string name;
@@ -68,6 +75,7 @@ struct Plan {
   std::vector<Temporary> temporaries;
   int slots = 0;
   std::vector<Launch> launches;
+  std::vector<Sort> sorts;
 
   // Writes each slot's offset, and returns the workspace's size or kOverflow. Allocates nothing.
   int64_t LayOutWorkspace(absl::Span<const int64_t> symbols, absl::Span<int64_t> offsets) const;

@@ -66,6 +66,7 @@ void LoweringContext::AssignSlots() {
   };
   std::vector<int> last_use(plan.temporaries.size());
   for_each_use([&](int launch, int temporary) { last_use[temporary] = launch; });
+  for (const Plan::Sort& sort : plan.sorts) last_use[sort.result] = plan.launches.size();
 
   struct Slot {
     int64_t bytes = 0;
@@ -88,6 +89,9 @@ void LoweringContext::AssignSlots() {
 }
 
 Lowered LoweringContext::Finish() && {
+  for (const auto& [id, buffer] : node_temporaries_) {
+    if (node(id).As<primitive::GroupBy>()) lowered_.plan.sorts.push_back({id, buffer.index});
+  }
   AssignSlots();
   return std::move(lowered_);
 }

@@ -78,6 +78,7 @@ absl::StatusOr<Lowered> Lower(const PrimitiveGraph& graph, const Target& target)
   for (Plan::Launch& launch : lowered.plan.launches) {
     if (launch.check) launch.check->node = plain.origin[launch.check->node];
   }
+  for (Plan::Sort& sort : lowered.plan.sorts) sort.node = plain.origin[sort.node];
   return lowered;
 }
 
