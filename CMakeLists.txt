@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(tilejit VERSION 0.1.0 LANGUAGES C CXX
         DESCRIPTION "A JIT for fused mixture-of-experts kernels, on CPUs and Ascend")
 
+option(TILEJIT_BUILD_TOOL "Build the tilejit program" ${PROJECT_IS_TOP_LEVEL})
 option(TILEJIT_BUILD_TESTS "Build the tests" OFF)
 option(TILEJIT_BUILD_BENCHMARKS "Build the benchmarks" OFF)
 option(TILEJIT_WERROR "Treat warnings as errors" OFF)
@@ -26,6 +27,7 @@ add_subdirectory(frontends)
 include(cmake/Install.cmake)
 
 if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/Package.cmake)
   add_subdirectory(examples)
 endif()
 if(TILEJIT_BUILD_TESTS)

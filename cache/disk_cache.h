@@ -1,33 +1,40 @@
 #pragma once
 
+#include <atomic>
+#include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
 
+#include "cache/settings.h"
+
 namespace tilejit::cache {
 
-// $TILEJIT_CACHE_DIR, else "tilejit" in $XDG_CACHE_HOME or in ~/.cache. Empty if none is set.
-std::string DefaultFolder();
+class Folder;
 
-// Bytes under a key, one file each. Any number of threads and processes may share the folder: an
+// Bytes under a key, one file each. Any number of threads and processes may share the folders: an
 // entry appears whole or not at all, and nothing is ever locked.
 class DiskCache {
  public:
   // Touches no file. Put creates the folder, for its owner alone.
-  explicit DiskCache(const std::string& folder);
+  explicit DiskCache(Settings settings) : settings_(std::move(settings)) {}
 
   // An entry that is damaged is a miss. Entries hold code, so one that anybody but this user or
-  // root could have written is a miss too.
-  std::optional<std::string> Get(absl::string_view key) const;
-  // Replaces any entry for `key`. A failure leaves no file behind.
-  absl::Status Put(absl::string_view key, absl::string_view value) const;
+  // root could have written is a miss too. If a layer is of no use, `trouble` says why.
+  std::optional<std::string> Get(absl::string_view key, absl::Status* trouble = nullptr) const;
+  // Replaces any entry for `key`, and keeps the folder within its limit. What other processes write
+  // is noticed late, so each may take it past the limit by a sixteenth.
+  absl::Status Put(absl::string_view key, absl::string_view value);
 
  private:
-  std::string PathOf(absl::string_view key) const;
+  absl::Status MakeRoom(const Folder& folder, int64_t added);
 
-  std::string folder_;
+  const Settings settings_;
+  // How much more may be written before the folder's size is measured again.
+  std::atomic<int64_t> allowance_ = 0;
 };
 
 }  // namespace tilejit::cache

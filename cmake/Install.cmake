@@ -1,4 +1,4 @@
-# Installs the library and its headers, and a package for find_package(tilejit).
+# Installs the library and its headers, a package for find_package(tilejit), and tilejit.pc.
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
@@ -19,3 +19,21 @@ file(CONFIGURE OUTPUT ${config} @ONLY
   CONTENT "include(\"\${CMAKE_CURRENT_LIST_DIR}/tilejit-targets.cmake\")\n")
 write_basic_package_version_file(${config_version} COMPATIBILITY SameMajorVersion)
 install(FILES ${config} ${config_version} DESTINATION ${package_dir} COMPONENT development)
+
+# Paths are relative to the file, so an installation may be moved.
+set(pkgconfig_dir ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig)
+file(RELATIVE_PATH to_headers ${pkgconfig_dir} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/package/tilejit.pc @ONLY CONTENT [[
+libdir=${pcfiledir}/..
+includedir=${pcfiledir}/@to_headers@
+
+Name: tilejit
+Description: @PROJECT_DESCRIPTION@
+Version: @PROJECT_VERSION@
+Cflags: -I${includedir}
+Libs: -L${libdir} -ltilejit
+]])
+install(FILES ${PROJECT_BINARY_DIR}/package/tilejit.pc
+  DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig COMPONENT development)
+install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/tilejit RENAME copyright
+  COMPONENT library)

@@ -34,6 +34,11 @@ class AppendOnlyList {
     return nullptr;
   }
 
+  template <typename Visit>
+  void ForEach(Visit visit) {
+    for (Link* link = newest_.load(); link != nullptr; link = link->older) visit(link->item);
+  }
+
  private:
   struct Link {
     T item;

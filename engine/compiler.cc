@@ -5,6 +5,7 @@
 #include "absl/strings/str_split.h"
 
 #include "engine/build_id.h"
+#include "engine/guarded.h"
 #include "ir/graph/print.h"
 #include "ir/status.h"
 
@@ -25,34 +26,95 @@ void AppendStorage(std::string& key, absl::string_view what,
 
 }  // namespace
 
-Compiler::Compiler(const Options& options, std::unique_ptr<Backend> backend)
-    : options_(options),
-      compile_options_{.batch_invariant = options.batch_invariant},
-      backend_(std::move(backend)) {
-  if (!options.disk_cache) return;
-  const std::string folder = options.cache_dir.empty() ? cache::DefaultFolder() : options.cache_dir;
-  if (!folder.empty()) disk_.emplace(folder);
+Code::~Code() {
+  const ForkDelay delay;
+  executable_.reset();
 }
 
-absl::StatusOr<std::shared_ptr<const Executable>> Compiler::Get(
-    const ir::Graph& graph, const ir::Specialization& specialization,
-    const ir::PrimitiveGraph& primitives, Meters& meters) {
+Compiler::Compiler(const Options& options, std::unique_ptr<Backend> backend,
+                   std::optional<cache::Settings> disk, Log& log, Trace& trace)
+    : options_(options),
+      compile_options_{.batch_invariant = options.batch_invariant, .tune = options.tune},
+      backend_(std::move(backend)),
+      log_(log),
+      trace_(trace) {
+  if (disk) disk_.emplace(*std::move(disk));
+}
+
+template <typename Work>
+auto Compiler::Timed(const char* category, const Meters& meters, std::atomic<int64_t>& total,
+                     Work work) {
+  const int64_t start = Now();
+  auto result = work();
+  const int64_t end = Now();
+  total += end - start;
+  trace_.Add(category, absl::StrCat(category, " ", meters.name), start, end);
+  return result;
+}
+
+std::shared_ptr<Code> Compiler::Find(const ir::Graph& graph,
+                                     const ir::Specialization& specialization) {
   const std::string key = KeyOf(graph, specialization);
-  const std::shared_ptr<Entry> entry = EntryFor(key);
-  const std::lock_guard lock(entry->filling);
-  if (!entry->executable) {
-    entry->executable = Timed(meters.load_ns, [&] { return LoadFromDisk(key, primitives); });
-    if (entry->executable) {
-      ++meters.cache_hits;
-    } else {
-      TJ_ASSIGN_OR_RETURN(entry->executable, Compile(key, primitives, meters));
-    }
+  const std::lock_guard lock(known_mutex_);
+  std::shared_ptr<Code> code = known_[key].lock();
+  if (code == nullptr) {
+    known_[key] = code = std::make_shared<Code>(key);
+    std::erase_if(known_, [](const auto& other) { return other.second.expired(); });
   }
-  return std::shared_ptr<const Executable>(entry, &*entry->executable);
+  return code;
+}
+
+void Compiler::Load(Code& code, const ir::PrimitiveGraph& primitives, Meters& meters) {
+  if (code.settled_ || !disk_) return;
+  const std::lock_guard lock(code.mutex_);
+  if (code.settled_ || code.queued_in_ == ForkGeneration()) return;
+  const auto read = [&] { return ReadFromDisk(code.key_, primitives); };
+  code.executable_ = Timed("load", meters, meters.load_ns, read);
+  if (!code.executable_) return;
+  ++meters.cache_hits;
+  code.settled_ = true;
+}
+
+absl::Status Compiler::Compile(Code& code, const ir::PrimitiveGraph& primitives, Meters& meters) {
+  const std::lock_guard lock(code.compiling_);
+  if (code.settled_) return absl::OkStatus();
+  absl::Status status = CompileAndSave(code, primitives, meters);
+  // Only code and refusals are remembered: any other failure may pass.
+  if (!absl::IsUnimplemented(status)) return status;
+  const std::lock_guard settling(code.mutex_);
+  if (!code.settled_) code.refusal_ = std::string(status.message());
+  code.settled_ = true;
+  return absl::OkStatus();
+}
+
+absl::Status Compiler::CompileInBackground(const std::shared_ptr<Code>& code,
+                                           const ir::PrimitiveGraph& primitives,
+                                           const std::shared_ptr<Meters>& meters) {
+  const std::lock_guard lock(code->mutex_);
+  if (code->settled_ || code->queued_in_ == ForkGeneration()) return absl::OkStatus();
+  TJ_RETURN_IF_ERROR(code->background_failure_);
+  const auto job = [this, wanted = std::weak_ptr(code), primitives, meters] {
+    if (const auto held = wanted.lock()) RunBackgroundJob(*held, primitives, *meters);
+  };
+  // If it cannot be queued now, the next call tries again.
+  if (background_.Submit(job)) code->queued_in_ = ForkGeneration();
+  return absl::OkStatus();
+}
+
+void Compiler::RunBackgroundJob(Code& code, const ir::PrimitiveGraph& primitives, Meters& meters) {
+  const absl::Status status = Guarded([&] { return Compile(code, primitives, meters); });
+  {
+    const std::lock_guard lock(code.mutex_);
+    code.queued_in_ = 0;
+    if (!absl::IsResourceExhausted(status)) code.background_failure_ = status;
+  }
+  if (!status.ok()) log_.Warn(absl::StrCat("cannot compile ", meters.name, ": ", status.message()));
+  log_.Deliver();
 }
 
 absl::StatusOr<std::vector<Listing>> Compiler::Emit(const ir::PrimitiveGraph& primitives,
                                                     absl::string_view stage) const {
+  const ForkDelay delay;
   return backend_->Emit(primitives, compile_options_, stage);
 }
 
@@ -75,19 +137,14 @@ std::string Compiler::KeyOf(const ir::Graph& graph,
   return key + ir::PrintGraph(graph);
 }
 
-std::shared_ptr<Compiler::Entry> Compiler::EntryFor(const std::string& key) {
-  const std::lock_guard lock(entries_mutex_);
-  std::shared_ptr<Entry> entry = entries_[key].lock();
-  if (entry == nullptr) {
-    entries_[key] = entry = std::make_shared<Entry>();
-    std::erase_if(entries_, [](const auto& other) { return other.second.expired(); });
+std::optional<Executable> Compiler::ReadFromDisk(const std::string& key,
+                                                 const ir::PrimitiveGraph& primitives) {
+  absl::Status trouble;
+  const std::optional<std::string> value = disk_->Get(key, &trouble);
+  if (!trouble.ok() && !warned_of_layer_.test_and_set()) {
+    log_.Warn(absl::StrCat("a cache layer is being skipped: ", trouble.message(),
+                           "; it must be readable, and writable only by this user or root"));
   }
-  return entry;
-}
-
-std::optional<Executable> Compiler::LoadFromDisk(const std::string& key,
-                                                 const ir::PrimitiveGraph& primitives) const {
-  const std::optional<std::string> value = disk_ ? disk_->Get(key) : std::nullopt;
   if (!value) return std::nullopt;
   const std::pair<absl::string_view, absl::string_view> parts =
       absl::StrSplit(*value, absl::MaxSplits(kEndOfPlan[0], 1));
@@ -100,27 +157,31 @@ std::optional<Executable> Compiler::LoadFromDisk(const std::string& key,
   return *std::move(executable);
 }
 
-absl::StatusOr<Executable> Compiler::Compile(const std::string& key,
-                                             const ir::PrimitiveGraph& primitives, Meters& meters) {
+absl::Status Compiler::CompileAndSave(Code& code, const ir::PrimitiveGraph& primitives,
+                                      Meters& meters) {
   const auto compile = [&] { return backend_->Compile(primitives, compile_options_); };
-  TJ_ASSIGN_OR_RETURN(const Compiled compiled, Timed(meters.compile_ns, compile));
+  TJ_ASSIGN_OR_RETURN(const Compiled compiled,
+                      Timed("compile", meters, meters.compile_ns, compile));
   ++meters.compiles;
   const auto load = [&] { return Executable::Load(*backend_, primitives, compiled); };
-  TJ_ASSIGN_OR_RETURN(Executable executable, Timed(meters.load_ns, load));
-  if (options_.disk_cache) SaveToDisk(key, compiled);
-  return executable;
+  TJ_ASSIGN_OR_RETURN(Executable executable, Timed("load", meters, meters.load_ns, load));
+  {
+    const std::lock_guard lock(code.mutex_);
+    // A call may have found on disk what another process has compiled meanwhile.
+    if (!code.settled_) code.executable_ = std::move(executable);
+    code.settled_ = true;
+  }
+  if (disk_) SaveToDisk(code.key_, compiled);
+  return absl::OkStatus();
 }
 
 void Compiler::SaveToDisk(const std::string& key, const Compiled& compiled) {
   const absl::Status saved =
-      disk_ ? disk_->Put(key,
-                         absl::StrCat(ir::SerializePlan(compiled.plan), kEndOfPlan, compiled.code))
-            : absl::UnavailableError("neither XDG_CACHE_HOME nor HOME is set");
-  if (saved.ok() || warned_of_disk_.test_and_set()) return;
-  options_.log(LogLevel::kWarning,
-               absl::StrCat("kernels are not being cached, so the next process will compile them "
-                            "again: ",
-                            saved.message(), "; set TILEJIT_CACHE_DIR to a writable folder"));
+      disk_->Put(key, absl::StrCat(ir::SerializePlan(compiled.plan), kEndOfPlan, compiled.code));
+  if (saved.ok() || write_failures_++ > 0) return;
+  log_.Warn(
+      absl::StrCat("kernels are not being cached, so the next process will compile them again: ",
+                   saved.message(), "; set TILEJIT_CACHE_DIR to a writable folder with room"));
 }
 
 }  // namespace tilejit::engine

@@ -3,9 +3,9 @@
 #include <atomic>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -13,51 +13,92 @@
 
 #include "backends/backend.h"
 #include "cache/disk_cache.h"
+#include "engine/background.h"
 #include "engine/executable.h"
+#include "engine/fork_safety.h"
+#include "engine/log.h"
 #include "engine/meters.h"
 #include "engine/options.h"
+#include "engine/trace.h"
 #include "ir/graph/specialize.h"
 
 namespace tilejit::engine {
 
+// What the target makes of one specialization, once it has been asked: code or a refusal. All who
+// need the same share it, and its memory goes with the last of them.
+class Code {
+ public:
+  explicit Code(std::string key) : key_(std::move(key)) {}
+  ~Code();
+
+  // Each is null until there is one, and the same from then on.
+  const Executable* executable() const { return settled_ && executable_ ? &*executable_ : nullptr; }
+  const std::string* refusal() const { return settled_ && !executable_ ? &refusal_ : nullptr; }
+
+ private:
+  friend class Compiler;
+
+  const std::string key_;
+  std::atomic<bool> settled_ = false;
+  std::optional<Executable> executable_;
+  std::string refusal_;
+
+  Mutex compiling_;
+  // Held for no longer than a load, so a call that must not wait for a compile may take it.
+  Mutex mutex_;
+  int64_t queued_in_ = 0;  // The ForkGeneration whose background thread has the job.
+  absl::Status background_failure_;
+};
+
 // A back end behind its two caches: code is looked for in memory, then on disk, and only then
-// compiled. Safe to call from many threads. It refers to `options`.
+// compiled. Of the threads that ask for the same code, one does the work and has it metered. Safe
+// to call from many threads. It refers to `options`, `log` and `trace`.
 class Compiler {
  public:
-  Compiler(const Options& options, std::unique_ptr<Backend> backend);
+  Compiler(const Options& options, std::unique_ptr<Backend> backend,
+           std::optional<cache::Settings> disk, Log& log, Trace& trace);
 
-  // `primitives` is `graph` under `specialization`. Of the threads that ask for the same code, one
-  // does the work and has it metered, and the others wait. Code stays in memory while it is held.
-  absl::StatusOr<std::shared_ptr<const Executable>> Get(const ir::Graph& graph,
-                                                        const ir::Specialization& specialization,
-                                                        const ir::PrimitiveGraph& primitives,
-                                                        Meters& meters);
+  // Reads no file, and compiles nothing.
+  std::shared_ptr<Code> Find(const ir::Graph& graph, const ir::Specialization& specialization);
+
+  // In these, `primitives` is what `code` was found for. Each does nothing if there is code or a
+  // refusal already, and a refusal is no failure. Load only reads the disk, and Compile never does.
+  void Load(Code& code, const ir::PrimitiveGraph& primitives, Meters& meters);
+  absl::Status Compile(Code& code, const ir::PrimitiveGraph& primitives, Meters& meters);
+  // Fails if an earlier attempt has. The job is dropped if nobody holds `code` when its turn comes.
+  absl::Status CompileInBackground(const std::shared_ptr<Code>& code,
+                                   const ir::PrimitiveGraph& primitives,
+                                   const std::shared_ptr<Meters>& meters);
 
   absl::StatusOr<std::vector<Listing>> Emit(const ir::PrimitiveGraph& primitives,
                                             absl::string_view stage) const;
 
- private:
-  struct Entry {
-    std::mutex filling;
-    std::optional<Executable> executable;
-  };
+  int64_t background_compiles() { return background_.jobs(); }
+  int64_t write_failures() const { return write_failures_; }
 
+ private:
   std::string KeyOf(const ir::Graph& graph, const ir::Specialization& specialization) const;
-  std::shared_ptr<Entry> EntryFor(const std::string& key);
-  std::optional<Executable> LoadFromDisk(const std::string& key,
-                                         const ir::PrimitiveGraph& primitives) const;
-  absl::StatusOr<Executable> Compile(const std::string& key, const ir::PrimitiveGraph& primitives,
-                                     Meters& meters);
+  std::optional<Executable> ReadFromDisk(const std::string& key,
+                                         const ir::PrimitiveGraph& primitives);
+  absl::Status CompileAndSave(Code& code, const ir::PrimitiveGraph& primitives, Meters& meters);
+  void RunBackgroundJob(Code& code, const ir::PrimitiveGraph& primitives, Meters& meters);
   void SaveToDisk(const std::string& key, const Compiled& compiled);
+
+  template <typename Work>
+  auto Timed(const char* category, const Meters& meters, std::atomic<int64_t>& total, Work work);
 
   const Options& options_;
   const CompileOptions compile_options_;
   const std::unique_ptr<Backend> backend_;
+  Log& log_;
+  Trace& trace_;
   std::optional<cache::DiskCache> disk_;
-  std::atomic_flag warned_of_disk_;
+  std::atomic<int64_t> write_failures_ = 0;
+  std::atomic_flag warned_of_layer_;
 
-  std::mutex entries_mutex_;
-  std::map<std::string, std::weak_ptr<Entry>> entries_;
+  Mutex known_mutex_;
+  std::map<std::string, std::weak_ptr<Code>> known_;
+  Background background_;  // Last, since its thread uses the rest.
 };
 
 }  // namespace tilejit::engine

@@ -1,6 +1,16 @@
 #include "engine/engine.h"
 
+#include <algorithm>
+#include <functional>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/strip.h"
+
+#include "cache/settings.h"
+#include "engine/guarded.h"
 #include "engine/jit_function.h"
+#include "engine/prometheus.h"
 #include "engine/runtime.h"
 #include "engine/targets.h"
 #include "engine/thread_pool.h"
@@ -10,41 +20,171 @@
 namespace tilejit::engine {
 namespace {
 
-absl::StatusOr<std::shared_ptr<Runtime>> MakeRuntime(
-    Options options, absl::StatusOr<std::unique_ptr<Backend>> backend) {
+constexpr size_t kLongestName = 48;
+
+absl::Status CheckOptions(const Options& options) {
   if (options.threads < 0 || options.threads > kMaxThreads) {
     return BadInput("cannot use ", options.threads, " threads; give 1 to ", kMaxThreads,
                     ", or 0 for one on each CPU");
   }
+  if (options.max_loaded < 1) {
+    return BadInput("max_loaded is ", options.max_loaded, "; give 1 or more");
+  }
+  if (options.trace_events < 0 || options.trace_events > Trace::kMaxEvents) {
+    return BadInput("a trace cannot hold ", options.trace_events, " events; give 1 to ",
+                    Trace::kMaxEvents, ", or 0 for no trace");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::shared_ptr<Runtime>> MakeRuntime(
+    Options options, absl::StatusOr<std::unique_ptr<Backend>> backend) {
+  TJ_RETURN_IF_ERROR(CheckOptions(options));
   // A back end that refuses this machine is one more reason to fall back.
   if (!backend.ok() && !absl::IsUnimplemented(backend.status())) return backend.status();
-  if (!options.log) options.log = [](LogLevel, absl::string_view) {};
+  std::optional<cache::Settings> disk;
+  if (options.disk_cache) {
+    TJ_ASSIGN_OR_RETURN(disk, cache::ResolveSettings(options.cache_dir, options.cache_layers,
+                                                     options.cache_max_bytes));
+  }
 
-  auto runtime = std::make_shared<Runtime>();
-  runtime->refusal = backend.ok() ? CheckLaunchable(options.target) : backend.status();
-  runtime->pool = MakeThreadPool(options.threads);
-  runtime->options = std::move(options);
+  auto runtime = std::make_shared<Runtime>(std::move(options));
+  runtime->refusal = backend.ok() ? CheckLaunchable(runtime->options.target) : backend.status();
+  runtime->pool = MakeThreadPool(runtime->options.threads);
   if (backend.ok() && *backend != nullptr) {
-    runtime->compiler.emplace(runtime->options, *std::move(backend));
+    runtime->compiler.emplace(runtime->options, *std::move(backend), std::move(disk), runtime->log,
+                              runtime->trace);
   }
   return runtime;
+}
+
+// Such a name needs no escaping in any of our formats.
+bool IsName(absl::string_view name) {
+  return !name.empty() && name.size() <= kLongestName && std::ranges::all_of(name, [](char c) {
+    return absl::ascii_isalnum(c) || absl::string_view("_-.:/").find(c) != absl::string_view::npos;
+  });
+}
+
+std::string DefaultName(absl::string_view file, const std::string& text) {
+  file.remove_prefix(file.rfind('/') + 1);
+  if (absl::ConsumeSuffix(&file, ".tj") && IsName(file)) return std::string(file);
+  const auto hash = static_cast<uint32_t>(std::hash<std::string>()(text));
+  return absl::StrCat("graph_", absl::Hex(hash, absl::kZeroPad8));
+}
+
+// Their code is in memory. A call that fails here fails again when it is made, and says why then.
+void Rehearse(JitFunction& function, const std::vector<WarmCall>& calls) {
+  JitFunction::Prepared prepared;
+  for (const WarmCall& call : calls) function.Warm(call, /*workers=*/1, prepared).IgnoreError();
 }
 
 }  // namespace
 
 absl::StatusOr<Engine> Engine::Create(Options options) {
+  const ForkDelay delay;
   TJ_ASSIGN_OR_RETURN(auto runtime, MakeRuntime(options, MakeBackend(options)));
   return Engine(std::move(runtime));
 }
 
 absl::StatusOr<Engine> Engine::Create(Options options, std::unique_ptr<Backend> backend) {
+  const ForkDelay delay;
   TJ_ASSIGN_OR_RETURN(auto runtime, MakeRuntime(std::move(options), std::move(backend)));
   return Engine(std::move(runtime));
 }
 
-absl::StatusOr<std::unique_ptr<Function>> Engine::MakeFunction(ir::Graph graph) const {
-  TJ_RETURN_IF_ERROR(ir::CheckGraph(graph));
-  return MakeJitFunction(runtime_, std::move(graph));
+absl::StatusOr<std::unique_ptr<Function>> Engine::MakeFunction(ir::Graph graph,
+                                                               std::string name) const {
+  if (!name.empty() && !IsName(name)) {
+    return BadInput("'", absl::CHexEscape(name.substr(0, 2 * kLongestName)),
+                    "' cannot name a function; use up to ", kLongestName,
+                    " letters, digits and characters of _-.:/");
+  }
+  std::unique_ptr<JitFunction> function;
+  {
+    const ForkDelay delay;
+    TJ_RETURN_IF_ERROR(ir::CheckGraph(graph));
+    const std::string text = PrintWarmGraph(graph);
+    if (name.empty()) name = DefaultName(graph.file(), text);
+    function = std::make_unique<JitFunction>(runtime_, std::move(graph), std::move(name));
+    const std::lock_guard lock(runtime_->mutex);
+    runtime_->functions.push_back(function.get());
+    if (const auto warm = runtime_->warm_calls.find(text); warm != runtime_->warm_calls.end()) {
+      Rehearse(*function, warm->second);
+    }
+  }
+  runtime_->log.Deliver();
+  return function;
+}
+
+absl::Status Engine::Warm(const WarmList& list, WarmReport& report) const {
+  report = {};
+  absl::Status status;
+  for (const WarmGraph& listed : list) status.Update(Guarded([&] { return Warm(listed, report); }));
+  runtime_->log.Deliver();
+  return status;
+}
+
+absl::Status Engine::Warm(const WarmGraph& listed, WarmReport& report) const {
+  TJ_RETURN_IF_ERROR(ir::CheckGraph(listed.graph));
+  const std::string text = PrintWarmGraph(listed.graph);
+  JitFunction function(runtime_, listed.graph, DefaultName(listed.graph.file(), text));
+  JitFunction::Prepared prepared;
+  std::vector<WarmCall> valid;
+  absl::Status status;
+  for (const WarmCall& call : listed.calls) {
+    const absl::Status warmed = function.Warm(call, /*workers=*/1, prepared);
+    if (warmed.ok()) valid.push_back(call);
+    status.Update(warmed);
+  }
+  report.compiles += function.meters().compiles;
+  report.cache_hits += function.meters().cache_hits;
+  for (const auto& code : prepared.code) {
+    ++(code->executable() ? report.specializations : report.refusals);
+  }
+  if (!runtime_->refusal.ok()) report.refusals += std::ssize(valid);
+
+  const std::lock_guard lock(runtime_->mutex);
+  runtime_->warm_code.merge(prepared.code);
+  std::vector<WarmCall>& known = runtime_->warm_calls[text];
+  for (const WarmCall& call : valid) {
+    if (std::ranges::count(known, call) == 0) known.push_back(call);
+  }
+  for (JitFunction* present : runtime_->functions) {
+    if (PrintWarmGraph(present->graph()) == text) Rehearse(*present, valid);
+  }
+  return status;
+}
+
+absl::StatusOr<std::string> Engine::Recorded() const {
+  if (runtime_->options.record) return runtime_->recorder.Text();
+  return BadInput("this engine records no calls; create it with the option to record");
+}
+
+void Engine::SetOnMiss(OnMiss on_miss) const { runtime_->on_miss = on_miss; }
+
+EngineCounters Engine::counters() const {
+  std::optional<Compiler>& compiler = runtime_->compiler;
+  return {.loaded = runtime_->residents.loaded(),
+          .unloads = runtime_->residents.unloads(),
+          .background_compiles = compiler ? compiler->background_compiles() : 0,
+          .cache_write_failures = compiler ? compiler->write_failures() : 0};
+}
+
+std::string Engine::Metrics() const {
+  CountersByName functions;
+  {
+    const std::lock_guard lock(runtime_->mutex);
+    functions = runtime_->departed;
+    for (const JitFunction* function : runtime_->functions) {
+      AddMetrics(function->counters(), functions[function->meters().name]);
+    }
+  }
+  return PrometheusText(counters(), functions);
+}
+
+absl::StatusOr<std::string> Engine::TraceJson() const {
+  if (runtime_->trace.on()) return runtime_->trace.ToJson();
+  return BadInput("this engine keeps no trace; create it with trace_events above 0");
 }
 
 }  // namespace tilejit::engine

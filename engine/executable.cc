@@ -2,8 +2,6 @@
 
 #include <cstring>
 
-#include "absl/container/inlined_vector.h"
-
 #include "engine/operands.h"
 #include "ir/status.h"
 
@@ -12,47 +10,9 @@ namespace {
 
 constexpr int64_t kAlignment = ir::Plan::kAlignment;
 
-// Where a plan's temporaries lie in a workspace. The workers' scratch follows them.
-class Slots {
- public:
-  Slots(const ir::Plan& plan, absl::Span<const int64_t> symbols)
-      : plan_(plan), symbols_(symbols), offsets_(plan.slots) {
-    bytes_ = ir::RoundUp(plan.LayOutWorkspace(symbols, absl::MakeSpan(offsets_)), kAlignment);
-  }
-
-  int64_t bytes() const { return bytes_; }
-  Buffer Temporary(std::byte* workspace, int index) const {
-    const ir::Plan::Temporary& temporary = plan_.temporaries[index];
-    return {.data = workspace + offsets_[temporary.slot],
-            .bytes = temporary.bytes.Evaluate(symbols_)};
-  }
-
- private:
-  const ir::Plan& plan_;
-  absl::Span<const int64_t> symbols_;
-  absl::InlinedVector<int64_t, 64> offsets_;
-  int64_t bytes_;
-};
-
-Buffer Resolve(ir::BufferRef buffer, const Invocation& call, const Slots& slots,
-               std::byte* workspace) {
-  switch (buffer.kind) {
-    case ir::BufferRef::kInput:
-      return call.inputs[buffer.index];
-    case ir::BufferRef::kOutput:
-      return call.outputs[buffer.index];
-    case ir::BufferRef::kTemporary:
-      break;
-  }
-  return slots.Temporary(workspace, buffer.index);
-}
-
-absl::Status ReadIdStatus(const Invocation& call, ir::NodeId check, const Buffer& buffer) {
-  ir::IdStatus found;
-  if (buffer.bytes < sizeof(found)) return Bug("an id check has no room for its status");
-  std::memcpy(&found, buffer.data, sizeof(found));
-  if (found.position < 0) return absl::OkStatus();
-  return ir::BadIdError(call.graph, check, found.position, found.id, call.symbols);
+template <typename Op>
+bool NodeIs(const ir::PrimitiveGraph& graph, size_t node) {
+  return node < graph.nodes.size() && graph.nodes[node].As<Op>();
 }
 
 }  // namespace
@@ -60,57 +20,99 @@ absl::Status ReadIdStatus(const Invocation& call, ir::NodeId check, const Buffer
 absl::StatusOr<Executable> Executable::Load(const Backend& backend, const ir::PrimitiveGraph& graph,
                                             const Compiled& compiled) {
   for (const ir::Plan::Launch& launch : compiled.plan.launches) {
-    if (!launch.check) continue;
-    const size_t node = launch.check->node;
-    if (node >= graph.nodes.size() || !graph.nodes[node].As<ir::primitive::CheckIds>()) {
-      return Bug("launch ", launch.name, " reports on node ", node, ", which checks no ids");
+    if (launch.check && !NodeIs<ir::primitive::CheckIds>(graph, launch.check->node)) {
+      return Bug("launch ", launch.name, " reports on a node that checks no ids");
+    }
+  }
+  for (const ir::Plan::Sort& sort : compiled.plan.sorts) {
+    if (!NodeIs<ir::primitive::GroupBy>(graph, sort.node)) {
+      return Bug("the plan has rows sorted by node ", sort.node, ", which sorts none");
     }
   }
   TJ_ASSIGN_OR_RETURN(std::unique_ptr<LoadedCode> code, backend.Load(compiled.code));
   return Executable(compiled.plan, std::move(code));
 }
 
-absl::StatusOr<int64_t> Executable::WorkspaceBytes(absl::Span<const int64_t> symbols,
-                                                   int workers) const {
-  const int64_t used = ir::SaturatingAdd(Slots(plan_, symbols).bytes(),
-                                         ir::SaturatingMultiply(code_->scratch_bytes(), workers));
-  const int64_t bytes = ir::SaturatingAdd(used, kAlignment);
+Execution::Execution(const Executable& executable, const ir::PrimitiveGraph& graph,
+                     absl::Span<const int64_t> symbols)
+    : plan_(executable.plan()),
+      code_(executable.code()),
+      graph_(graph),
+      symbols_(symbols),
+      offsets_(plan_.slots),
+      slot_bytes_(plan_.LayOutWorkspace(symbols, absl::MakeSpan(offsets_))) {}
+
+absl::StatusOr<int64_t> Execution::WorkspaceBytes(int workers) const {
+  const int64_t scratch = ir::SaturatingMultiply(code_.scratch_bytes(), workers);
+  const int64_t bytes = ir::SaturatingAdd(ir::SaturatingAdd(slot_bytes_, scratch), kAlignment);
   if (bytes == ir::kOverflow) {
     return BadInput("the call's intermediate values are larger than any memory; split the call");
   }
   return bytes;
 }
 
-absl::Status Executable::Run(const Invocation& call, std::byte* workspace,
-                             RunTotals& totals) const {
-  workspace += -reinterpret_cast<uintptr_t>(workspace) % kAlignment;
-  const Slots slots(plan_, call.symbols);
+void Execution::SetMemory(absl::Span<const Buffer> tensors, std::byte* workspace) {
+  tensors_ = tensors;
+  workspace_ = workspace + -reinterpret_cast<uintptr_t>(workspace) % kAlignment;
+}
+
+absl::StatusOr<int64_t> Execution::TaskCount(int launch) const {
+  const int64_t tasks = plan_.launches[launch].TaskCount(symbols_);
+  if (tasks != ir::kOverflow) return tasks;
+  return BadInput("kernel ", plan_.launches[launch].name,
+                  " has too many tasks to count; split the call");
+}
+
+absl::Status Execution::Launch(int launch, int64_t tasks, TaskPool& pool, int64_t& cycles) const {
   Buffers buffers;
-  for (int kernel = 0; kernel < plan_.launches.size(); ++kernel) {
-    const ir::Plan::Launch& launch = plan_.launches[kernel];
-    const int64_t tasks = launch.TaskCount(call.symbols);
-    if (tasks == 0) continue;
-    if (tasks == ir::kOverflow) {
-      return BadInput("kernel ", launch.name, " has too many tasks to count; split the call");
-    }
-    buffers.clear();
-    for (ir::BufferRef buffer : launch.buffers) {
-      buffers.push_back(Resolve(buffer, call, slots, workspace));
-    }
-    ++totals.launches;
-    TJ_RETURN_IF_ERROR(code_->Launch({.kernel = kernel,
-                                      .tasks = tasks,
-                                      .buffers = buffers,
-                                      .symbols = call.symbols,
-                                      .pool = &call.pool,
-                                      .scratch = workspace + slots.bytes(),
-                                      .cycles = &totals.cycles}));
-    if (launch.check) {
-      TJ_RETURN_IF_ERROR(
-          ReadIdStatus(call, launch.check->node, slots.Temporary(workspace, launch.check->status)));
+  for (ir::BufferRef buffer : plan_.launches[launch].buffers) buffers.push_back(Resolve(buffer));
+  return code_.Launch({.kernel = launch,
+                       .tasks = tasks,
+                       .buffers = buffers,
+                       .symbols = symbols_,
+                       .pool = &pool,
+                       .scratch = workspace_ + slot_bytes_,
+                       .cycles = &cycles});
+}
+
+absl::Status Execution::CheckIds(int launch) const {
+  const std::optional<ir::Plan::IdCheck>& check = plan_.launches[launch].check;
+  if (!check) return absl::OkStatus();
+  const Buffer status = Temporary(check->status);
+  ir::IdStatus found;
+  if (status.bytes < sizeof(found)) return Bug("an id check has no room for its status");
+  std::memcpy(&found, status.data, sizeof(found));
+  if (found.position < 0) return absl::OkStatus();
+  return ir::BadIdError(graph_, check->node, found.position, found.id, symbols_);
+}
+
+void Execution::CountRows(const ExpertMeters& meters) const {
+  for (const ir::Plan::Sort& sort : plan_.sorts) {
+    const Buffer result = Temporary(sort.result);
+    const int64_t offsets = graph_.nodes[sort.node].As<ir::primitive::GroupBy>()->groups + 1;
+    // With no rows, the sort may not have run.
+    if (result.bytes > offsets * sizeof(int32_t)) {
+      meters.Count(sort.node, static_cast<const int32_t*>(result.data));
     }
   }
-  return absl::OkStatus();
+}
+
+Buffer Execution::Temporary(int index) const {
+  const ir::Plan::Temporary& temporary = plan_.temporaries[index];
+  return {.data = workspace_ + offsets_[temporary.slot],
+          .bytes = temporary.bytes.Evaluate(symbols_)};
+}
+
+Buffer Execution::Resolve(ir::BufferRef buffer) const {
+  switch (buffer.kind) {
+    case ir::BufferRef::kInput:
+      return tensors_[buffer.index];
+    case ir::BufferRef::kOutput:
+      return tensors_[graph_.inputs.size() + buffer.index];
+    case ir::BufferRef::kTemporary:
+      break;
+  }
+  return Temporary(buffer.index);
 }
 
 }  // namespace tilejit::engine

@@ -5,28 +5,16 @@
 #include <memory>
 #include <utility>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 
 #include "backends/backend.h"
+#include "engine/meters.h"
 #include "ir/graph/primitives.h"
 #include "ir/plan.h"
 
 namespace tilejit::engine {
-
-// What the kernels of one call run on.
-struct Invocation {
-  const ir::PrimitiveGraph& graph;
-  absl::Span<const int64_t> symbols;
-  absl::Span<const Buffer> inputs;
-  absl::Span<const Buffer> outputs;
-  TaskPool& pool;
-};
-
-struct RunTotals {
-  int64_t launches = 0;
-  int64_t cycles = 0;
-};
 
 // The loaded code of one specialization, with the plan that runs it.
 class Executable {
@@ -35,10 +23,8 @@ class Executable {
   static absl::StatusOr<Executable> Load(const Backend& backend, const ir::PrimitiveGraph& graph,
                                          const Compiled& compiled);
 
-  // For the temporaries and each worker's scratch, wherever the workspace starts.
-  absl::StatusOr<int64_t> WorkspaceBytes(absl::Span<const int64_t> symbols, int workers) const;
-  // `workspace` holds WorkspaceBytes. Stops at the first launch that fails or finds a bad id.
-  absl::Status Run(const Invocation& call, std::byte* workspace, RunTotals& totals) const;
+  const ir::Plan& plan() const { return plan_; }
+  const LoadedCode& code() const { return *code_; }
 
  private:
   Executable(ir::Plan plan, std::unique_ptr<LoadedCode> code)
@@ -46,6 +32,40 @@ class Executable {
 
   ir::Plan plan_;
   std::unique_ptr<LoadedCode> code_;
+};
+
+// An executable at the sizes of one call. It refers to all that it is given.
+class Execution {
+ public:
+  Execution(const Executable& executable, const ir::PrimitiveGraph& graph,
+            absl::Span<const int64_t> symbols);
+
+  // For the temporaries and each worker's scratch, wherever the workspace starts.
+  absl::StatusOr<int64_t> WorkspaceBytes(int workers) const;
+  // Comes before all that follows. `tensors` are the inputs and then the outputs.
+  void SetMemory(absl::Span<const Buffer> tensors, std::byte* workspace);
+
+  absl::Span<const ir::Plan::Launch> launches() const { return plan_.launches; }
+  absl::StatusOr<int64_t> TaskCount(int launch) const;
+  absl::Status Launch(int launch, int64_t tasks, TaskPool& pool, int64_t& cycles) const;
+  // After a launch and before the next: fails if it has found a bad id.
+  absl::Status CheckIds(int launch) const;
+  // After the last launch.
+  void CountRows(const ExpertMeters& meters) const;
+
+ private:
+  Buffer Temporary(int index) const;
+  Buffer Resolve(ir::BufferRef buffer) const;
+
+  const ir::Plan& plan_;
+  const LoadedCode& code_;
+  const ir::PrimitiveGraph& graph_;
+  absl::Span<const int64_t> symbols_;
+  // Where the slots lie in the workspace. The workers' scratch follows them.
+  absl::InlinedVector<int64_t, 64> offsets_;
+  int64_t slot_bytes_;
+  absl::Span<const Buffer> tensors_;
+  std::byte* workspace_ = nullptr;
 };
 
 }  // namespace tilejit::engine

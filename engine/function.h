@@ -25,6 +25,23 @@ struct CallContext {
   std::optional<absl::Span<std::byte>> workspace;  // Of any alignment.
 };
 
+// A call whose threads are the host's to drive, as ordered phases of independent tasks. It serves
+// one call at a time, and refers to its function.
+class PhasedCall {
+ public:
+  virtual ~PhasedCall() = default;
+
+  // Checks the call, and returns its number of phases. Of the pool it uses only the number of
+  // workers, which is 1 if there is none. The tensors' data and the workspace are needed until End.
+  virtual absl::StatusOr<int> Begin(absl::Span<const Tensor> inputs,
+                                    absl::Span<const Tensor> outputs,
+                                    const CallContext& context = {}) = 0;
+  // Works on a phase until no task of it is left. Any of the threads may, each under its own
+  // number, once all have returned from the phase before. A phase past the last does nothing.
+  virtual void Run(int phase, int thread) = 0;
+  virtual absl::Status End() = 0;
+};
+
 // A graph that can be called, from any number of threads at once. Tensors are given in the order
 // of the graph's inputs and outputs.
 class Function {
@@ -42,9 +59,16 @@ class Function {
                                           absl::Span<const Tensor> outputs,
                                           const CallContext& context = {}) = 0;
 
+  // Prepare, for every size of each dynamic dimension up to the one that the tensors have. The
+  // workspace is enough for them all.
+  virtual absl::StatusOr<int64_t> PrepareUpTo(absl::Span<const Tensor> inputs,
+                                              absl::Span<const Tensor> outputs,
+                                              const CallContext& context = {}) = 0;
+
   // After bad input or a refusal, the outputs are untouched.
   virtual absl::Status Run(absl::Span<const Tensor> inputs, absl::Span<const Tensor> outputs,
                            const CallContext& context = {}) = 0;
+  virtual std::unique_ptr<PhasedCall> MakePhasedCall() = 0;
 
   // A stage of compiling for dense tensors: "graph", or one that Backend::Emit knows. Every
   // dimension needs a value, but for a dynamic one, where it only picks the size class.

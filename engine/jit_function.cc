@@ -1,177 +1,331 @@
 #include "engine/jit_function.h"
 
-#include <atomic>
-#include <mutex>
+#include <algorithm>
 #include <utility>
+
+#include "absl/cleanup/cleanup.h"
 
 #include "backends/eigen/evaluate.h"
 #include "engine/emit.h"
 #include "engine/guarded.h"
-#include "engine/meters.h"
-#include "engine/operands.h"
-#include "engine/variants.h"
+#include "engine/phases.h"
 #include "ir/status.h"
 
 namespace tilejit::engine {
 namespace {
 
-class JitFunction final : public Function {
- public:
-  JitFunction(std::shared_ptr<Runtime> runtime, ir::Graph graph)
-      : runtime_(std::move(runtime)), graph_(std::move(graph)), variants_(graph_, options().log) {
-    meters_.target = options().target;
+std::vector<int64_t> SizesOf(const ir::Graph& graph, const Operands& operands) {
+  std::vector<int64_t> sizes;
+  for (int dim = 0; dim < graph.dim_names().size(); ++dim) {
+    sizes.push_back(*operands.dims().value(dim));
   }
+  return sizes;
+}
 
-  const ir::Graph& graph() const override { return graph_; }
-  Counters counters() const override { return meters_.Read(); }
-
-  absl::StatusOr<std::vector<TensorType>> InferOutputs(absl::Span<const Tensor> inputs) override {
-    return Guarded([&]() -> absl::StatusOr<std::vector<TensorType>> {
-      Operands operands(graph_);
-      TJ_RETURN_IF_ERROR(operands.BindInputs(inputs));
-      TJ_ASSIGN_OR_RETURN(const Choice choice, variants_.Choose(operands));
-      std::vector<TensorType> types;
-      for (const ir::Parameter& output : choice.primitives().outputs) {
-        types.push_back({output.dtype, Evaluate(output.shape, choice.symbols)});
-        TJ_RETURN_IF_ERROR(CheckSizes(output.name, types.back().shape));
-      }
-      return types;
-    });
+// " at tokens=8 hidden=2048", or nothing if the graph names no dimension.
+std::string AtSizes(const ir::Graph& graph, absl::Span<const int64_t> sizes) {
+  std::string text = sizes.empty() ? "" : " at";
+  for (size_t dim = 0; dim < sizes.size(); ++dim) {
+    absl::StrAppend(&text, " ", graph.dim_names()[dim], "=", sizes[dim]);
   }
+  return text;
+}
 
-  absl::StatusOr<int64_t> Prepare(absl::Span<const Tensor> inputs, absl::Span<const Tensor> outputs,
-                                  const CallContext& context) override {
-    return Guarded([&]() -> absl::StatusOr<int64_t> {
-      Operands operands(graph_);
-      TJ_RETURN_IF_ERROR(operands.BindInputs(inputs));
-      if (!outputs.empty()) TJ_RETURN_IF_ERROR(operands.BindOutputs(outputs));
-      TJ_ASSIGN_OR_RETURN(const Choice choice, ChooseCode(operands));
-      const Executable* executable = choice.variant->executable.get();
-      if (executable == nullptr) return 0;
-      return executable->WorkspaceBytes(choice.symbols, PoolOf(context).workers());
-    });
-  }
-
-  absl::Status Run(absl::Span<const Tensor> inputs, absl::Span<const Tensor> outputs,
-                   const CallContext& context) override {
-    return Guarded([&] {
-      Operands operands(graph_);
-      TJ_RETURN_IF_ERROR(operands.BindInputs(inputs));
-      TJ_RETURN_IF_ERROR(operands.BindOutputs(outputs));
-      TJ_RETURN_IF_ERROR(operands.CheckMemory(context.workspace.value_or(absl::Span<std::byte>())));
-      TJ_ASSIGN_OR_RETURN(const Choice choice, ChooseCode(operands));
-
-      const Buffers buffers = operands.buffers();
-      const Invocation call{.graph = choice.primitives(),
-                            .symbols = choice.symbols,
-                            .inputs = absl::MakeSpan(buffers).first(inputs.size()),
-                            .outputs = absl::MakeSpan(buffers).last(outputs.size()),
-                            .pool = PoolOf(context)};
-      const Variant& variant = *choice.variant;
-      ++meters_.calls;
-      return Timed(meters_.run_ns, [&] {
-        return variant.executable ? RunCode(*variant.executable, call, context)
-                                  : RunEigen(variant.refusal, call);
-      });
-    });
-  }
-
-  absl::StatusOr<std::vector<Listing>> Emit(const Dims& dims,
-                                            absl::string_view stage) const override {
-    return Guarded([&] { return EmitStage(*runtime_, graph_, dims, stage); });
-  }
-
- private:
-  const Options& options() const { return runtime_->options; }
-  TaskPool& PoolOf(const CallContext& context) const {
-    return context.pool ? *context.pool : *runtime_->pool;
-  }
-
-  // The variant to run. It has code, or else Eigen is to run it.
-  absl::StatusOr<Choice> ChooseCode(const Operands& operands, Dynamism most = Dynamism::kChanging) {
-    TJ_ASSIGN_OR_RETURN(Choice choice, variants_.Choose(operands, most));
-    TJ_RETURN_IF_ERROR(operands.CheckOutputs(choice.primitives(), choice.symbols));
-    if (options().target == Target::kEigen) return choice;
-
-    Variant& variant = *choice.variant;
-    if (!variant.answered) TJ_RETURN_IF_ERROR(AskTarget(variant));
-    if (variant.executable) return choice;
-    // Making a dimension dynamic was our idea, and must not cost a target that was working.
-    if (choice.adapted && has_code_) return ChooseCode(operands, Dynamism::kDeclared);
-    if (!options().allow_fallback) {
-      return Refused(variant.refusal, " (the fallback to Eigen is forbidden)");
-    }
-    return choice;
-  }
-
-  // Only code and refusals are remembered: any other failure may pass.
-  absl::Status AskTarget(Variant& variant) {
-    const std::lock_guard lock(variant.asking);
-    if (variant.answered) return absl::OkStatus();
-    const absl::StatusOr<std::shared_ptr<const Executable>> answer =
-        runtime_->refusal.ok()
-            ? runtime_->compiler->Get(graph_, variant.specialization, *variant.primitives, meters_)
-            : runtime_->refusal;
-    if (answer.ok()) {
-      variant.executable = *answer;
-      has_code_ = true;
-    } else if (absl::IsUnimplemented(answer.status())) {
-      variant.refusal = absl::StrCat("target ", Name(options().target),
-                                     " refuses this call: ", answer.status().message());
-    } else {
-      return answer.status();
-    }
-    variant.answered = true;
-    return absl::OkStatus();
-  }
-
-  absl::Status RunCode(const Executable& executable, const Invocation& call,
-                       const CallContext& context) {
-    TJ_ASSIGN_OR_RETURN(const int64_t bytes,
-                        executable.WorkspaceBytes(call.symbols, call.pool.workers()));
-    Workspaces::Loan loan;
-    if (!context.workspace) {
-      TJ_ASSIGN_OR_RETURN(loan, runtime_->workspaces.Borrow(bytes));
-    } else if (context.workspace->size() < bytes) {
-      return BadInput("the workspace has ", context.workspace->size(),
-                      " bytes, but this call needs ", bytes,
-                      "; prepare the call to learn its size, or pass no workspace");
-    }
-    RunTotals totals;
-    absl::Status status =
-        executable.Run(call, loan ? loan->memory().data() : context.workspace->data(), totals);
-    meters_.target = options().target;
-    meters_.launches += totals.launches;
-    meters_.cycles += totals.cycles;
-    return status;
-  }
-
-  // `refusal` is empty when Eigen is the target.
-  absl::Status RunEigen(const std::string& refusal, const Invocation& call) {
-    meters_.target = Target::kEigen;
-    if (!refusal.empty()) {
-      meters_.fallback_reason = &refusal;
-      if (meters_.fallbacks++ == 0) {
-        options().log(LogLevel::kWarning, "falling back to Eigen: " + refusal);
-      }
-    }
-    return eigen::Evaluate(
-        call.graph, call.inputs, call.outputs, call.symbols, call.pool,
-        {.batch_invariant = options().batch_invariant,
-         .max_isa = options().cpu_isa == "sse2" ? eigen::Isa::kBaseline : eigen::Isa::kAvx2});
-  }
-
-  const std::shared_ptr<Runtime> runtime_;
-  const ir::Graph graph_;
-  Variants variants_;
-  Meters meters_;
-  std::atomic<bool> has_code_ = false;
-};
+ir::Storage StorageAt(const std::vector<ir::Storage>& storages, size_t index) {
+  return storages.empty() ? ir::Storage() : storages[index];
+}
 
 }  // namespace
 
-std::unique_ptr<Function> MakeJitFunction(std::shared_ptr<Runtime> runtime, ir::Graph graph) {
-  return std::make_unique<JitFunction>(std::move(runtime), std::move(graph));
+JitFunction::JitFunction(std::shared_ptr<Runtime> runtime, ir::Graph graph, std::string name)
+    : runtime_(std::move(runtime)),
+      graph_(std::move(graph)),
+      meters_(std::make_shared<Meters>(std::move(name), options().target)),
+      variants_(graph_, *runtime_, *meters_) {}
+
+JitFunction::~JitFunction() {
+  const std::lock_guard lock(runtime_->mutex);
+  if (std::erase(runtime_->functions, this) == 0) return;
+  const std::string& name = meters_->name;
+  const auto is_namesake = [&](const JitFunction* other) { return other->meters_->name == name; };
+  if (std::ranges::none_of(runtime_->functions, is_namesake)) {
+    runtime_->departed.erase(name);
+    return;
+  }
+  Guarded([&] {
+    AddMetrics(counters(), runtime_->departed[name]);
+    return absl::OkStatus();
+  }).IgnoreError();
+}
+
+absl::StatusOr<std::vector<TensorType>> JitFunction::InferOutputs(absl::Span<const Tensor> inputs) {
+  return Guarded([&] { return Infer(inputs, /*changing=*/0); });
+}
+
+absl::StatusOr<std::vector<TensorType>> JitFunction::Infer(absl::Span<const Tensor> inputs,
+                                                           uint64_t changing) {
+  Operands operands(graph_);
+  TJ_RETURN_IF_ERROR(operands.BindInputs(inputs));
+  Choice choice;
+  TJ_RETURN_IF_ERROR(variants_.Choose(operands, choice, Dynamism::kChanging, changing));
+  std::vector<TensorType> types;
+  for (const ir::Parameter& output : choice.primitives().outputs) {
+    types.push_back({output.dtype, Evaluate(output.shape, choice.symbols)});
+    TJ_RETURN_IF_ERROR(CheckSizes(output.name, types.back().shape));
+  }
+  return types;
+}
+
+absl::StatusOr<std::vector<Listing>> JitFunction::Emit(const Dims& dims,
+                                                       absl::string_view stage) const {
+  return Guarded([&] { return EmitStage(*runtime_, graph_, dims, stage); });
+}
+
+absl::StatusOr<int64_t> JitFunction::Prepare(absl::Span<const Tensor> inputs,
+                                             absl::Span<const Tensor> outputs,
+                                             const CallContext& context) {
+  return Guarded([&]() -> absl::StatusOr<int64_t> {
+    Operands operands(graph_);
+    TJ_RETURN_IF_ERROR(operands.BindInputs(inputs));
+    if (!outputs.empty()) TJ_RETURN_IF_ERROR(operands.BindOutputs(outputs));
+    BoundCall call;
+    TJ_RETURN_IF_ERROR(ChooseCode(operands, {.preparing = true}, call));
+    return call.execution ? call.execution->WorkspaceBytes(PoolOf(context).workers()) : 0;
+  });
+}
+
+absl::StatusOr<int64_t> JitFunction::PrepareUpTo(absl::Span<const Tensor> inputs,
+                                                 absl::Span<const Tensor> outputs,
+                                                 const CallContext& context) {
+  return Guarded([&]() -> absl::StatusOr<int64_t> {
+    Prepared prepared;
+    TJ_ASSIGN_OR_RETURN(prepared.workspace_bytes, Prepare(inputs, outputs, context));
+    Operands operands(graph_);
+    TJ_RETURN_IF_ERROR(operands.BindInputs(inputs));
+    if (!outputs.empty()) TJ_RETURN_IF_ERROR(operands.BindOutputs(outputs));
+    WarmCall call;
+    for (int64_t size : SizesOf(graph_, operands)) {
+      const bool dynamic = graph_.is_dynamic(static_cast<int>(call.dims.size()));
+      call.dims.push_back({dynamic ? WarmSize::kUpTo : WarmSize::kExactly, size});
+    }
+    for (const Layout& layout : operands.layouts()) {
+      (call.inputs.size() < inputs.size() ? call.inputs : call.outputs).push_back(layout.storage);
+    }
+    TJ_RETURN_IF_ERROR(Warm(call, PoolOf(context).workers(), prepared));
+    return prepared.workspace_bytes;
+  });
+}
+
+absl::Status JitFunction::Warm(const WarmCall& call, int workers, Prepared& prepared) {
+  TJ_ASSIGN_OR_RETURN(const auto samples, SampleSizes(call));
+  for (const std::vector<int64_t>& sizes : samples) {
+    const absl::Status status = WarmAt(call, sizes, workers, prepared);
+    // A graph need not be valid at every size below the one given.
+    if (absl::IsInvalidArgument(status) && &sizes != &samples.front()) continue;
+    TJ_RETURN_IF_ERROR(Prefixed(status, meters_->name, AtSizes(graph_, sizes), ": "));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status JitFunction::WarmAt(const WarmCall& call, absl::Span<const int64_t> sizes, int workers,
+                                 Prepared& prepared) {
+  Dims dims(graph_);
+  uint64_t changing = 0;
+  for (size_t dim = 0; dim < sizes.size(); ++dim) {
+    TJ_RETURN_IF_ERROR(dims.Set(graph_.dim_names()[dim], sizes[dim]));
+    changing |= uint64_t{call.dims[dim].kind != WarmSize::kExactly} << dim;
+  }
+  std::vector<Tensor> inputs, outputs;
+  for (int i = 0; i < graph_.inputs().size(); ++i) {
+    TJ_ASSIGN_OR_RETURN(Extents shape, dims.InputShape(i));
+    inputs.push_back(
+        StandIn({graph_.inputs()[i].dtype, std::move(shape)}, StorageAt(call.inputs, i)));
+  }
+  TJ_ASSIGN_OR_RETURN(const std::vector<TensorType> types, Infer(inputs, changing));
+  for (const TensorType& type : types) {
+    outputs.push_back(StandIn(type, StorageAt(call.outputs, outputs.size())));
+  }
+
+  Operands operands(graph_);
+  TJ_RETURN_IF_ERROR(operands.BindInputs(inputs));
+  TJ_RETURN_IF_ERROR(operands.BindOutputs(outputs));
+  BoundCall bound;
+  TJ_RETURN_IF_ERROR(ChooseCode(operands, {.preparing = true, .changing = changing}, bound));
+  if (const auto& code = bound.choice.variant().code) prepared.code.insert(code);
+  if (!bound.execution) return absl::OkStatus();
+  TJ_ASSIGN_OR_RETURN(const int64_t bytes, bound.execution->WorkspaceBytes(workers));
+  prepared.workspace_bytes = std::max(prepared.workspace_bytes, bytes);
+  return absl::OkStatus();
+}
+
+absl::Status JitFunction::ChooseCode(const Operands& operands, Request request, BoundCall& call,
+                                     Dynamism most) {
+  Choice& choice = call.choice;
+  TJ_RETURN_IF_ERROR(variants_.Choose(operands, choice, most, request.changing));
+  TJ_RETURN_IF_ERROR(operands.CheckOutputs(choice.primitives(), choice.symbols));
+  Variant& variant = choice.variant();
+  if (variant.executable == nullptr) {
+    const absl::StatusOr<NoCode> why_not = GetCode(operands, variant, request.preparing);
+    runtime_->log.Deliver();
+    TJ_ASSIGN_OR_RETURN(call.why_not, why_not);
+  }
+  if (const Executable* executable = variant.executable) {
+    call.execution.emplace(*executable, choice.primitives(), choice.symbols);
+    return absl::OkStatus();
+  }
+  if (options().target == Target::kEigen) return absl::OkStatus();
+  // Making a dimension dynamic was our idea, and must not cost a target that was working.
+  if (call.why_not == NoCode::kRefused && choice.adapted && has_code_) {
+    return ChooseCode(operands, request, call, Dynamism::kDeclared);
+  }
+  if (options().allow_fallback) return absl::OkStatus();
+  return Refused(Explain(variant, call.why_not), " (the fallback to Eigen is forbidden)");
+}
+
+absl::StatusOr<NoCode> JitFunction::GetCode(const Operands& operands, Variant& variant,
+                                            bool preparing) {
+  if (options().record && !variant.recorded.test_and_set()) {
+    runtime_->recorder.Add(graph_, variant.specialization, SizesOf(graph_, operands));
+  }
+  if (variant.code == nullptr) return NoCode::kRefused;
+  Code& code = *variant.code;
+  const OnMiss on_miss = runtime_->on_miss;
+  runtime_->compiler->Load(code, *variant.primitives, *meters_);
+  if (!code.executable() && !code.refusal()) {
+    TJ_RETURN_IF_ERROR(preparing ? runtime_->compiler->Compile(code, *variant.primitives, *meters_)
+                                 : HandleMiss(operands, variant, on_miss));
+  }
+  if (const Executable* executable = code.executable()) {
+    variant.executable = executable;
+    has_code_ = true;
+    runtime_->residents.Trim();
+  }
+  if (code.refusal()) return NoCode::kRefused;
+  return on_miss == OnMiss::kFrozen ? NoCode::kFrozen : NoCode::kCompiling;
+}
+
+absl::Status JitFunction::HandleMiss(const Operands& operands, Variant& variant, OnMiss on_miss) {
+  if (!variant.missed.test_and_set()) {
+    ++meters_->misses;
+    runtime_->log.Say(on_miss == OnMiss::kWarn ? LogLevel::kWarning : LogLevel::kInfo,
+                      absl::StrCat(meters_->name, AtSizes(graph_, SizesOf(graph_, operands)),
+                                   " was called before it was compiled; warm it up"));
+  }
+  switch (on_miss) {
+    case OnMiss::kCompile:
+    case OnMiss::kWarn:
+      return runtime_->compiler->Compile(*variant.code, *variant.primitives, *meters_);
+    case OnMiss::kBackground:
+      return runtime_->compiler->CompileInBackground(variant.code, *variant.primitives, meters_);
+    case OnMiss::kFrozen:
+      break;
+  }
+  return absl::OkStatus();
+}
+
+std::string JitFunction::Explain(const Variant& variant, NoCode why_not) const {
+  switch (why_not) {
+    case NoCode::kCompiling:
+      return "the code for this call is still being compiled; warm it up before serving";
+    case NoCode::kFrozen:
+      return "the engine is frozen and has no code for this call; warm it up before serving";
+    case NoCode::kRefused:
+      break;
+  }
+  return absl::StrCat("target ", Name(options().target), " refuses this call: ",
+                      variant.code ? *variant.code->refusal() : runtime_->refusal.message());
+}
+
+absl::Status JitFunction::Run(absl::Span<const Tensor> inputs, absl::Span<const Tensor> outputs,
+                              const CallContext& context) {
+  absl::Status result = Guarded([&] {
+    BoundCall call;
+    TJ_RETURN_IF_ERROR(Bind(inputs, outputs, context, call));
+    const int64_t start = Now();
+    absl::Status status = Execute(call, PoolOf(context));
+    Finish(call, status, start, Now());
+    return status;
+  });
+  if (!result.ok()) ++meters_->failures;
+  return result;
+}
+
+std::unique_ptr<PhasedCall> JitFunction::MakePhasedCall() { return MakePhases(*this); }
+
+absl::Status JitFunction::Bind(absl::Span<const Tensor> inputs, absl::Span<const Tensor> outputs,
+                               const CallContext& context, BoundCall& call) {
+  Operands operands(graph_);
+  TJ_RETURN_IF_ERROR(operands.BindInputs(inputs));
+  TJ_RETURN_IF_ERROR(operands.BindOutputs(outputs));
+  TJ_RETURN_IF_ERROR(operands.CheckMemory(context.workspace.value_or(absl::Span<std::byte>())));
+  TJ_RETURN_IF_ERROR(ChooseCode(operands, {}, call));
+  call.tensors = operands.buffers();
+  if (!call.execution) return absl::OkStatus();
+
+  TJ_ASSIGN_OR_RETURN(const int64_t bytes,
+                      call.execution->WorkspaceBytes(PoolOf(context).workers()));
+  if (!context.workspace) {
+    TJ_ASSIGN_OR_RETURN(call.loan, runtime_->workspaces.Borrow(bytes));
+  } else if (context.workspace->size() < bytes) {
+    return BadInput("the workspace has ", context.workspace->size(), " bytes, but this call needs ",
+                    bytes, "; prepare the call to learn its size, or pass no workspace");
+  }
+  call.execution->SetMemory(call.tensors,
+                            call.loan ? call.loan->memory().data() : context.workspace->data());
+  return absl::OkStatus();
+}
+
+absl::Status JitFunction::Execute(const BoundCall& call, TaskPool& pool) {
+  return call.execution ? RunCode(*call.execution, pool) : RunEigen(call, pool);
+}
+
+void JitFunction::Finish(const BoundCall& call, const absl::Status& status, int64_t start,
+                         int64_t end) {
+  if (call.execution && status.ok()) call.execution->CountRows(call.choice.variant().experts);
+  meters_->target.store(call.execution ? options().target : Target::kEigen,
+                        std::memory_order_relaxed);
+  ++meters_->calls;
+  meters_->run_ns += end - start;
+  const bool fell_back = !call.execution && options().target != Target::kEigen;
+  runtime_->trace.Add(fell_back ? "fallback" : "call", meters_->name, start, end);
+}
+
+absl::Status JitFunction::RunCode(const Execution& execution, TaskPool& pool) {
+  Trace& trace = runtime_->trace;
+  int64_t launches = 0, cycles = 0;
+  const absl::Cleanup count = [&] {
+    meters_->launches += launches;
+    if (cycles > 0) meters_->cycles += cycles;
+  };
+  for (int launch = 0; launch < execution.launches().size(); ++launch) {
+    TJ_ASSIGN_OR_RETURN(const int64_t tasks, execution.TaskCount(launch));
+    if (tasks == 0) continue;
+    ++launches;
+    const int64_t start = trace.on() ? Now() : 0;
+    TJ_RETURN_IF_ERROR(execution.Launch(launch, tasks, pool, cycles));
+    if (trace.on()) trace.Add("kernel", execution.launches()[launch].name, start, Now());
+    TJ_RETURN_IF_ERROR(execution.CheckIds(launch));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status JitFunction::RunEigen(const BoundCall& call, TaskPool& pool) {
+  const Variant& variant = call.choice.variant();
+  if (options().target != Target::kEigen) {
+    const std::string reason = Explain(variant, call.why_not);
+    if (meters_->CountFallback(call.why_not, reason)) {
+      runtime_->log.Warn(absl::StrCat(meters_->name, " is falling back to Eigen: ", reason));
+    }
+  }
+  const absl::Span<const Buffer> tensors = call.tensors;
+  return eigen::Evaluate(
+      *variant.primitives, tensors.first(graph_.inputs().size()),
+      tensors.last(graph_.outputs().size()), call.choice.symbols, pool,
+      {.batch_invariant = options().batch_invariant,
+       .max_isa = options().cpu_isa == "sse2" ? eigen::Isa::kBaseline : eigen::Isa::kAvx2,
+       .on_sort = [&](ir::NodeId node, const int32_t* sorted) {
+         variant.experts.Count(node, sorted);
+       }});
 }
 
 }  // namespace tilejit::engine

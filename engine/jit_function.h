@@ -1,14 +1,104 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
 
+#include "engine/executable.h"
 #include "engine/function.h"
+#include "engine/meters.h"
+#include "engine/operands.h"
 #include "engine/runtime.h"
+#include "engine/variants.h"
+#include "engine/warm_list.h"
 #include "ir/graph/graph.h"
 
 namespace tilejit::engine {
 
-// `graph` has passed ir::CheckGraph.
-std::unique_ptr<Function> MakeJitFunction(std::shared_ptr<Runtime> runtime, ir::Graph graph);
+// A call that has been checked, and has all that it needs to run.
+struct BoundCall {
+  // Not `= default`, with which std::optional would zero all the room in the lists.
+  BoundCall() {}
+
+  Choice choice;
+  Buffers tensors;
+  Workspaces::Loan loan;
+  std::optional<Execution> execution;  // Absent if Eigen is to run the call.
+  NoCode why_not = NoCode::kRefused;
+};
+
+// The one kind of Function, with what the rest of the engine needs of it.
+class JitFunction final : public Function {
+ public:
+  // `graph` has passed ir::CheckGraph.
+  JitFunction(std::shared_ptr<Runtime> runtime, ir::Graph graph, std::string name);
+  ~JitFunction() override;
+
+  const ir::Graph& graph() const override { return graph_; }
+  Counters counters() const override { return meters_->Read(); }
+  absl::StatusOr<std::vector<TensorType>> InferOutputs(absl::Span<const Tensor> inputs) override;
+  absl::StatusOr<int64_t> Prepare(absl::Span<const Tensor> inputs, absl::Span<const Tensor> outputs,
+                                  const CallContext& context) override;
+  absl::StatusOr<int64_t> PrepareUpTo(absl::Span<const Tensor> inputs,
+                                      absl::Span<const Tensor> outputs,
+                                      const CallContext& context) override;
+  absl::Status Run(absl::Span<const Tensor> inputs, absl::Span<const Tensor> outputs,
+                   const CallContext& context) override;
+  std::unique_ptr<PhasedCall> MakePhasedCall() override;
+  absl::StatusOr<std::vector<Listing>> Emit(const Dims& dims,
+                                            absl::string_view stage) const override;
+
+  // What preparing has come to.
+  struct Prepared {
+    int64_t workspace_bytes = 0;
+    std::set<std::shared_ptr<Code>> code;
+  };
+  absl::Status Warm(const WarmCall& call, int workers, Prepared& prepared);
+
+  // Run, in steps: Bind, then Execute or the launches of `call.execution`, then Finish.
+  absl::Status Bind(absl::Span<const Tensor> inputs, absl::Span<const Tensor> outputs,
+                    const CallContext& context, BoundCall& call);
+  absl::Status Execute(const BoundCall& call, TaskPool& pool);
+  void Finish(const BoundCall& call, const absl::Status& status, int64_t start, int64_t end);
+
+  Meters& meters() const { return *meters_; }
+  Runtime& runtime() const { return *runtime_; }
+
+ private:
+  // Who asks for code, and how far they may go for it.
+  struct Request {
+    bool preparing = false;
+    uint64_t changing = 0;  // See Variants::Choose.
+  };
+
+  const Options& options() const { return runtime_->options; }
+  TaskPool& PoolOf(const CallContext& context) const {
+    return context.pool ? *context.pool : *runtime_->pool;
+  }
+
+  absl::StatusOr<std::vector<TensorType>> Infer(absl::Span<const Tensor> inputs, uint64_t changing);
+  absl::Status WarmAt(const WarmCall& call, absl::Span<const int64_t> sizes, int workers,
+                      Prepared& prepared);
+
+  // Fills in the choice, and the execution or why there is none.
+  absl::Status ChooseCode(const Operands& operands, Request request, BoundCall& call,
+                          Dynamism most = Dynamism::kChanging);
+  // Returns why the variant has no executable, if it still has none.
+  absl::StatusOr<NoCode> GetCode(const Operands& operands, Variant& variant, bool preparing);
+  absl::Status HandleMiss(const Operands& operands, Variant& variant, OnMiss on_miss);
+  std::string Explain(const Variant& variant, NoCode why_not) const;
+
+  absl::Status RunCode(const Execution& execution, TaskPool& pool);
+  absl::Status RunEigen(const BoundCall& call, TaskPool& pool);
+
+  const std::shared_ptr<Runtime> runtime_;
+  const ir::Graph graph_;
+  const std::shared_ptr<Meters> meters_;  // A background compile may outlast the function.
+  Variants variants_;
+  std::atomic<bool> has_code_ = false;
+};
 
 }  // namespace tilejit::engine

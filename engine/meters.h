@@ -1,51 +1,69 @@
 #pragma once
 
+#include <array>
 #include <atomic>
-#include <chrono>
 #include <cstdint>
 #include <string>
+#include <utility>
+#include <vector>
 
+#include "engine/append_only_list.h"
 #include "engine/counters.h"
+#include "engine/fork_safety.h"
+#include "ir/graph/primitives.h"
 
 namespace tilejit::engine {
 
-// The live form of Counters, which calls update with no lock.
-struct Meters {
-  Counters Read() const {
-    const std::string* reason = fallback_reason;
-    return {.target = target,
-            .calls = calls,
-            .launches = launches,
-            .compiles = compiles,
-            .cache_hits = cache_hits,
-            .fallbacks = fallbacks,
-            .fallback_reason = reason ? *reason : "",
-            .compile_ms = compile_ns * 1e-6,
-            .load_ms = load_ns * 1e-6,
-            .run_ms = run_ns * 1e-6,
-            .cycles = cycles};
-  }
+// Counts the rows that one `dispatch` sends to each of its experts.
+struct ExpertMeter {
+  ExpertMeter(int dispatch, int64_t experts) : dispatch(dispatch), rows(experts) {}
 
+  // `offsets` is the start of a GroupBy's result.
+  void Count(const int32_t* offsets);
+
+  const int dispatch;
+  std::vector<std::atomic<int64_t>> rows;
+};
+
+// The meters of a graph's GroupBy nodes.
+class ExpertMeters {
+ public:
+  void Count(ir::NodeId group_by, const int32_t* offsets) const;
+
+ private:
+  friend class Meters;
+  std::vector<std::pair<ir::NodeId, ExpertMeter*>> meters_;
+};
+
+// The live form of a function's Counters. Calls of generated code update it with no lock.
+class Meters {
+ public:
+  Meters(std::string name, Target target) : name(std::move(name)), target(target) {}
+
+  Counters Read();
+  // The result refers to this.
+  ExpertMeters ForExpertsOf(const ir::PrimitiveGraph& graph);
+  // True for the first fallback of each cause.
+  bool CountFallback(NoCode cause, const std::string& reason);
+
+  const std::string name;
   std::atomic<Target> target;
   std::atomic<int64_t> calls;
+  std::atomic<int64_t> failures;
   std::atomic<int64_t> launches;
   std::atomic<int64_t> compiles;
   std::atomic<int64_t> cache_hits;
-  std::atomic<int64_t> fallbacks;
-  std::atomic<const std::string*> fallback_reason;
+  std::atomic<int64_t> misses;
   std::atomic<int64_t> compile_ns;
   std::atomic<int64_t> load_ns;
   std::atomic<int64_t> run_ns;
   std::atomic<int64_t> cycles;
-};
 
-// Returns work(), and adds the time that it took to `nanoseconds`.
-template <typename Work>
-auto Timed(std::atomic<int64_t>& nanoseconds, Work work) {
-  const auto start = std::chrono::steady_clock::now();
-  auto result = work();
-  nanoseconds += std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count();
-  return result;
-}
+ private:
+  Mutex mutex_;
+  std::array<int64_t, kNoCodeCauses> fallbacks_{};
+  std::string fallback_reason_;
+  AppendOnlyList<ExpertMeter> experts_;
+};
 
 }  // namespace tilejit::engine

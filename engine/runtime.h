@@ -1,25 +1,55 @@
 #pragma once
 
+#include <atomic>
+#include <map>
 #include <memory>
 #include <optional>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
 
 #include "backends/task_pool.h"
 #include "engine/compiler.h"
+#include "engine/fork_safety.h"
+#include "engine/log.h"
 #include "engine/options.h"
+#include "engine/prometheus.h"
+#include "engine/residents.h"
+#include "engine/trace.h"
+#include "engine/warm_list.h"
 #include "engine/workspace.h"
 
 namespace tilejit::engine {
 
+class JitFunction;
+
 // What the functions of one engine share.
 struct Runtime {
-  Options options;  // Its `log` is never empty.
+  explicit Runtime(Options given) : options(std::move(given)) {}
+
+  const Options options;
+  std::atomic<OnMiss> on_miss = options.on_miss;
+  Log log{options.log};
+  Trace trace{options.trace_events};
+  Recorder recorder{log};
+  Residents residents{options.max_loaded, log};
   // Absent for the Eigen target, and if the back end refused to start.
   std::optional<Compiler> compiler;
   absl::Status refusal;  // Why the target can run nothing at all, if so.
   std::unique_ptr<TaskPool> pool;
   Workspaces workspaces;
+
+  Mutex mutex;  // For what follows.
+  std::vector<JitFunction*> functions;
+  // Of functions that are gone, while another has their name. To Prometheus, a total that falls
+  // has been reset, and all of it is new.
+  CountersByName departed;
+  // What warm-up lists have asked for, by PrintWarmGraph, and its code, which is never unloaded.
+  std::map<std::string, std::vector<WarmCall>> warm_calls;
+  std::set<std::shared_ptr<Code>> warm_code;
 };
 
 }  // namespace tilejit::engine

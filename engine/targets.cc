@@ -1,14 +1,26 @@
 #include "engine/targets.h"
 
+#include <cstdlib>
+
 #include "backends/ascend/ascend_backend.h"
+#include "backends/cpu/code_names.h"
 #include "backends/cpu/cpu_backend.h"
 #include "ir/status.h"
 
 namespace tilejit::engine {
+namespace {
+
+bool IsSetToOne(const char* variable) {
+  const char* value = secure_getenv(variable);
+  return value != nullptr && absl::string_view(value) == "1";
+}
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(const Options& options) {
   switch (options.target) {
     case Target::kCpu:
+      if (options.perf_map || IsSetToOne("TILEJIT_PERF_MAP")) cpu::StartPerfMap();
       return cpu::MakeBackend(options.cpu_isa);
     case Target::kA2a3Sim:
     case Target::kA2a3:

@@ -34,42 +34,54 @@ struct Variants::Signature {
   absl::InlinedVector<ir::Storage, kInlineTensors> outputs;
 };
 
-Variants::Variants(const ir::Graph& graph, const LogCallback& log)
-    : graph_(graph), log_(log), static_sizes_(graph.dim_names().size()) {}
+Variants::Variants(const ir::Graph& graph, Runtime& runtime, Meters& meters)
+    : graph_(graph), runtime_(runtime), meters_(meters), static_sizes_(graph.dim_names().size()) {}
 
-absl::StatusOr<Choice> Variants::Choose(const Operands& operands, Dynamism most) {
+Variants::~Variants() { runtime_.residents.Forget(this); }
+
+absl::Status Variants::Choose(const Operands& operands, Choice& choice, Dynamism most,
+                              uint64_t changing) {
   for (Dynamism dynamism : {Dynamism::kChanging, Dynamism::kDeclared, Dynamism::kNone}) {
     if (dynamism < most) continue;
-    Choice choice;
-    TJ_ASSIGN_OR_RETURN(choice.variant, FindOrAdd(Sign(operands, dynamism, choice)));
-    if (!choice.variant->primitives || !ir::GuardsHold(choice.primitives(), choice.symbols)) {
+    const Signature signature = Sign(operands, dynamism, changing, choice);
+    choice.pin = Find(signature);
+    if (choice.pin == nullptr) {
+      TJ_ASSIGN_OR_RETURN(choice.pin, Add(signature));
+    }
+    runtime_.residents.MarkUsed(*choice.pin);
+    if (!choice.variant().primitives || !ir::GuardsHold(choice.primitives(), choice.symbols)) {
       continue;
     }
     if (dynamism != most && !warned_of_static_.test_and_set()) {
-      log_(LogLevel::kWarning,
-           "the graph needs the value of a dimension that is dynamic or keeps changing, so each "
-           "such value is compiled by itself; keep that dimension to a few sizes");
+      runtime_.log.Warn(
+          "the graph needs the value of a dimension that is dynamic or keeps changing, so each "
+          "such value is compiled by itself; keep that dimension to a few sizes");
     }
-    return choice;
+    return absl::OkStatus();
   }
   return Bug("a specialization with no dynamic dimension has a guard that fails");
 }
 
-bool Variants::KeepsStatic(int dim, int64_t size) {
+bool Variants::KeepsStatic(int dim, int64_t size, bool changing) {
+  const int64_t mark = changing ? -1 : size + 1;
   for (std::atomic<int64_t>& place : static_sizes_[dim]) {
     int64_t held = place.load();
-    if (held == 0 && place.compare_exchange_strong(held, size + 1)) return true;
-    if (held == size + 1) return true;
+    if (held == 0 && place.compare_exchange_strong(held, mark)) held = mark;
+    if (held == mark && !changing) return true;
   }
   return false;
 }
 
-Variants::Signature Variants::Sign(const Operands& operands, Dynamism dynamism, Choice& choice) {
+Variants::Signature Variants::Sign(const Operands& operands, Dynamism dynamism, uint64_t changing,
+                                   Choice& choice) {
   Signature signature;
+  choice.symbols.clear();
+  choice.adapted = false;
   for (int dim = 0; dim < static_sizes_.size(); ++dim) {
     const int64_t size = *operands.dims().value(dim);
     const bool declared = dynamism != Dynamism::kNone && graph_.is_dynamic(dim);
-    const bool adapted = dynamism == Dynamism::kChanging && !declared && !KeepsStatic(dim, size);
+    const bool adapted = dynamism == Dynamism::kChanging && !declared &&
+                         !KeepsStatic(dim, size, changing >> dim & 1);
     const bool dynamic = declared || adapted;
     signature.dims.push_back({.dynamic = dynamic, .value = dynamic ? ir::SizeClass(size) : size});
     if (dynamic) choice.symbols.push_back(size);
@@ -86,21 +98,37 @@ Variants::Signature Variants::Sign(const Operands& operands, Dynamism dynamism, 
   return signature;
 }
 
-absl::StatusOr<Variant*> Variants::FindOrAdd(const Signature& signature) {
-  AppendOnlyList<Variant>& bucket = buckets_[signature.Hash() % buckets_.size()];
-  const auto matches = [&](const Variant& variant) {
-    return signature.Describes(variant.specialization);
-  };
-  if (Variant* known = bucket.Find(matches)) return known;
+Seat::Pin Variants::Find(const Signature& signature) {
+  const uint64_t hash = signature.Hash();
+  Seat::Pin found;
+  buckets_[hash % buckets_.size()].Find([&](Seat& seat) {
+    Seat::Pin pin = seat.TryPin(hash);
+    if (pin && signature.Describes(seat.variant().specialization)) found = std::move(pin);
+    return found != nullptr;
+  });
+  return found;
+}
 
+absl::StatusOr<Seat::Pin> Variants::Add(const Signature& signature) {
   const std::lock_guard lock(adding_);
-  if (Variant* known = bucket.Find(matches)) return known;
-  ir::Specialization specialization = signature.ToSpecialization();
-  absl::StatusOr<ir::PrimitiveGraph> primitives = ir::Specialize(graph_, specialization);
-  if (primitives.ok()) return &bucket.Add(std::move(specialization), *std::move(primitives));
-  // Only the error for actual sizes is fit to show.
-  if (!signature.IsDynamic()) return primitives.status();
-  return &bucket.Add(std::move(specialization), std::nullopt);
+  if (Seat::Pin known = Find(signature)) return known;
+
+  auto variant = std::make_unique<Variant>();
+  variant->specialization = signature.ToSpecialization();
+  absl::StatusOr<ir::PrimitiveGraph> primitives = ir::Specialize(graph_, variant->specialization);
+  if (primitives.ok()) {
+    variant->experts = meters_.ForExpertsOf(*primitives);
+    variant->primitives = *std::move(primitives);
+    if (runtime_.refusal.ok() && runtime_.compiler) {
+      variant->code = runtime_.compiler->Find(graph_, variant->specialization);
+    }
+  } else if (!signature.IsDynamic()) {
+    return primitives.status();  // Only the error for actual sizes is fit to show.
+  }
+  const uint64_t hash = signature.Hash();
+  AppendOnlyList<Seat>& bucket = buckets_[hash % buckets_.size()];
+  Seat* empty = bucket.Find([](const Seat& seat) { return seat.IsEmpty(); });
+  return runtime_.residents.Admit(this, empty ? *empty : bucket.Add(), hash, std::move(variant));
 }
 
 }  // namespace tilejit::engine

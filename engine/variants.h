@@ -3,44 +3,27 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
-#include <memory>
-#include <mutex>
-#include <optional>
-#include <string>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
 
 #include "engine/append_only_list.h"
-#include "engine/executable.h"
+#include "engine/fork_safety.h"
 #include "engine/operands.h"
-#include "engine/options.h"
+#include "engine/residents.h"
+#include "engine/runtime.h"
 #include "ir/graph/specialize.h"
 
 namespace tilejit::engine {
 
-// A graph under one specialization.
-struct Variant {
-  Variant(ir::Specialization specialization, std::optional<ir::PrimitiveGraph> primitives)
-      : specialization(std::move(specialization)), primitives(std::move(primitives)) {}
-
-  const ir::Specialization specialization;
-  // Absent if the graph cannot be expanded with these dimensions dynamic.
-  const std::optional<ir::PrimitiveGraph> primitives;
-
-  // The target's answer, code or a refusal. It is written once, under `asking`, before `answered`.
-  std::mutex asking;
-  std::atomic<bool> answered = false;
-  std::shared_ptr<const Executable> executable;
-  std::string refusal;
-};
-
-// A variant that serves a call, and the values of its symbols in that call.
+// A variant that serves a call, and the values of its symbols in that call. The variant and its
+// code stay in memory for as long as this does.
 struct Choice {
-  const ir::PrimitiveGraph& primitives() const { return *variant->primitives; }
+  Variant& variant() const { return pin->variant(); }
+  const ir::PrimitiveGraph& primitives() const { return *variant().primitives; }
 
-  Variant* variant = nullptr;
+  Seat::Pin pin;
   absl::InlinedVector<int64_t, 32> symbols;
   bool adapted = false;  // A dimension is dynamic only because it keeps changing.
 };
@@ -48,32 +31,38 @@ struct Choice {
 // The dimensions that may be dynamic, from the most to the fewest.
 enum class Dynamism : uint8_t { kChanging, kDeclared, kNone };
 
-// The variants of one graph. Choosing one that exists takes no lock and allocates nothing.
+// The variants of one graph. Choosing one that is resident takes no lock and allocates nothing.
 class Variants {
  public:
   // The first sizes of a dimension are compiled in, and stay so. It is dynamic at any other size.
   static constexpr int kStaticSizes = 3;
 
-  // It refers to both.
-  Variants(const ir::Graph& graph, const LogCallback& log);
+  // It refers to all three.
+  Variants(const ir::Graph& graph, Runtime& runtime, Meters& meters);
+  ~Variants();
 
-  // The most dynamic variant, from `most` down, that is right for the call.
-  absl::StatusOr<Choice> Choose(const Operands& operands, Dynamism most = Dynamism::kChanging);
+  // The most dynamic variant, from `most` down, that is right for the call. Each bit of `changing`
+  // is a dimension known to keep changing: it is dynamic now, and at every new size from now on.
+  absl::Status Choose(const Operands& operands, Choice& choice, Dynamism most = Dynamism::kChanging,
+                      uint64_t changing = 0);
 
  private:
   struct Signature;
   using StaticSizes = std::array<std::atomic<int64_t>, kStaticSizes>;
 
-  bool KeepsStatic(int dim, int64_t size);
+  bool KeepsStatic(int dim, int64_t size, bool changing);
   // Also fills in the symbols of `choice`.
-  Signature Sign(const Operands& operands, Dynamism dynamism, Choice& choice);
-  absl::StatusOr<Variant*> FindOrAdd(const Signature& signature);
+  Signature Sign(const Operands& operands, Dynamism dynamism, uint64_t changing, Choice& choice);
+  Seat::Pin Find(const Signature& signature);
+  absl::StatusOr<Seat::Pin> Add(const Signature& signature);
 
   const ir::Graph& graph_;
-  const LogCallback& log_;
-  std::vector<StaticSizes> static_sizes_;  // Each size plus 1, so that 0 is a free place.
-  std::array<AppendOnlyList<Variant>, 64> buckets_;
-  std::mutex adding_;
+  Runtime& runtime_;
+  Meters& meters_;
+  // Each size plus 1, so that 0 is a free place. -1 is a place that stays unused.
+  std::vector<StaticSizes> static_sizes_;
+  std::array<AppendOnlyList<Seat>, 64> buckets_;
+  Mutex adding_;
   std::atomic_flag warned_of_static_;
 };
 

@@ -1,2 +1,6 @@
+link_libraries(tilejit::tilejit)
+
 add_executable(moe_layer moe_layer.cc)
-target_link_libraries(moe_layer PRIVATE tilejit::tilejit)
+add_executable(moe_layer_c moe_layer.c)
+add_executable(server server.cc)
+target_link_libraries(server PRIVATE Threads::Threads)

@@ -5,7 +5,7 @@ llvm_map_components_to_libnames(llvm_libraries orcjit nativecodegen)
 
 tilejit_layer(cpu
   SOURCES
-    codegen.cc cpu_backend.cc emitter.cc frame.cc isa.cc loader.cc machine_code.cc microkernels.cc
+    code_names.cc codegen.cc cpu_backend.cc emitter.cc frame.cc isa.cc loader.cc machine_code.cc microkernels.cc
     panels.cc products.cc residency.cc row_reader.cc scalar_ops.cc schedule.cc vector_math.cc
   PUBLIC tilejit_backend
   PRIVATE ${llvm_libraries})

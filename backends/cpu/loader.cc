@@ -1,8 +1,11 @@
 #include "backends/cpu/loader.h"
 
+#include <optional>
+
 #include "llvm/ExecutionEngine/Orc/Core.h"
 #include "llvm/ExecutionEngine/Orc/ObjectLinkingLayer.h"
 
+#include "backends/cpu/code_names.h"
 #include "backends/cpu/kernel_table.h"
 #include "ir/status.h"
 
@@ -11,6 +14,40 @@ namespace {
 
 namespace orc = llvm::orc;
 
+// Notes where the linker puts each section and function.
+class Surveyor final : public orc::ObjectLinkingLayer::Plugin {
+ public:
+  explicit Surveyor(CodeMap& map) : map_(map) {}
+
+  void modifyPassConfig(orc::MaterializationResponsibility&, llvm::jitlink::LinkGraph&,
+                        llvm::jitlink::PassConfiguration& passes) override {
+    // Were unused code dropped, the rest would no longer lie as it does in the object.
+    passes.PrePrunePasses.emplace_back(llvm::jitlink::markAllSymbolsLive);
+    passes.PostAllocationPasses.emplace_back([this](llvm::jitlink::LinkGraph& graph) {
+      for (const llvm::jitlink::Section& section : graph.sections()) {
+        const uint64_t address = llvm::jitlink::SectionRange(section).getStart().getValue();
+        map_.sections[section.getName().str()] = address;
+      }
+      for (const llvm::jitlink::Symbol* symbol : graph.defined_symbols()) {
+        if (!symbol->isCallable() || !symbol->hasName()) continue;
+        map_.functions.push_back(
+            {symbol->getName().str(), symbol->getAddress().getValue(), symbol->getSize()});
+      }
+      return llvm::Error::success();
+    });
+  }
+  llvm::Error notifyFailed(orc::MaterializationResponsibility&) override {
+    return llvm::Error::success();
+  }
+  llvm::Error notifyRemovingResources(orc::JITDylib&, orc::ResourceKey) override {
+    return llvm::Error::success();
+  }
+  void notifyTransferringResources(orc::JITDylib&, orc::ResourceKey, orc::ResourceKey) override {}
+
+ private:
+  CodeMap& map_;
+};
+
 class LoadedObject final : public LoadedCode {
  public:
   explicit LoadedObject(std::unique_ptr<orc::ExecutorProcessControl> process)
@@ -18,10 +55,14 @@ class LoadedObject final : public LoadedCode {
     // ORC would print these.
     session_.setErrorReporter(
         [this](llvm::Error error) { reported_ += toString(std::move(error)) + "; "; });
+    linker_.addPlugin(std::make_unique<Surveyor>(map_));
   }
   LoadedObject(const LoadedObject&) = delete;
   LoadedObject& operator=(const LoadedObject&) = delete;
-  ~LoadedObject() override { consumeError(session_.endSession()); }
+  ~LoadedObject() override {
+    names_.reset();
+    consumeError(session_.endSession());
+  }
 
   absl::Status Link(absl::string_view object) {
     orc::JITDylib& library = session_.createBareJITDylib("kernels");
@@ -32,6 +73,7 @@ class LoadedObject final : public LoadedCode {
     auto symbol = session_.lookup({&library}, kKernelTableSymbol);
     if (!symbol) return Failure(symbol.takeError());
     table_ = symbol->getAddress().toPtr<const KernelTable*>();
+    names_.emplace(object, std::exchange(map_, {}));
     return absl::OkStatus();
   }
 
@@ -54,6 +96,8 @@ class LoadedObject final : public LoadedCode {
   }
 
   std::string reported_;
+  CodeMap map_;
+  std::optional<CodeNames> names_;
   orc::ExecutionSession session_;
   orc::ObjectLinkingLayer linker_;
   const KernelTable* table_ = nullptr;

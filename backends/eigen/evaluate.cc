@@ -59,7 +59,7 @@ class Evaluator {
     for (ir::NodeId result : graph.results) ++uses_left_[result];
   }
 
-  absl::Status Run(absl::Span<const Buffer> outputs) {
+  absl::Status Run(absl::Span<const Buffer> outputs, const EvaluateOptions& options) {
     for (ir::NodeId id = 0; id < graph_.nodes.size(); ++id) {
       const ir::Node& node = graph_.nodes[id];
       std::vector<Tensor> operands;
@@ -68,6 +68,9 @@ class Evaluator {
           uses_as_weights_[id] == uses_left_[id] && OnlyWidens(graph_, node);
       values_[id] = left_to_products ? operands[0] : Compute(node, operands);
       if (bad_id_) return ir::BadIdError(graph_, id, bad_id_->position, bad_id_->id, symbols_);
+      if (node.As<primitive::GroupBy>() && options.on_sort) {
+        options.on_sort(id, values_[id].elements<int32_t>());
+      }
     }
     for (int i = 0; i < outputs.size(); ++i) {
       Map(machine_, ScalarOp::kCast, {Use(graph_.results[i])},
@@ -160,7 +163,7 @@ absl::Status Evaluate(const ir::PrimitiveGraph& graph, absl::Span<const Buffer> 
                       absl::Span<const Buffer> outputs, absl::Span<const int64_t> symbols,
                       TaskPool& pool, const EvaluateOptions& options) try {
   Machine machine(pool, options);
-  return Evaluator(graph, inputs, symbols, machine).Run(outputs);
+  return Evaluator(graph, inputs, symbols, machine).Run(outputs, options);
 } catch (const std::bad_alloc&) {
   return absl::ResourceExhaustedError(
       "out of memory: the Eigen fallback keeps each intermediate result whole; pass fewer rows in "

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 
 #include "absl/status/status.h"
 #include "absl/types/span.h"
@@ -19,6 +20,8 @@ struct EvaluateOptions {
   bool batch_invariant = false;
   // The best build that may run, if this processor has what it needs.
   Isa max_isa = Isa::kAvx2;
+  // If set, is shown the result of each GroupBy node.
+  std::function<void(ir::NodeId, const int32_t*)> on_sort;
 };
 
 // Computes the graph node by node, with no compilation. The buffers are in the order of the

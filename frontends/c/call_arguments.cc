@@ -9,8 +9,9 @@ namespace tilejit::c {
 namespace {
 
 absl::StatusOr<engine::Device> ReadDevice(absl::string_view name, tilejit_device device) {
-  if (device.kind == TILEJIT_DEVICE_HOST)
+  if (device.kind == TILEJIT_DEVICE_HOST) {
     return engine::Device{engine::Device::kHost, device.index};
+  }
   if (device.kind == TILEJIT_DEVICE_ASCEND) {
     return engine::Device{engine::Device::kAscend, device.index};
   }
@@ -93,9 +94,13 @@ absl::Status CallArguments::ReadPool(const tilejit_pool* given) {
   if (pool.threads < 1 || pool.threads > engine::kMaxThreads) {
     return BadInput("the pool has ", pool.threads, " threads; give 1 to ", engine::kMaxThreads);
   }
-  if (pool.run == nullptr) return BadInput("the pool has no `run`; give it one, or pass no pool");
   context_.pool = &pool_.emplace(pool);
   return absl::OkStatus();
+}
+
+absl::Status CallArguments::CheckPoolCanRun() const {
+  if (!pool_ || pool_->can_run()) return absl::OkStatus();
+  return BadInput("the pool has no `run`; give it one, or pass no pool");
 }
 
 }  // namespace tilejit::c

@@ -18,6 +18,8 @@ class HostPool final : public engine::LanePool {
  public:
   explicit HostPool(const tilejit_pool& pool) : LanePool(pool.threads), pool_(pool) {}
 
+  bool can_run() const { return pool_.run != nullptr; }
+
  private:
   void RunLanes(int count, absl::FunctionRef<void(int)> lane) override;
 
@@ -34,6 +36,7 @@ class CallArguments {
   absl::Status ReadTensors(const ir::Graph& graph, absl::Span<const tilejit_tensor> inputs,
                            absl::Span<const tilejit_tensor> outputs);
   absl::Status ReadContext(const tilejit_context* given);
+  absl::Status CheckPoolCanRun() const;
 
   absl::Span<const engine::Tensor> inputs() const { return inputs_; }
   absl::Span<const engine::Tensor> outputs() const { return outputs_; }

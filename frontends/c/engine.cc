@@ -1,37 +1,16 @@
-// The tilejit_engine_* and tilejit_function_* functions.
-
-#include "engine/engine.h"
+// The tilejit_engine_* functions.
 
 #include <algorithm>
-#include <memory>
-#include <mutex>
-#include <set>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "frontends/c/boundary.h"
 #include "frontends/c/call_arguments.h"
-#include "frontends/c/graph_builder.h"
+#include "frontends/c/handles.h"
+#include "frontends/warm/parse_list.h"
 
 namespace c = tilejit::c;
 namespace engine = tilejit::engine;
-
-struct tilejit_engine {
-  engine::Engine impl;
-};
-
-struct tilejit_function {
-  // A copy of `text` that lasts as long as the function.
-  const char* Keep(std::string text) const {
-    const std::lock_guard lock(kept_mutex);
-    return kept.insert(std::move(text)).first->c_str();
-  }
-
-  std::unique_ptr<engine::Function> impl;
-  mutable std::mutex kept_mutex;
-  mutable std::set<std::string> kept;
-};
 
 namespace {
 
@@ -43,41 +22,54 @@ engine::LogCallback ReadLog(tilejit_log_callback log, void* user) {
   };
 }
 
+absl::StatusOr<engine::OnMiss> ReadOnMiss(int64_t code) {
+  using enum engine::OnMiss;
+  constexpr engine::OnMiss kByCode[] = {kCompile, kWarn, kBackground, kFrozen};
+  if (code >= 0 && code < std::ssize(kByCode)) return kByCode[code];
+  return tilejit::Refused("on_miss is ", code, ", which tilejit ", tilejit_version(),
+                          " does not know; use a constant such as TILEJIT_ON_MISS_FROZEN");
+}
+
 absl::StatusOr<engine::Options> ReadOptions(const tilejit_options* given) {
   TJ_ASSIGN_OR_RETURN(const tilejit_options options, c::ReadSized("tilejit_options", given));
-  TJ_RETURN_IF_ERROR(c::CheckFlags(
-      "tilejit_options", options.flags,
-      TILEJIT_ENGINE_NO_FALLBACK | TILEJIT_ENGINE_NO_DISK_CACHE | TILEJIT_ENGINE_BATCH_INVARIANT));
+  TJ_RETURN_IF_ERROR(c::CheckFlags("tilejit_options", options.flags,
+                                   TILEJIT_ENGINE_NO_FALLBACK | TILEJIT_ENGINE_NO_DISK_CACHE |
+                                       TILEJIT_ENGINE_BATCH_INVARIANT | TILEJIT_ENGINE_RECORD |
+                                       TILEJIT_ENGINE_PERF_MAP | TILEJIT_ENGINE_TUNE));
+  TJ_ASSIGN_OR_RETURN(const engine::OnMiss on_miss, ReadOnMiss(options.on_miss));
   TJ_ASSIGN_OR_RETURN(const engine::Target target,
                       engine::ParseTarget(options.target ? options.target : "cpu"));
-  return engine::Options{.target = target,
-                         .allow_fallback = !(options.flags & TILEJIT_ENGINE_NO_FALLBACK),
-                         .threads = options.threads,
-                         .disk_cache = !(options.flags & TILEJIT_ENGINE_NO_DISK_CACHE),
-                         .cache_dir = std::string(c::OrEmpty(options.cache_dir)),
-                         .cores = options.cores,
-                         .cpu_isa = std::string(c::OrEmpty(options.cpu_isa)),
-                         .batch_invariant = (options.flags & TILEJIT_ENGINE_BATCH_INVARIANT) != 0,
-                         .log = ReadLog(options.log, options.log_user)};
+  return engine::Options{
+      .target = target,
+      .allow_fallback = !(options.flags & TILEJIT_ENGINE_NO_FALLBACK),
+      .threads = options.threads,
+      .disk_cache = !(options.flags & TILEJIT_ENGINE_NO_DISK_CACHE),
+      .cache_dir = std::string(c::OrEmpty(options.cache_dir)),
+      .cores = options.cores,
+      .cpu_isa = std::string(c::OrEmpty(options.cpu_isa)),
+      .batch_invariant = (options.flags & TILEJIT_ENGINE_BATCH_INVARIANT) != 0,
+      .tune = (options.flags & TILEJIT_ENGINE_TUNE) != 0,
+      .log = ReadLog(options.log, options.log_user),
+      .on_miss = on_miss,
+      .cache_layers = std::string(c::OrEmpty(options.cache_layers)),
+      .cache_max_bytes = options.cache_max_bytes,
+      .max_loaded = options.max_loaded ? options.max_loaded : engine::kDefaultMaxLoaded,
+      .trace_events = options.trace_events,
+      .record = (options.flags & TILEJIT_ENGINE_RECORD) != 0,
+      .perf_map = (options.flags & TILEJIT_ENGINE_PERF_MAP) != 0};
 }
 
-template <typename Declaration>
-const char* NameAt(const std::vector<Declaration>& declared, size_t index) {
-  return index < declared.size() ? declared[index].name.c_str() : nullptr;
-}
-
-// Reads the arguments that infer, prepare and call share, and passes them to `work`.
-tilejit_status WithArguments(const tilejit_function* function,
-                             absl::Span<const tilejit_tensor> inputs,
-                             absl::Span<const tilejit_tensor> outputs,
-                             const tilejit_context* context,
-                             absl::FunctionRef<absl::Status(const c::CallArguments&)> work) {
+// Gives the host a copy of what `write` returns.
+template <typename Write>
+tilejit_status GiveText(const tilejit_engine* engine, char** text, Write write) {
   return c::Report([&] {
-    TJ_RETURN_IF_ERROR(c::CheckNotNull("function", function));
-    c::CallArguments arguments;
-    TJ_RETURN_IF_ERROR(arguments.ReadTensors(function->impl->graph(), inputs, outputs));
-    TJ_RETURN_IF_ERROR(arguments.ReadContext(context));
-    return work(arguments);
+    TJ_RETURN_IF_ERROR(c::ClearResult("text", text));
+    TJ_RETURN_IF_ERROR(c::CheckNotNull("engine", engine));
+    TJ_ASSIGN_OR_RETURN(const std::string written,
+                        absl::StatusOr<std::string>((engine->impl.*write)()));
+    *text = new char[written.size() + 1];
+    std::copy_n(written.c_str(), written.size() + 1, *text);
+    return absl::OkStatus();
   });
 }
 
@@ -103,83 +95,56 @@ tilejit_status tilejit_engine_wait(tilejit_engine* engine, const tilejit_context
   });
 }
 
-tilejit_status tilejit_function_create(tilejit_engine* engine, const tilejit_graph* graph,
-                                       tilejit_function** function) {
+tilejit_status tilejit_engine_warm(tilejit_engine* engine, const char* list, size_t size,
+                                   const char* file, tilejit_warm_report* report) {
   return c::Report([&] {
-    TJ_RETURN_IF_ERROR(c::ClearResult("function", function));
     TJ_RETURN_IF_ERROR(c::CheckNotNull("engine", engine));
-    TJ_RETURN_IF_ERROR(c::CheckUsable(graph));
-    TJ_ASSIGN_OR_RETURN(auto made, engine->impl.MakeFunction(graph->builder.graph()));
-    *function = new tilejit_function{std::move(made)};
-    return absl::OkStatus();
+    TJ_RETURN_IF_ERROR(c::CheckArray("list", list, size));
+    const auto parsed = tilejit::warm::ParseList({list, size}, file ? file : "<list>");
+    engine::WarmReport done;
+    absl::Status status = parsed.ok() ? engine->impl.Warm(*parsed, done) : parsed.status();
+    const tilejit_warm_report ours{.specializations = done.specializations,
+                                   .compiles = done.compiles,
+                                   .cache_hits = done.cache_hits,
+                                   .refusals = done.refusals};
+    if (report) status.Update(c::WriteSized("tilejit_warm_report", report, &ours, sizeof(ours)));
+    return status;
   });
 }
 
-void tilejit_function_destroy(tilejit_function* function) { delete function; }
-
-const char* tilejit_function_input_name(const tilejit_function* function, size_t index) {
-  return function ? NameAt(function->impl->graph().inputs(), index) : nullptr;
-}
-
-const char* tilejit_function_output_name(const tilejit_function* function, size_t index) {
-  return function ? NameAt(function->impl->graph().outputs(), index) : nullptr;
-}
-
-tilejit_status tilejit_function_infer(tilejit_function* function, const tilejit_tensor* inputs,
-                                      size_t input_count, tilejit_tensor_type* outputs,
-                                      size_t output_count) {
-  const auto infer = [&](const c::CallArguments& call) {
-    TJ_RETURN_IF_ERROR(engine::CheckOutputCount(function->impl->graph(), output_count));
-    TJ_RETURN_IF_ERROR(c::CheckNotNull("outputs", outputs));
-    TJ_ASSIGN_OR_RETURN(const auto types, function->impl->InferOutputs(call.inputs()));
-    for (size_t i = 0; i < types.size(); ++i) {
-      outputs[i] = {c::CodeOf(types[i].dtype), static_cast<int32_t>(types[i].shape.size())};
-      std::ranges::copy(types[i].shape, outputs[i].shape);
-    }
-    return absl::OkStatus();
-  };
-  return WithArguments(function, {inputs, input_count}, {}, nullptr, infer);
-}
-
-tilejit_status tilejit_function_prepare(tilejit_function* function, const tilejit_tensor* inputs,
-                                        size_t input_count, const tilejit_tensor* outputs,
-                                        size_t output_count, const tilejit_context* context,
-                                        size_t* workspace_bytes) {
-  const auto prepare = [&](const c::CallArguments& call) {
-    TJ_ASSIGN_OR_RETURN(const int64_t bytes,
-                        function->impl->Prepare(call.inputs(), call.outputs(), call.context()));
-    if (workspace_bytes != nullptr) *workspace_bytes = bytes;
-    return absl::OkStatus();
-  };
-  return WithArguments(function, {inputs, input_count}, {outputs, output_count}, context, prepare);
-}
-
-tilejit_status tilejit_function_call(tilejit_function* function, const tilejit_tensor* inputs,
-                                     size_t input_count, const tilejit_tensor* outputs,
-                                     size_t output_count, const tilejit_context* context) {
-  const auto run = [&](const c::CallArguments& call) {
-    return function->impl->Run(call.inputs(), call.outputs(), call.context());
-  };
-  return WithArguments(function, {inputs, input_count}, {outputs, output_count}, context, run);
-}
-
-tilejit_status tilejit_function_counters(const tilejit_function* function,
-                                         tilejit_counters* counters) {
+tilejit_status tilejit_engine_set_on_miss(tilejit_engine* engine, int64_t on_miss) {
   return c::Report([&] {
-    TJ_RETURN_IF_ERROR(c::CheckNotNull("function", function));
-    TJ_RETURN_IF_ERROR(c::CheckNotNull("counters", counters));
-    const engine::Counters read = function->impl->counters();
-    const tilejit_counters ours{.target = Name(read.target).data(),
-                                .fallback_reason = function->Keep(read.fallback_reason),
-                                .calls = read.calls,
-                                .launches = read.launches,
-                                .compiles = read.compiles,
-                                .cache_hits = read.cache_hits,
-                                .fallbacks = read.fallbacks,
-                                .cycles = read.cycles,
-                                .compile_ms = read.compile_ms,
-                                .load_ms = read.load_ms,
-                                .run_ms = read.run_ms};
-    return c::WriteSized("tilejit_counters", counters, &ours, sizeof(ours));
+    TJ_RETURN_IF_ERROR(c::CheckNotNull("engine", engine));
+    TJ_ASSIGN_OR_RETURN(const engine::OnMiss read, ReadOnMiss(on_miss));
+    engine->impl.SetOnMiss(read);
+    return absl::OkStatus();
   });
 }
+
+tilejit_status tilejit_engine_counters(const tilejit_engine* engine,
+                                       tilejit_shared_counters* counters) {
+  return c::Report([&] {
+    TJ_RETURN_IF_ERROR(c::CheckNotNull("engine", engine));
+    TJ_RETURN_IF_ERROR(c::CheckNotNull("counters", counters));
+    const engine::EngineCounters read = engine->impl.counters();
+    const tilejit_shared_counters ours{.loaded = read.loaded,
+                                       .unloads = read.unloads,
+                                       .background_compiles = read.background_compiles,
+                                       .cache_write_failures = read.cache_write_failures};
+    return c::WriteSized("tilejit_shared_counters", counters, &ours, sizeof(ours));
+  });
+}
+
+tilejit_status tilejit_engine_recorded(const tilejit_engine* engine, char** text) {
+  return GiveText(engine, text, &engine::Engine::Recorded);
+}
+
+tilejit_status tilejit_engine_metrics(const tilejit_engine* engine, char** text) {
+  return GiveText(engine, text, &engine::Engine::Metrics);
+}
+
+tilejit_status tilejit_engine_trace(const tilejit_engine* engine, char** text) {
+  return GiveText(engine, text, &engine::Engine::TraceJson);
+}
+
+void tilejit_text_destroy(char* text) { delete[] text; }

@@ -4,10 +4,10 @@ find_package(Eigen3 REQUIRED NO_MODULE)
 
 tilejit_layer(cli
   SOURCES
-    bench.cc check.cc compare.cc compile.cc distributions.cc elements.cc host_tensors.cc inputs.cc
-    print.cc random.cc random_codes.cc run.cc setup.cc
+    bench.cc cache.cc check.cc compare.cc compile.cc distributions.cc elements.cc
+    host_tensors.cc inputs.cc print.cc random.cc random_codes.cc run.cc setup.cc warm.cc
   PUBLIC tilejit_engine tilejit_files
-  PRIVATE tilejit_ascend tilejit_ascend_check tilejit_text Eigen3::Eigen)
+  PRIVATE tilejit_ascend tilejit_ascend_check tilejit_text tilejit_warm Eigen3::Eigen)
 
 add_executable(tilejit_tool main.cc)
 set_target_properties(tilejit_tool PROPERTIES OUTPUT_NAME tilejit)
@@ -15,4 +15,4 @@ target_compile_definitions(tilejit_tool PRIVATE TILEJIT_VERSION="${PROJECT_VERSI
 # CLI11 runs once, and optimizing it would triple this file's build time.
 target_compile_options(tilejit_tool PRIVATE -O0)
 target_link_libraries(tilejit_tool PRIVATE tilejit_cli CLI11::CLI11)
-install(TARGETS tilejit_tool RUNTIME DESTINATION ${CMAKE_INSTALL_BINDIR})
+install(TARGETS tilejit_tool RUNTIME DESTINATION ${CMAKE_INSTALL_BINDIR} COMPONENT tool)

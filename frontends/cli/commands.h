@@ -20,6 +20,10 @@ struct Arguments {
   engine::Options engine;
   std::string out;
   std::string report;
+  std::string trace;
+  std::string record;
+  std::vector<std::string> entries;   // Of the cache.
+  std::optional<int64_t> cache_size;  // For prune, where 0 is a size too.
   std::string stage;
   int calls = 0;  // 0: as many as fit in a few seconds.
   bool compare = false;
@@ -32,5 +36,10 @@ absl::Status Run(const Arguments& arguments);
 absl::Status Compile(const Arguments& arguments);
 absl::Status Check(const Arguments& arguments);
 absl::Status Bench(const Arguments& arguments);
+absl::Status Warm(const Arguments& arguments);
+absl::Status CacheList(const Arguments& arguments);
+absl::Status CacheVerify(const Arguments& arguments);
+absl::Status CachePrune(const Arguments& arguments);
+absl::Status CacheDiff(const Arguments& arguments);
 
 }  // namespace tilejit::cli

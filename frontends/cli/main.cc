@@ -7,6 +7,7 @@
 
 #include "absl/strings/numbers.h"
 
+#include "cache/settings.h"
 #include "frontends/cli/commands.h"
 #include "frontends/cli/print.h"
 #include "ir/status.h"
@@ -38,6 +39,17 @@ constexpr char kCheckHelp[] = R"(Example:
 
 constexpr char kBenchHelp[] = R"(Example:
   tilejit bench examples/qwen3.tj --dim tokens=64 --dim hidden=2048 --dim inner=768 --threads 1)";
+
+constexpr char kWarmHelp[] = R"(Examples:
+  tilejit warm examples/qwen3.tj --dim hidden=2048 --dim inner=768 --dim tokens=512 --out qwen3.warm
+  tilejit warm qwen3.warm --cache-dir /opt/kernels
+
+For a dynamic dimension, --dim gives the largest size; without one, every size is covered.)";
+
+constexpr char kCacheHelp[] = R"(Examples:
+  tilejit cache ls
+  tilejit cache prune --cache-size 200M
+  tilejit cache diff 3fa81c 9be207)";
 
 int ExitStatus(const absl::Status& status) {
   if (absl::IsInvalidArgument(status)) return 2;
@@ -91,10 +103,45 @@ void AddCodeOptions(CLI::App& command, Arguments& arguments) {
       ->type_name("NAME=N")
       ->allow_extra_args(false);
   AddNumber(command, "--cores", "Ascend clusters to use (default: all)", 1, INT_MAX, options.cores);
-  command.add_option("--cpu-isa", options.cpu_isa, "Use nothing newer than avx2, or sse2")
+  command.add_option("--cpu-isa", options.cpu_isa, "The newest instruction set, such as avx2")
       ->type_name("NAME");
   command.add_flag("--batch-invariant", options.batch_invariant,
                    "Make a token's bits independent of its batch mates");
+  command.add_flag("--tune", options.tune, "Time a few schedules, and keep the fastest");
+}
+
+void AddCacheFolder(CLI::App& command, Arguments& arguments) {
+  command
+      .add_option("--cache-dir", arguments.engine.cache_dir,
+                  "Default: $TILEJIT_CACHE_DIR, else under $XDG_CACHE_HOME")
+      ->type_name("DIR");
+}
+
+void AddCacheSize(CLI::App& command, Arguments& arguments) {
+  AddParsed(command, "--cache-size", "SIZE", "Such as 200M. Default: $TILEJIT_CACHE_SIZE, else 1G",
+            [&arguments](const std::string& text) -> absl::Status {
+              TJ_ASSIGN_OR_RETURN(arguments.cache_size, cache::ParseSize(text));
+              // To the engine, 0 would mean the default.
+              arguments.engine.cache_max_bytes = std::max<int64_t>(*arguments.cache_size, 1);
+              return absl::OkStatus();
+            });
+}
+
+void AddEngineOptions(CLI::App& command, Arguments& arguments) {
+  engine::Options& options = arguments.engine;
+  AddCodeOptions(command, arguments);
+  AddCacheFolder(command, arguments);
+  AddCacheSize(command, arguments);
+  command
+      .add_option("--cache-layers", options.cache_layers,
+                  "Read-only caches. Default: $TILEJIT_CACHE_LAYERS")
+      ->type_name("DIR:DIR");
+  AddParsed(command, "--fallback", "allow|never", "Whether Eigen may run what has no code",
+            [&options](const std::string& word) {
+              options.allow_fallback = word == "allow";
+              if (word == "allow" || word == "never") return absl::OkStatus();
+              return BadInput("'", word, "' is neither 'allow' nor 'never'");
+            });
 }
 
 void AddCallOptions(CLI::App& command, Arguments& arguments) {
@@ -106,21 +153,11 @@ void AddCallOptions(CLI::App& command, Arguments& arguments) {
       ->allow_extra_args(false);
   AddNumber(command, "--random", "Fill the tensors that are not given from this seed", uint64_t{0},
             UINT64_MAX, arguments.seed);
-  AddCodeOptions(command, arguments);
+  AddEngineOptions(command, arguments);
   AddNumber(command, "--threads", "Threads to use (default, or 0: one per CPU)", 0,
             engine::kMaxThreads, options.threads);
-  command
-      .add_option("--cache-dir", options.cache_dir,
-                  "Default: $TILEJIT_CACHE_DIR, else under $XDG_CACHE_HOME")
-      ->type_name("DIR");
   command.add_flag_callback(
       "--no-cache", [&options] { options.disk_cache = false; }, "Keep no code on disk");
-  AddParsed(command, "--fallback", "allow|never", "Whether Eigen may run what the target refuses",
-            [&options](const std::string& word) {
-              options.allow_fallback = word == "allow";
-              if (word == "allow" || word == "never") return absl::OkStatus();
-              return BadInput("'", word, "' is neither 'allow' nor 'never'");
-            });
 }
 
 void AddRun(CLI::App& tool, Arguments& arguments) {
@@ -130,6 +167,12 @@ void AddRun(CLI::App& tool, Arguments& arguments) {
   run.add_option("--report", arguments.report, "Write counts and times as JSON; '-' prints them")
       ->type_name("FILE");
   run.add_flag("--compare", arguments.compare, "Run Eigen too, and report the difference");
+  run.add_option("--trace", arguments.trace, "Write a Chrome trace")->type_name("FILE");
+  run.add_option("--record", arguments.record, "Write a warm-up list of this call")
+      ->type_name("FILE");
+  run.add_flag_callback(
+      "--frozen", [&arguments] { arguments.engine.on_miss = engine::OnMiss::kFrozen; },
+      "Compile nothing: without cached code, fall back or fail");
 }
 
 void AddCompile(CLI::App& tool, Arguments& arguments) {
@@ -158,20 +201,55 @@ void AddBench(CLI::App& tool, Arguments& arguments) {
   bench.add_flag("--json", arguments.json, "Print one JSON object");
 }
 
+void AddWarm(CLI::App& tool, Arguments& arguments) {
+  CLI::App& warm = AddCommand(tool, "warm", "Fill the cache from a graph or a warm-up list",
+                              kWarmHelp, arguments);
+  AddEngineOptions(warm, arguments);
+  warm.add_option("--out", arguments.out, "Write the list, for a server to read")
+      ->type_name("FILE");
+  warm.add_flag("--json", arguments.json, "Print one JSON object");
+}
+
+void AddCache(CLI::App& tool, Arguments& arguments) {
+  CLI::App& cache = *tool.add_subcommand("cache", "Look after the disk cache")->footer(kCacheHelp);
+  cache.require_subcommand(1);
+  AddCacheFolder(cache, arguments);
+  cache.add_subcommand("ls", "List the entries, the latest used first")->fallthrough();
+  cache.add_subcommand("verify", "Read every entry, and fail if one is of no use")->fallthrough();
+  AddCacheSize(
+      *cache.add_subcommand("prune", "Remove drafts, bad entries and what is past the size")
+           ->fallthrough(),
+      arguments);
+  cache.add_subcommand("diff", "Show why two entries are not one")
+      ->fallthrough()
+      ->add_option("ENTRY", arguments.entries, "The start of a name that ls shows")
+      ->type_name("")
+      ->expected(2)
+      ->required();
+}
+
+absl::Status RunCacheAction(const CLI::App& cache, const Arguments& arguments) {
+  if (cache.got_subcommand("ls")) return CacheList(arguments);
+  if (cache.got_subcommand("verify")) return CacheVerify(arguments);
+  return cache.got_subcommand("prune") ? CachePrune(arguments) : CacheDiff(arguments);
+}
+
 absl::Status UsageError(const CLI::App& tool, const CLI::ParseError& error) {
-  const std::vector<CLI::App*> chosen = tool.get_subcommands();
-  const std::string help = chosen.empty() ? "" : chosen[0]->get_name() + " ";
-  const std::string see = absl::StrCat("\nSee 'tilejit ", help, "--help'.");
+  const CLI::App* chosen = &tool;
+  std::string see = "\nSee 'tilejit ";
+  while (!chosen->get_subcommands().empty()) {
+    chosen = chosen->get_subcommands()[0];
+    see += chosen->get_name() + " ";
+  }
+  see += "--help'.";
   const std::vector<std::string> strays = tool.remaining(/*recurse=*/true);
   if (strays.empty()) return BadInput(error.what(), see);
 
   std::vector<std::string> known;
-  if (chosen.empty()) {
-    for (const CLI::App* command : tool.get_subcommands({})) known.push_back(command->get_name());
-  } else {
-    for (const CLI::Option* option : chosen[0]->get_options()) known.push_back(option->get_name());
-  }
-  return BadInput(chosen.empty() ? "unknown command '" : "unexpected argument '", strays[0], "'",
+  for (const CLI::App* command : chosen->get_subcommands({})) known.push_back(command->get_name());
+  const bool wants_command = !known.empty();
+  for (const CLI::Option* option : chosen->get_options()) known.push_back(option->get_name());
+  return BadInput(wants_command ? "unknown command '" : "unexpected argument '", strays[0], "'",
                   ir::DidYouMean(strays[0], {known.begin(), known.end()}), see);
 }
 
@@ -179,11 +257,13 @@ absl::Status Main(int argc, char** argv) {
   CLI::App tool("Compiles and runs graphs of fused ops, such as mixture-of-experts layers.",
                 "tilejit");
   tool.footer(kToolHelp)->require_subcommand(1)->set_version_flag("--version", TILEJIT_VERSION);
-  Arguments run, compile, check, bench;
+  Arguments run, compile, check, bench, warm, cache;
   AddRun(tool, run);
   AddCompile(tool, compile);
   AddCommand(tool, "check", "Check graph text, tile IR or an Ascend program", kCheckHelp, check);
   AddBench(tool, bench);
+  AddWarm(tool, warm);
+  AddCache(tool, cache);
   if (argc == 1) return BadInput("no command given\n", tool.help());
   try {
     tool.parse(argc, argv);
@@ -195,6 +275,8 @@ absl::Status Main(int argc, char** argv) {
   }
   if (tool.got_subcommand("run")) return Run(run);
   if (tool.got_subcommand("compile")) return Compile(compile);
+  if (tool.got_subcommand("warm")) return Warm(warm);
+  if (tool.got_subcommand("cache")) return RunCacheAction(*tool.get_subcommand("cache"), cache);
   return tool.got_subcommand("check") ? Check(check) : Bench(bench);
 }
 

@@ -19,6 +19,8 @@
 namespace tilejit::cli {
 namespace {
 
+constexpr int64_t kTraceEvents = 1 << 16;
+
 struct Outcome {
   HostTensors outputs;
   engine::Counters counters;
@@ -121,6 +123,11 @@ absl::Status WriteOutputs(const ir::Graph& graph, const Outcome& outcome, const 
   return files::WriteSafetensors(IsStandardOutput(path) ? "/dev/stdout" : path, std::move(tensors));
 }
 
+absl::Status WriteIfNamed(const std::string& path, const absl::StatusOr<std::string>& text) {
+  if (path.empty()) return absl::OkStatus();
+  return text.ok() ? files::WriteFile(path, {*text}) : text.status();
+}
+
 absl::Status CheckDestinations(const Arguments& arguments) {
   if (absl::EndsWith(arguments.out, ".npy") || absl::EndsWith(arguments.out, ".npz")) {
     return BadInput("--out ", arguments.out,
@@ -137,7 +144,11 @@ absl::Status CheckDestinations(const Arguments& arguments) {
 absl::Status Run(const Arguments& arguments) {
   TJ_RETURN_IF_ERROR(CheckDestinations(arguments));
   TJ_ASSIGN_OR_RETURN(const ir::Graph graph, ReadGraph(arguments.file));
-  TJ_ASSIGN_OR_RETURN(const auto function, MakeFunction(graph, arguments.engine));
+  engine::Options options = arguments.engine;
+  options.record = !arguments.record.empty();
+  options.trace_events = arguments.trace.empty() ? 0 : kTraceEvents;
+  TJ_ASSIGN_OR_RETURN(const engine::Engine engine, MakeEngine(options));
+  TJ_ASSIGN_OR_RETURN(const auto function, engine.MakeFunction(graph));
   TJ_ASSIGN_OR_RETURN(const Inputs inputs, Inputs::Load(graph, arguments));
   Outcome outcome;
   TJ_ASSIGN_OR_RETURN(outcome.outputs, Call(*function, inputs));
@@ -145,6 +156,8 @@ absl::Status Run(const Arguments& arguments) {
   if (arguments.compare) TJ_RETURN_IF_ERROR(CompareWithFallback(graph, arguments, inputs, outcome));
 
   // The outputs are written last, so that no later step can fail a run that has replaced them.
+  TJ_RETURN_IF_ERROR(WriteIfNamed(arguments.trace, engine.TraceJson()));
+  TJ_RETURN_IF_ERROR(WriteIfNamed(arguments.record, engine.Recorded()));
   if (IsStandardOutput(arguments.report)) {
     std::cout << Report(outcome);
   } else if (!arguments.report.empty()) {

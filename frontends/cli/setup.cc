@@ -3,7 +3,6 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 
-#include "engine/engine.h"
 #include "frontends/cli/print.h"
 #include "frontends/files/mapped_file.h"
 #include "frontends/text/parse.h"
@@ -16,12 +15,16 @@ absl::StatusOr<ir::Graph> ReadGraph(const std::string& path) {
   return text::ParseGraph(file.bytes, path);
 }
 
-absl::StatusOr<std::unique_ptr<engine::Function>> MakeFunction(const ir::Graph& graph,
-                                                               engine::Options options) {
+absl::StatusOr<engine::Engine> MakeEngine(engine::Options options) {
   options.log = [](engine::LogLevel level, absl::string_view message) {
     if (level == engine::LogLevel::kWarning) PrintMessage("warning", message);
   };
-  TJ_ASSIGN_OR_RETURN(const engine::Engine engine, engine::Engine::Create(std::move(options)));
+  return engine::Engine::Create(std::move(options));
+}
+
+absl::StatusOr<std::unique_ptr<engine::Function>> MakeFunction(const ir::Graph& graph,
+                                                               engine::Options options) {
+  TJ_ASSIGN_OR_RETURN(const engine::Engine engine, MakeEngine(std::move(options)));
   return engine.MakeFunction(graph);
 }
 

@@ -7,6 +7,7 @@
 #include "absl/types/span.h"
 
 #include "engine/dims.h"
+#include "engine/engine.h"
 #include "engine/function.h"
 #include "engine/options.h"
 #include "frontends/cli/host_tensors.h"
@@ -18,6 +19,7 @@ namespace tilejit::cli {
 absl::StatusOr<ir::Graph> ReadGraph(const std::string& path);
 
 // The engine's warnings go to standard error.
+absl::StatusOr<engine::Engine> MakeEngine(engine::Options options);
 absl::StatusOr<std::unique_ptr<engine::Function>> MakeFunction(const ir::Graph& graph,
                                                                engine::Options options);
 // The same graph and threads on Eigen.

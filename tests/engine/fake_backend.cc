@@ -13,7 +13,8 @@ const std::string kCode("fake\0code", 9);
 
 class FakeCode final : public LoadedCode {
  public:
-  explicit FakeCode(const FakeBackend& fake) : fake_(fake) {}
+  explicit FakeCode(FakeBackend& fake) : fake_(fake) { ++fake_.loaded; }
+  ~FakeCode() override { --fake_.loaded; }
 
   int64_t scratch_bytes() const override { return fake_.scratch_bytes; }
 
@@ -37,7 +38,7 @@ class FakeCode final : public LoadedCode {
   }
 
  private:
-  const FakeBackend& fake_;
+  FakeBackend& fake_;
 };
 
 class Fake final : public Backend {

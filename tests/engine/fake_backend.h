@@ -3,6 +3,7 @@
 #include <atomic>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -29,6 +30,7 @@ struct FakeBackend {
   std::function<absl::Status(const LaunchRequest&)> on_launch;
 
   std::atomic<int> compiles = 0;
+  std::atomic<int> loaded = 0;  // Now.
 };
 
 // Null, after failing the test, if the text has an error.
@@ -52,11 +54,15 @@ class EngineTest : public ::testing::Test {
 
   const test::TempFolder cache_;
   FakeBackend fake_;
-  std::vector<std::string> log_;
+  std::mutex log_mutex_;
+  std::vector<std::string> log_;  // The warnings.
   Options options_{.allow_fallback = false,
                    .threads = 1,
                    .cache_dir = cache_.path(),
-                   .log = [this](LogLevel, absl::string_view line) { log_.emplace_back(line); }};
+                   .log = [this](LogLevel level, absl::string_view line) {
+                     const std::lock_guard lock(log_mutex_);
+                     if (level == LogLevel::kWarning) log_.emplace_back(line);
+                   }};
 };
 
 }  // namespace tilejit::engine

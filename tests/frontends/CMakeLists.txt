@@ -2,11 +2,10 @@ tilejit_test(text SOURCES text/parse_test.cc LIBS tilejit_text)
 tilejit_test(files SOURCES files/formats_test.cc files/tensor_store_test.cc LIBS tilejit_files)
 
 tilejit_test(cli
-  SOURCES cli/commands_test.cc cli/examples_test.cc cli/run_test.cc cli/tool_test.cc
+  SOURCES
+    cli/cache_test.cc cli/commands_test.cc cli/examples_test.cc cli/run_test.cc cli/tool_test.cc
   LIBS tilejit_cli)
 target_compile_definitions(cli_test PRIVATE TILEJIT_TOOL="$<TARGET_FILE:tilejit_tool>")
 add_dependencies(cli_test tilejit_tool)
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/api/CMakeLists.txt)
-  add_subdirectory(api)
-endif()
+add_subdirectory(api)

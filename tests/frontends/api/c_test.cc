@@ -18,9 +18,11 @@ using ::testing::HasSubstr;
 // Released programs depend on these. A sized struct may grow, but no field may move.
 static_assert(sizeof(tilejit_tensor) == 48 && offsetof(tilejit_tensor, flags) == 40);
 static_assert(sizeof(tilejit_tensor_type) == 72 && sizeof(tilejit_argument) == 24);
-static_assert(offsetof(tilejit_options, log_user) == 56 && offsetof(tilejit_pool, user) == 24);
+static_assert(offsetof(tilejit_options, log_user) == 56 &&
+              offsetof(tilejit_options, trace_events) == 96 && offsetof(tilejit_pool, user) == 24);
 static_assert(offsetof(tilejit_context, communicator) == 40);
-static_assert(offsetof(tilejit_counters, run_ms) == 88);
+static_assert(offsetof(tilejit_counters, run_ms) == 88 &&
+              offsetof(tilejit_counters, fallbacks_frozen) == 128);
 
 MATCHER_P2(Fails, code, text, "") {
   *result_listener << "the message is: " << tilejit_last_error();

@@ -19,7 +19,7 @@ class Commands : public ToolTest {
 TEST_F(Commands, HelpHasExamples) {
   EXPECT_THAT(Tool("--help"), Prints("Exit status"));
   EXPECT_THAT(Tool("--version"), Prints("."));
-  for (const std::string command : {"run", "compile", "check", "bench"}) {
+  for (const std::string command : {"run", "compile", "check", "bench", "warm"}) {
     EXPECT_THAT(Tool(command + " --help"), Prints("  tilejit " + command + " examples/"));
   }
 }

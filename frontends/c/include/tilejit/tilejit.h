@@ -47,6 +47,9 @@ enum {
 /* The cause and remedy of this thread's latest failure. Valid until its next one. Never NULL. */
 TILEJIT_API const char* tilejit_last_error(void);
 
+/* For the text that a function gives through a `char**`. */
+TILEJIT_API void tilejit_text_destroy(char* text);
+
 /* ---- Tensors ---- */
 
 typedef int32_t tilejit_dtype;
@@ -96,6 +99,10 @@ typedef struct tilejit_tensor {
   tilejit_device device;
   uint64_t flags;
 } tilejit_tensor;
+
+/* Views a DLTensor, such as the `dl_tensor` of a DLManagedTensor or a DLManagedTensorVersioned. The
+ * view shares its data, shape and strides, and owns nothing. 4-bit values must be packed. */
+TILEJIT_API tilejit_status tilejit_tensor_from_dlpack(const void* dl_tensor, tilejit_tensor* view);
 
 /* Room in tilejit_tensor_type. This version's tensors have 1 to 4 axes. */
 #define TILEJIT_RANK_CAPACITY 8
@@ -178,13 +185,25 @@ typedef struct tilejit_engine tilejit_engine;
 
 enum { TILEJIT_LOG_INFO = 1, TILEJIT_LOG_WARNING = 2 }; /* A higher level is more severe. */
 
-/* May run on several threads at once, and must not call tilejit. */
+/* May run on several threads at once, a background compile's too. It must not call tilejit. */
 typedef void (*tilejit_log_callback)(void* user, int32_t level, const char* message);
 
 enum {
-  TILEJIT_ENGINE_NO_FALLBACK = 1,    /* What the target refuses fails, and does not run on Eigen. */
-  TILEJIT_ENGINE_NO_DISK_CACHE = 2,  /* No file is read or written. */
-  TILEJIT_ENGINE_BATCH_INVARIANT = 4 /* A token's bits do not depend on its batch mates. */
+  TILEJIT_ENGINE_NO_FALLBACK = 1,   /* A call that has no code fails, and does not run on Eigen. */
+  TILEJIT_ENGINE_NO_DISK_CACHE = 2, /* No file is read or written. */
+  TILEJIT_ENGINE_BATCH_INVARIANT = 4, /* A token's bits do not depend on its batch mates. */
+  TILEJIT_ENGINE_RECORD = 8,          /* Keep the list that tilejit_engine_recorded gives. */
+  TILEJIT_ENGINE_PERF_MAP = 16,       /* Name the process's kernels in /tmp/perf-<pid>.map. */
+  TILEJIT_ENGINE_TUNE = 32            /* Time a few schedules, and keep the fastest. */
+};
+
+/* What a call does when its code is neither in memory nor on disk. Preparing and warming up compile
+ * whatever this says. */
+enum {
+  TILEJIT_ON_MISS_COMPILE = 0,
+  TILEJIT_ON_MISS_WARN = 1,       /* Compile, and log a warning. */
+  TILEJIT_ON_MISS_BACKGROUND = 2, /* Fall back or fail, while a thread of ours compiles. */
+  TILEJIT_ON_MISS_FROZEN = 3      /* Fall back or fail. */
 };
 
 typedef struct tilejit_options {
@@ -192,17 +211,56 @@ typedef struct tilejit_options {
   uint64_t flags;
   const char* target;    /* "cpu" (NULL), "eigen", "a2a3-sim", "a5-sim", "a2a3" or "a5". */
   const char* cache_dir; /* NULL: $TILEJIT_CACHE_DIR, else under $XDG_CACHE_HOME or ~/.cache. */
-  const char* cpu_isa;   /* The newest that code may use: "avx2" or "sse2". NULL: the host's. */
+  const char* cpu_isa;   /* The newest that code may use, such as "avx2". NULL: the host's. */
   int32_t threads;       /* At most this many, the caller's included. 0: one for each CPU. */
   int32_t cores;         /* Ascend clusters. 0: all that the chip has. */
   tilejit_log_callback log;
   void* log_user; /* Needed until the engine and all its functions are destroyed. */
+  int64_t on_miss;
+  const char* cache_layers; /* Read-only folders, joined by colons. NULL: $TILEJIT_CACHE_LAYERS. */
+  int64_t cache_max_bytes;  /* Of `cache_dir`. 0: $TILEJIT_CACHE_SIZE, else 1 GiB. */
+  int64_t max_loaded;       /* Specializations that keep their code in memory. 0: 512. */
+  int64_t trace_events;     /* How many of the latest events the trace holds. 0: no trace. */
 } tilejit_options;
 
 /* `options` may be NULL. No thread is started and no file is touched before a call needs it. */
 TILEJIT_API tilejit_status tilejit_engine_create(const tilejit_options* options,
                                                  tilejit_engine** engine);
 TILEJIT_API void tilejit_engine_destroy(tilejit_engine* engine);
+
+TILEJIT_API tilejit_status tilejit_engine_set_on_miss(tilejit_engine* engine, int64_t on_miss);
+
+typedef struct tilejit_warm_report {
+  size_t struct_size;      /* Set by you. */
+  int64_t specializations; /* That the list needs, and that are now in memory. */
+  int64_t compiles;
+  int64_t cache_hits;
+  int64_t refusals; /* Those that only the fallback can run. */
+} tilejit_warm_report;
+
+/* Compiles or loads the code for `size` bytes of a warm-up list (see docs/operations.md), for the
+ * engine's present and future functions, and keeps it in memory. If one call of the list fails, the
+ * others are still warmed up. `file` names the list in messages. It and `report` may be NULL. */
+TILEJIT_API tilejit_status tilejit_engine_warm(tilejit_engine* engine, const char* list,
+                                               size_t size, const char* file,
+                                               tilejit_warm_report* report);
+/* A warm-up list of all that has been called or prepared so far, whether or not it had code. */
+TILEJIT_API tilejit_status tilejit_engine_recorded(const tilejit_engine* engine, char** text);
+
+typedef struct tilejit_shared_counters {
+  size_t struct_size;          /* Set by you. */
+  int64_t loaded;              /* Specializations whose code functions hold now. */
+  int64_t unloads;             /* Those that made way for others. */
+  int64_t background_compiles; /* Waiting or running now. */
+  int64_t cache_write_failures;
+} tilejit_shared_counters;
+
+TILEJIT_API tilejit_status tilejit_engine_counters(const tilejit_engine* engine,
+                                                   tilejit_shared_counters* counters);
+/* Those counters, and those of each present function, in Prometheus's text format. */
+TILEJIT_API tilejit_status tilejit_engine_metrics(const tilejit_engine* engine, char** text);
+/* The latest calls, kernels, compiles and loads, as JSON for Perfetto or chrome://tracing. */
+TILEJIT_API tilejit_status tilejit_engine_trace(const tilejit_engine* engine, char** text);
 
 /* ---- What a host lends to a call ---- */
 
@@ -214,7 +272,7 @@ typedef struct tilejit_pool {
   int64_t threads; /* How many jobs can run at once. */
   /* Calls job(state, i) once for each i in [0, count), and returns when all have ended. `count` is
    * at most `threads`. The jobs share out the work among themselves and never wait for each other,
-   * so any order and any threads will do, the caller's too. */
+   * so any order and any threads will do, the caller's too. Only tilejit_function_call needs it. */
   void (*run)(void* user, int32_t count, tilejit_job job, void* state);
   void* user;
 } tilejit_pool;
@@ -244,6 +302,12 @@ typedef struct tilejit_function tilejit_function;
 TILEJIT_API tilejit_status tilejit_function_create(tilejit_engine* engine,
                                                    const tilejit_graph* graph,
                                                    tilejit_function** function);
+/* `name` stands for the function in metrics, traces and the log: up to 48 letters, digits and
+ * characters of _-.:/. With NULL, it comes from the graph's file, or a hash of its text. */
+TILEJIT_API tilejit_status tilejit_function_create_named(tilejit_engine* engine,
+                                                         const tilejit_graph* graph,
+                                                         const char* name,
+                                                         tilejit_function** function);
 TILEJIT_API void tilejit_function_destroy(tilejit_function* function);
 
 /* The name of an input or output, or NULL past the last. Valid as long as the function. */
@@ -264,6 +328,13 @@ TILEJIT_API tilejit_status
 tilejit_function_prepare(tilejit_function* function, const tilejit_tensor* inputs,
                          size_t input_count, const tilejit_tensor* outputs, size_t output_count,
                          const tilejit_context* context, size_t* workspace_bytes);
+
+/* The same for every size of each dynamic dimension, up to the one that these tensors have. The
+ * workspace is enough for them all. */
+TILEJIT_API tilejit_status tilejit_function_prepare_up_to(
+    tilejit_function* function, const tilejit_tensor* inputs, size_t input_count,
+    const tilejit_tensor* outputs, size_t output_count, const tilejit_context* context,
+    size_t* workspace_bytes);
 
 /* With no stream, the call has ended when this returns. With one, it may only be enqueued: the
  * function, the tensors' data and the workspace are then needed until the stream has run it, and
@@ -288,15 +359,51 @@ typedef struct tilejit_counters {
   int64_t launches; /* Of generated kernels. */
   int64_t compiles;
   int64_t cache_hits; /* Specializations that were loaded from disk. */
-  int64_t fallbacks;  /* Calls that Eigen ran because the target refused them. */
+  int64_t fallbacks;  /* Calls that Eigen ran because the target had no code for them. */
   int64_t cycles;     /* As modelled by a simulator. */
   double compile_ms;
   double load_ms;
   double run_ms;
+  int64_t failures;          /* Calls that returned an error. */
+  int64_t misses;            /* Specializations that a call found neither in memory nor on disk. */
+  int64_t fallbacks_refused; /* These three add up to `fallbacks`. */
+  int64_t fallbacks_compiling;
+  int64_t fallbacks_frozen;
 } tilejit_counters;
 
 TILEJIT_API tilejit_status tilejit_function_counters(const tilejit_function* function,
                                                      tilejit_counters* counters);
+
+/* The rows that the graph's dispatch number `dispatch`, from 0, has sent to each expert so far.
+ * Writes `capacity` counts, and the number of experts. That is 0 if the graph has no such dispatch,
+ * or has not been given sizes yet. */
+TILEJIT_API tilejit_status tilejit_function_expert_rows(const tilejit_function* function,
+                                                        size_t dispatch, int64_t* rows,
+                                                        size_t capacity, size_t* experts);
+
+/* ---- Calls in phases ----
+ *
+ * For a host whose threads are already running, and that can wait for them between steps but cannot
+ * be asked to run jobs: a call is then a few phases, each of independent tasks. */
+
+/* Serves one call at a time, and any number in turn. */
+typedef struct tilejit_phases tilejit_phases;
+
+TILEJIT_API tilejit_status tilejit_phases_create(tilejit_function* function,
+                                                 tilejit_phases** phases);
+TILEJIT_API void tilejit_phases_destroy(tilejit_phases* phases);
+
+/* Checks the call, and gives its number of phases. The number of threads is that of the context's
+ * pool, or 1 with no pool. The tensors' data and the workspace are needed until the call ends. */
+TILEJIT_API tilejit_status tilejit_phases_begin(tilejit_phases* phases,
+                                                const tilejit_tensor* inputs, size_t input_count,
+                                                const tilejit_tensor* outputs, size_t output_count,
+                                                const tilejit_context* context, int32_t* count);
+/* Works on a phase until no task of it is left. Any of the threads may, each under its own number
+ * from 0, once all have returned from the phase before. A phase past the last does nothing. */
+TILEJIT_API void tilejit_phases_run(tilejit_phases* phases, int32_t phase, int32_t thread);
+/* The result of the call. */
+TILEJIT_API tilejit_status tilejit_phases_end(tilejit_phases* phases);
 
 #ifdef __cplusplus
 }

@@ -5,6 +5,7 @@
 #include <iterator>
 #include <memory>
 #include <new>
+#include <string_view>
 
 #include "tilejit/cpp/graph.hpp"
 #include "tilejit/cpp/status.hpp"
@@ -12,6 +13,14 @@
 #include "tilejit/tilejit.h"
 
 namespace tilejit {
+
+// See TILEJIT_ON_MISS_COMPILE.
+enum class OnMiss : int64_t {
+  compile = TILEJIT_ON_MISS_COMPILE,
+  warn = TILEJIT_ON_MISS_WARN,
+  background = TILEJIT_ON_MISS_BACKGROUND,
+  frozen = TILEJIT_ON_MISS_FROZEN,
+};
 
 // See tilejit_options.
 struct Options {
@@ -25,6 +34,14 @@ struct Options {
   bool batch_invariant = false;
   tilejit_log_callback log = nullptr;
   void* log_user = nullptr;
+  OnMiss on_miss = OnMiss::compile;
+  const char* cache_layers = nullptr;
+  int64_t cache_max_bytes = 0;
+  int64_t max_loaded = 0;
+  int64_t trace_events = 0;
+  bool record = false;
+  bool perf_map = false;
+  bool tune = false;
 };
 
 namespace detail {
@@ -60,12 +77,42 @@ class Views {
   std::unique_ptr<tilejit_tensor[]> many_;
 };
 
+// An owner of a handle whose C functions take inputs and outputs.
+template <typename Handle, void (*destroy)(Handle*)>
+class Callable : public Owner<Handle, destroy> {
+ protected:
+  template <typename Create>
+  explicit Callable(Create create) : Owner<Handle, destroy>(create) {}
+
+  template <typename Call, typename... Rest>
+  Status UseTensors(Call call, List<Tensor> inputs, List<Tensor> outputs, Rest... rest) const {
+    Views in(inputs);
+    Views out(outputs);
+    if (!in.status.ok()) return in.status;
+    if (!out.status.ok()) return out.status;
+    return this->Use(call, in.data(), inputs.size(), out.data(), outputs.size(), rest...);
+  }
+};
+
 }  // namespace detail
 
 using Pool = detail::Sized<tilejit_pool>;
 using Context = detail::Sized<tilejit_context>;
 using Counters = detail::Sized<tilejit_counters>;
+using SharedCounters = detail::Sized<tilejit_shared_counters>;
+using WarmReport = detail::Sized<tilejit_warm_report>;
 using TensorType = tilejit_tensor_type;
+
+// Text from the library, or the reason why there is none.
+class Text : public detail::Owner<char, tilejit_text_destroy> {
+ public:
+  const char* c_str() const { return handle() ? handle() : ""; }
+
+ private:
+  friend class Engine;
+  template <typename Create>
+  explicit Text(Create create) : Owner(create) {}
+};
 
 // A target, with the threads, workspaces and kernels that its functions share.
 class Engine : public detail::Owner<tilejit_engine, tilejit_engine_destroy> {
@@ -76,12 +123,36 @@ class Engine : public detail::Owner<tilejit_engine, tilejit_engine_destroy> {
   // See tilejit_engine_wait.
   Status wait(const Context& context = {}) const { return Use(tilejit_engine_wait, &context); }
 
+  // The methods that follow are those of tilejit_engine too.
+  Status warm(std::string_view list, WarmReport* report = nullptr,
+              const char* file = nullptr) const {
+    return Use(tilejit_engine_warm, list.data(), list.size(), file, report);
+  }
+  Status set_on_miss(OnMiss on_miss) const {
+    return Use(tilejit_engine_set_on_miss, static_cast<int64_t>(on_miss));
+  }
+  Text recorded() const { return Read(tilejit_engine_recorded); }
+  Text metrics() const { return Read(tilejit_engine_metrics); }
+  Text trace() const { return Read(tilejit_engine_trace); }
+  SharedCounters counters() const {
+    SharedCounters counters;
+    tilejit_engine_counters(handle(), &counters);
+    return counters;
+  }
+
  private:
+  Text Read(tilejit_status (*read)(const tilejit_engine*, char**)) const {
+    return Text([&](char** text) { return Use(read, text); });
+  }
+
   static Status Create(const Options& options, tilejit_engine** engine) {
     detail::Sized<tilejit_options> sized;
     if (!options.fallback) sized.flags |= TILEJIT_ENGINE_NO_FALLBACK;
     if (!options.disk_cache) sized.flags |= TILEJIT_ENGINE_NO_DISK_CACHE;
     if (options.batch_invariant) sized.flags |= TILEJIT_ENGINE_BATCH_INVARIANT;
+    if (options.record) sized.flags |= TILEJIT_ENGINE_RECORD;
+    if (options.perf_map) sized.flags |= TILEJIT_ENGINE_PERF_MAP;
+    if (options.tune) sized.flags |= TILEJIT_ENGINE_TUNE;
     sized.target = options.target;
     sized.cache_dir = options.cache_dir;
     sized.cpu_isa = options.cpu_isa;
@@ -89,19 +160,25 @@ class Engine : public detail::Owner<tilejit_engine, tilejit_engine_destroy> {
     sized.cores = options.cores;
     sized.log = options.log;
     sized.log_user = options.log_user;
+    sized.on_miss = static_cast<int64_t>(options.on_miss);
+    sized.cache_layers = options.cache_layers;
+    sized.cache_max_bytes = options.cache_max_bytes;
+    sized.max_loaded = options.max_loaded;
+    sized.trace_events = options.trace_events;
     return Status(tilejit_engine_create(&sized, engine));
   }
 };
 
 // A graph that can be called, from many threads at once. It may outlive its engine and its graph.
 // The methods are those of tilejit_function.
-class Function : public detail::Owner<tilejit_function, tilejit_function_destroy> {
+class Function : public detail::Callable<tilejit_function, tilejit_function_destroy> {
  public:
-  Function(const Engine& engine, const Graph& graph)
-      : Owner([&](tilejit_function** function) {
+  Function(const Engine& engine, const Graph& graph, const char* name = nullptr)
+      : Callable([&](tilejit_function** function) {
           if (!engine.status().ok()) return engine.status();
           if (graph.handle() == nullptr) return graph.status();
-          return Status(tilejit_function_create(engine.handle(), graph.handle(), function));
+          return Status(
+              tilejit_function_create_named(engine.handle(), graph.handle(), name, function));
         }) {}
 
   Status operator()(List<Tensor> inputs, List<Tensor> outputs, const Context& context = {}) const {
@@ -111,6 +188,11 @@ class Function : public detail::Owner<tilejit_function, tilejit_function_destroy
   Status prepare(List<Tensor> inputs, List<Tensor> outputs = {}, const Context& context = {},
                  size_t* workspace_bytes = nullptr) const {
     return UseTensors(tilejit_function_prepare, inputs, outputs, &context, workspace_bytes);
+  }
+
+  Status prepare_up_to(List<Tensor> inputs, List<Tensor> outputs = {}, const Context& context = {},
+                       size_t* workspace_bytes = nullptr) const {
+    return UseTensors(tilejit_function_prepare_up_to, inputs, outputs, &context, workspace_bytes);
   }
 
   // `outputs` has room for one type for each output.
@@ -134,15 +216,33 @@ class Function : public detail::Owner<tilejit_function, tilejit_function_destroy
     return counters;
   }
 
- private:
-  template <typename Call, typename... Rest>
-  Status UseTensors(Call call, List<Tensor> inputs, List<Tensor> outputs, Rest... rest) const {
-    detail::Views in(inputs);
-    detail::Views out(outputs);
-    if (!in.status.ok()) return in.status;
-    if (!out.status.ok()) return out.status;
-    return Use(call, in.data(), inputs.size(), out.data(), outputs.size(), rest...);
+  // Returns the number of experts.
+  size_t expert_rows(int64_t* rows, size_t capacity, size_t dispatch = 0) const {
+    size_t experts = 0;
+    tilejit_function_expert_rows(handle(), dispatch, rows, capacity, &experts);
+    return experts;
   }
+};
+
+// Calls of a function whose threads you drive. The methods are those of tilejit_phases.
+class Phases : public detail::Callable<tilejit_phases, tilejit_phases_destroy> {
+ public:
+  explicit Phases(const Function& function)
+      : Callable([&](tilejit_phases** phases) {
+          if (!function.status().ok()) return function.status();
+          return Status(tilejit_phases_create(function.handle(), phases));
+        }) {}
+
+  Status begin(List<Tensor> inputs, List<Tensor> outputs, const Context& context = {}) {
+    count_ = 0;
+    return UseTensors(tilejit_phases_begin, inputs, outputs, &context, &count_);
+  }
+  int count() const { return count_; }
+  void run(int phase, int thread) const { tilejit_phases_run(handle(), phase, thread); }
+  Status end() const { return Use(tilejit_phases_end); }
+
+ private:
+  int32_t count_ = 0;
 };
 
 }  // namespace tilejit

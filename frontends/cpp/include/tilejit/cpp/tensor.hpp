@@ -63,6 +63,13 @@ class Tensor {
   // Of a type that Function::infer gave.
   Tensor(const void* data, const tilejit_tensor_type& type)
       : Tensor(data, DType{type.dtype}, List<int64_t>(type.shape, type.rank)) {}
+  // Of a view such as tilejit_tensor_from_dlpack gives.
+  Tensor(const tilejit_tensor& view)
+      : Tensor(view.data, DType{view.dtype}, ListOf(view.shape, view.rank)) {
+    strides_ = Axes(ListOf(view.strides, view.rank));
+    device_ = view.device;
+    flags_ = view.flags;
+  }
 
   // An input with one pointer for each index of its first axis, such as one for each expert.
   static Tensor sliced(const void* const* slices, DType dtype, List<int64_t> shape) {
@@ -104,6 +111,10 @@ class Tensor {
     int32_t count;
     int64_t values[TILEJIT_RANK_CAPACITY] = {};
   };
+
+  static List<int64_t> ListOf(const int64_t* values, int32_t rank) {
+    return {values, values != nullptr && rank > 0 ? static_cast<size_t>(rank) : 0};
+  }
 
   const void* data_;
   DType dtype_;

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "engine/compiler.h"
+#include "engine/fork_safety.h"
+#include "engine/log.h"
+#include "engine/meters.h"
+#include "ir/graph/specialize.h"
+
+namespace tilejit::engine {
+
+// A graph under one specialization.
+struct Variant {
+  ir::Specialization specialization;
+  // Absent if the graph cannot be expanded with these dimensions dynamic.
+  std::optional<ir::PrimitiveGraph> primitives;
+  ExpertMeters experts;
+  std::shared_ptr<Code> code;  // Null if the target compiles nothing.
+  // That of `code`, once this variant has been asked for it. A warm call looks no further.
+  std::atomic<const Executable*> executable = nullptr;
+  std::atomic_flag recorded;
+  std::atomic_flag missed;
+};
+
+// The place of a variant. It outlives the variants that pass through it, so a call may look at it
+// with no lock, and pins the variant before it looks further.
+class Seat {
+ public:
+  struct Unpin {
+    void operator()(Seat* seat) const { seat->pins_.fetch_sub(1, std::memory_order_release); }
+  };
+  using Pin = std::unique_ptr<Seat, Unpin>;
+
+  // Null unless a variant with this hash is here.
+  Pin TryPin(uint64_t hash) {
+    if (hash_.load(std::memory_order_relaxed) != hash) return nullptr;
+    const bool empty = pins_.fetch_add(1, std::memory_order_acquire) & kEmpty;
+    Pin pin(this);
+    if (empty) return nullptr;
+    return pin;
+  }
+  // For those who hold a pin.
+  Variant& variant() const { return *variant_; }
+  // A hint, but for the thread that fills seats.
+  bool IsEmpty() const { return pins_ & kEmpty; }
+
+ private:
+  friend class Residents;
+  static constexpr uint32_t kEmpty = 1u << 31;
+
+  std::atomic<uint32_t> pins_ = kEmpty;
+  std::atomic<uint64_t> hash_ = 0;
+  std::atomic<uint64_t> last_used_ = 0;
+  std::unique_ptr<Variant> variant_;
+};
+
+// Bounds the variants of all of an engine's functions. The least recently used make way, but never
+// one that is pinned, and never code for a variant that has none.
+class Residents {
+ public:
+  static constexpr int64_t kMaxWithoutCode = 256;
+
+  Residents(int64_t max_loaded, Log& log) : max_loaded_(max_loaded), log_(log) {}
+
+  // `seat` is empty, and belongs to `owner`.
+  Seat::Pin Admit(const void* owner, Seat& seat, uint64_t hash, std::unique_ptr<Variant> variant);
+  // Before the owner's seats are destroyed.
+  void Forget(const void* owner);
+  // After a variant has got its executable.
+  void Trim();
+
+  // Time passes only when the residents change, so calls seldom write.
+  void MarkUsed(Seat& seat) const {
+    const uint64_t now = clock_.load(std::memory_order_relaxed);
+    if (seat.last_used_.load(std::memory_order_relaxed) != now) {
+      seat.last_used_.store(now, std::memory_order_relaxed);
+    }
+  }
+
+  int64_t loaded();
+  int64_t unloads() const { return unloads_; }
+
+ private:
+  struct Resident {
+    const void* owner;
+    Seat* seat;
+  };
+
+  // The number that went.
+  int64_t Evict(bool with_code, int64_t limit);
+
+  const int64_t max_loaded_;
+  Log& log_;
+  Mutex mutex_;
+  std::vector<Resident> residents_;
+  std::atomic<uint64_t> clock_ = 0;
+  std::atomic<int64_t> unloads_ = 0;
+};
+
+}  // namespace tilejit::engine
