@@ -275,7 +275,8 @@ class TypeChecker {
                 (mma.quantize == Index(kGroupValues) && format && format->has_integer_codes()),
             "the left operand is quantized by ", kGroupValues, ", and only against integer codes");
     Require(SameRows(left, acc), "the cube writes the accumulator at the pitch of the left ",
-            "operand's valid rows; give both the same box rows and valid rows");
+            "operand's valid rows; give both the same box rows and valid rows, counted once before "
+            "any loop over K");
     Require(SameCols(right, acc), "the right operand and the accumulator need the same columns");
     Require(left.cols == right.rows && left.valid_cols == right.valid_rows,
             "the left operand's columns must be the right operand's rows");

@@ -97,8 +97,13 @@ class VectorRules {
   void ApplyForm() {
     switch (info_.form) {
       case Form::kCopy:
+        scope_.Require(scope_.chip() == Chip::kA5 || tile(0).box() == tile(1).box(),
+                       "on a2a3 a move needs equal boxes; multiply by 1 instead");
         return SameShape(0, 1);
       case Form::kElementwise:
+        scope_.Require(instruction_.op != Op::kFill || AllowsFill(scope_.chip(), *tile(0).type),
+                       "a2a3 fills rows of a constant valid width as if they were adjacent; ",
+                       "fill a view of whole rows");
         for (size_t i = 1; i < uses_.size(); ++i) LikeResult(static_cast<int>(i));
         return;
       case Form::kIota:

@@ -94,6 +94,15 @@ void CopyInto(const Vec& to, const Vec& x) {
       out.Append(Write{LaneOf(to, row, col), ReadLane(x, row, col)});
     });
   }
+  const Tile into = out[TileOf(to)];
+  if (x.kind == Vec::kScalar && !AllowsFill(out.chip(), into)) {
+    return out.Emit(Op::kFill, {out.Narrow(TileOf(to), into.valid_rows, into.cols), x.source});
+  }
+  // a2a3 moves only between equal boxes.
+  if (x.kind == Vec::kTile &&
+      (out[TileOf(x)].rows != into.rows || out[TileOf(x)].cols != into.cols)) {
+    return out.Emit(Op::kMulScalar, {to.source, x.source, x.Number(1).source});
+  }
   const Operand source =
       x.kind == Vec::kColumn ? AsColumn(out, std::get<TileId>(x.source)) : x.source;
   out.Emit(kCopies[x.kind], {to.source, source});

@@ -189,6 +189,12 @@ bool AllowsComparison(Chip chip, Type type, Comparison comparison) {
   return Allows(chip, kCompare, type) && !(chip == Chip::kA2A3 && type == kI32 && ordered);
 }
 
+// a2a3's library takes rows to be adjacent whenever their valid width is a constant.
+bool AllowsFill(Chip chip, const Tile& tile) {
+  return chip == Chip::kA5 || tile.valid_rows == 1 ||
+         tile.valid_cols.constant().value_or(tile.cols) == tile.cols;
+}
+
 bool AllowsConversion(Chip chip, Type from, Type to, Rounding rounding, Saturation saturation) {
   for (const ConversionRule& rule : kConversionRules) {
     if ((rule.chips & Of(chip)) && rule.from == from && (rule.to & Of(to))) {

@@ -6,7 +6,7 @@
 
 #include "absl/strings/string_view.h"
 
-#include "backends/ascend/program/instructions.h"
+#include "backends/ascend/program/program.h"
 
 // What a program may ask of each chip. Whatever is not listed is refused, including some things
 // that the vendor's headers accept. No entry has run on a device.
@@ -22,6 +22,7 @@ int64_t MaxStride(Chip chip, Space space, Type type);
 // result. A conversion is judged by AllowsConversion.
 bool Allows(Chip chip, Op op, Type type);
 bool AllowsComparison(Chip chip, Type type, Comparison comparison);
+bool AllowsFill(Chip chip, const Tile& tile);
 bool AllowsConversion(Chip chip, Type from, Type to, Rounding rounding, Saturation saturation);
 // As an accumulator is stored or moved. Narrowing rounds to nearest even.
 bool AllowsDrain(Type accumulator, Type to);

@@ -172,6 +172,9 @@ class VectorStep {
   }
 
   absl::Status Elementwise() {
+    if (op_ == Op::kFill && core_.chip() == Chip::kA2A3 && result_.type->valid_cols.constant()) {
+      shape_ = {1, shape_.rows * shape_.cols};  // As the library does, whatever the box's width.
+    }
     TJ_ASSIGN_OR_RETURN(const Surface result, Result(shape_));
     TJ_ASSIGN_OR_RETURN(Values<T> a, Lanes(1, result));
     if (operands() == 3) {

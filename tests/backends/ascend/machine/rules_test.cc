@@ -130,6 +130,9 @@ TEST(Rules, VectorOperands) {
           {scratch + "tile t: ub i32[16, 8] nd at 1024 transpose t, a, s",
            "must be a multiple of 16", ""},
           {"shift_left d, a, 32; store i32 y(0, 16), d", "the shift may be 32", "undefined bytes"},
+          {"tile t: ub i32[8, 32] nd valid [8, 16] at 1024 move t, a", "needs equal boxes", "",
+           "a2a3"},
+          {"tile t: ub i32[8, 32] nd valid [8, 16] at 1024 move t, a", "", "", "a5"},
           {"iota d, 0", "a box of one row", ""},
           {scratch + "row_sum d, a, s", "d must have one valid column", ""},
           {scratch + "row_expand_add d, a, a, s", "must be one column-major column", ""},
@@ -152,7 +155,7 @@ TEST(Rules, VectorOperands) {
           // A ragged copy or load spoils the rest of its last block.
           {"tile f: ub i32[8, 16] nd valid [8, 3] in d at 0 tile t: ub i32[8, 16] nd valid [8, 3] "
            "in a at 0 "
-           "fill f, 2; move t, f; store i32 y(0, 16), a",
+           "fill d, 2; move t, f; store i32 y(0, 16), a",
            "", "first at [0, 3]", "a2a3"},
           {"tile t: ub i32[8, 16] nd valid [8, 3] in a at 0 load t, i32 x(0, 3); store i32 y(0, "
            "16), a",

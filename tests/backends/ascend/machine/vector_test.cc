@@ -28,6 +28,7 @@ std::string TileProgram(const std::string& chip, const std::string& type,
     tile a: ub $T[8, 16] nd valid [5, 13] at 0
     tile b: ub $T[8, 16] nd valid [5, 13] at 512
     tile d: ub $T[8, 16] nd valid [5, 13] at 1024
+    tile whole_d: ub $T[8, 16] nd in d at 0
     tile scratch: ub $T[8, 16] nd at 1536
     tile column: ub $T[8, 1] dn valid [5, 1] at 2048
     tile row: ub $T[1, 16] nd valid [1, 13] at 2112
@@ -100,7 +101,7 @@ void ExpectArithmetic() {
     t.Expect("col_sum row, b; move d, a; col_expand_" + op.first + " d, d, row",
              [&](T a, T, int i) { return op.second(a, t.Fold(false, i, add.second)); });
   }
-  t.Expect("fill d, -7", [](T, T, int) { return -7; });
+  t.Expect("fill whole_d, -7", [](T, T, int) { return -7; });
   t.Expect(
       "compare mask, a, b, eq; compare_scalar mask2, b, 3, ne; or mask, mask, mask2;"
       "select d, mask, a, b, word",
@@ -128,7 +129,7 @@ TEST(Vector, HasFloatFunctionsAndOrderedComparisons) {
       {"gt", std::greater<>()},
       {"ge", std::greater_equal<>()}};
   for (const auto& op : comparisons) {
-    t.Expect("compare mask, a, b, " + op.first + "; fill d, 99; select d, mask, d, a, word",
+    t.Expect("compare mask, a, b, " + op.first + "; fill whole_d, 99; select d, mask, d, a, word",
              [&](float a, float b, int) { return op.second(a, b) ? 99 : a; });
   }
 }
@@ -217,13 +218,27 @@ TEST(Undefined, AMaximumWithNaNIsPoisonUnlessItIsSelectedAway) {
 }
 
 TEST(KnownFault, A2A3ComputesAnOrderedComparisonOfI32AsEquality) {
-  const std::string statements = "compare mask, a, b, lt; fill d, 99; select d, mask, d, a, word";
+  const std::string statements =
+      "compare mask, a, b, lt; fill whole_d, 99; select d, mask, d, a, word";
   Tiles<int32_t> t;
   ASSERT_OK(Simulated(TileProgram("a2a3", "i32", statements), t.buffers()));
   for (int i = 0; i < t.z.size(); ++i) EXPECT_EQ(t.z[i] == 99, t.x[i] == t.y[i]);
   EXPECT_THAT(Checked(TileProgram("a2a3", "i32", statements)), IsRefused("as equality"));
   ASSERT_OK(CheckAndRun(TileProgram("a5", "i32", statements), t.buffers()));
   for (int i = 0; i < t.z.size(); ++i) EXPECT_EQ(t.z[i] == 99, t.x[i] < t.y[i]);
+}
+
+TEST(KnownFault, A2A3FillsRowsOfAConstantWidthAsIfTheyWereAdjacent) {
+  const auto program = [](const std::string& chip) {
+    return TileProgram(chip, "i32", "move d, b; fill d, 99");
+  };
+  Tiles<int32_t> t;
+  ASSERT_OK(Simulated(program("a2a3"), t.buffers()));
+  // 5 x 13 elements fill four rows of 16, and one element of the fifth.
+  for (int i = 0; i < t.z.size(); ++i) EXPECT_EQ(t.z[i], i <= 4 * kCols ? 99 : t.y[i]) << i;
+  EXPECT_THAT(Checked(program("a2a3")), IsRefused("fill a view of whole rows"));
+  ASSERT_OK(CheckAndRun(program("a5"), t.buffers()));
+  EXPECT_THAT(t.z, Each(99));
 }
 
 std::string RowSum(const std::string& chip, const Words& words) {
