@@ -4,7 +4,6 @@ project(tilejit VERSION 0.1.0 LANGUAGES C CXX
 
 option(TILEJIT_BUILD_TOOL "Build the tilejit program" ${PROJECT_IS_TOP_LEVEL})
 option(TILEJIT_BUILD_TESTS "Build the tests" OFF)
-option(TILEJIT_BUILD_BENCHMARKS "Build the benchmarks" OFF)
 option(TILEJIT_WERROR "Treat warnings as errors" OFF)
 option(TILEJIT_COMPILE_BY_FOLDER "Compile the sources of each folder as one unit" ON)
 
@@ -33,9 +32,6 @@ endif()
 if(TILEJIT_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
-endif()
-if(TILEJIT_BUILD_BENCHMARKS)
-  add_subdirectory(benchmarks)
 endif()
 
 if(TILEJIT_COMPILE_BY_FOLDER)

@@ -1,0 +1,1 @@
+"""Races tilejit against other libraries. `./dev bench` runs it; docs/performance.md explains it."""

@@ -1,0 +1,147 @@
+"""Races tilejit against other libraries; with no arguments, in every cell."""
+
+import argparse
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from benchmarks import chart, footprint, host, table
+from benchmarks.cases import CASES, HEADLINE_CASES, OTHER_CASES, Case, Op
+from benchmarks.entrants import FALLBACK, FAMILIES, OURS, RIVALS, Entrant
+from benchmarks.formats import FORMATS
+from benchmarks.layers import Layer
+from benchmarks.race import Race
+from benchmarks.results import Results
+
+GROUPS = {
+    "headline": [case.name for case in HEADLINE_CASES],
+    "rest": ["startup", "memory", "calls", *(case.name for case in OTHER_CASES)],
+}
+PARTS = (*GROUPS, *GROUPS["headline"], *GROUPS["rest"])
+
+
+def _names(choices: tuple[str, ...]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        names = text.lower().split(",")
+        for name in names:
+            if name not in choices:
+                raise argparse.ArgumentTypeError(f"{name!r} is none of {', '.join(choices)}")
+        return names
+
+    return parse
+
+
+def _counts(most: int) -> Callable[[str], list[int]]:
+    def parse(text: str) -> list[int]:
+        if not all(item.isdecimal() and 1 <= int(item) <= most for item in text.split(",")):
+            raise argparse.ArgumentTypeError(f"{text!r} is not a list of numbers from 1 to {most}")
+        return sorted({int(item) for item in text.split(",")})
+
+    return parse
+
+
+def _parse_arguments(cores: int) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__, allow_abbrev=False)
+    add = parser.add_argument
+    add("parts", nargs="*", type=_names(PARTS), metavar="CASE", help=", ".join(PARTS))
+    add("--formats", type=_names(FORMATS), metavar="A,B", help=", ".join(FORMATS))
+    add("--tokens", type=_counts(65536), metavar="N,M")
+    add("--threads", type=_counts(cores), metavar="N,M")
+    peers = (*FAMILIES, "none")
+    add("--peers", type=_names(peers), default=FAMILIES, metavar="A,B", help=", ".join(peers))
+    add("--isa", choices=("native", "avx2"), default="native", help="avx2 holds everyone to AVX2")
+    add("--everyone", action="store_true", help="keep the peers that are slow and far behind")
+    add("--seconds", type=float, default=0.7, help="of rounds in each cell (default: %(default)s)")
+    add("--json", type=Path, default=host.ROOT / "build/bench.json", metavar="FILE")
+    add("--chart", type=Path, default=host.ROOT / "build/bench.svg", metavar="FILE")
+    add("--show", type=Path, nargs="+", metavar="JSON", help="print and chart earlier runs")
+    arguments = parser.parse_args()
+    asked = [name for names in arguments.parts for name in names] or list(GROUPS)
+    arguments.parts = [part for name in asked for part in GROUPS.get(name, [name])]
+    if arguments.isa != host.ISA:
+        parser.error("give --isa once, to ./dev bench or to benchmarks/run")
+    for path in (arguments.json, arguments.chart):
+        if not path.parent.is_dir():
+            parser.error(f"there is no folder {path.parent}")
+    return arguments
+
+
+def _formats(case: Case, asked: list[str] | None) -> list[str]:
+    if not asked or not case.is_product:
+        return [format for format in case.formats if not asked or format in asked]
+
+    def fits(format: str) -> bool:
+        if format == "w8a8":
+            return case.op == Op.LINEAR
+        return format != "q4_k" or case.hidden % 256 == case.inner % 256 == 0
+
+    return list(filter(fits, asked))
+
+
+def _sizes(case: Case, arguments: argparse.Namespace, cores: int) -> Iterator[tuple[int, int]]:
+    both = case in HEADLINE_CASES and cores > 1
+    for tokens in arguments.tokens or case.tokens:
+        for threads in arguments.threads or ((1, 2) if both else (1,)):
+            yield tokens, threads
+
+
+def _entrants(families: list[str]) -> list[Entrant]:
+    asked = [entrant for entrant in RIVALS if entrant.family in families]
+    if absent := {entrant.family for entrant in asked if not entrant.is_installed()}:
+        print(f"bench: not installed, so left out: {', '.join(sorted(absent))}", file=sys.stderr)
+    return [OURS, *(entrant for entrant in asked if entrant.family not in absent)]
+
+
+def _measure(arguments: argparse.Namespace, cores: int) -> Results:
+    results = Results(machine=host.describe())
+    entrants = _entrants(arguments.peers)
+    # These start processes, so they go before OpenMP pins this one to a core.
+    if "startup" in arguments.parts:
+        with_torch = any(entrant.family == "torch.compile" for entrant in entrants)
+        results.startup = footprint.measure_startup(with_torch)
+    if "memory" in arguments.parts:
+        results.memory = footprint.measure_memory()
+    if "calls" in arguments.parts and any(entrant.family == "onednn" for entrant in entrants):
+        results.calls = footprint.measure_calls()
+    results.versions = {entrant.adapter: entrant.version() for entrant in entrants}
+
+    for case in (case for case in CASES if case.name in arguments.parts):
+        field = [e for e in entrants if e is not FALLBACK or case in HEADLINE_CASES]
+        for format in _formats(case, arguments.formats):
+            race = Race(Layer(case, format), field, results.failures, arguments.everyone)
+            with contextlib.closing(race):
+                for tokens, threads in _sizes(case, arguments, cores):
+                    results.cells.append(race.run(tokens, threads, arguments.seconds))
+                    if len(results.cells) == 1:
+                        print(table.HEADER)
+                    print(table.row(results.cells[-1], results.cells), flush=True)
+                    results.write(arguments.json)
+            del race  # Frees the weights before the next are made.
+    results.write(arguments.json)
+    return results
+
+
+def main() -> int:
+    cores = len(os.sched_getaffinity(0))
+    arguments = _parse_arguments(cores)
+    if arguments.show:
+        results = Results()
+        for path in arguments.show:
+            try:
+                results.add(path)
+            except (OSError, ValueError, KeyError, TypeError) as error:
+                sys.exit(f"bench: cannot show {path}: {error}")
+        print(table.HEADER, *(table.row(cell, results.cells) for cell in results.cells), sep="\n")
+    elif not host.LIBRARY.is_file():
+        sys.exit(f"bench: there is no {host.LIBRARY}; run ./dev build")
+    else:
+        results = _measure(arguments, cores)
+    print(f"\n{table.summary(results)}")
+    arguments.chart.write_text(chart.draw(results))
+    return 1 if results.failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,103 @@
+"""Who takes part in which races."""
+
+import importlib.util
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from benchmarks import native
+from benchmarks.cases import Case, Op
+from benchmarks.formats import BLOCK_FORMATS, FORMATS, Array
+from benchmarks.host import HAS_BF16_DOT
+from benchmarks.layers import Batch, Layer
+
+
+class Contender(Protocol):
+    def prepare(self, batch: Batch, threads: int) -> int:
+        """Does all that need not be timed. Returns the bytes of workspace, if it knows them."""
+
+    def time(self, repeats: int) -> float:
+        """The seconds of one call, on the weights whose turn it is."""
+
+    def outputs(self) -> dict[str, Array]: ...
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Entrant:
+    name: str
+    family: str  # As --peers spells it.
+    adapter: str
+    variant: str
+    formats: tuple[str, ...]  # Of products.
+    rows: bool = True  # Whether it has the row ops.
+    packed: bool = False
+    rounds: bool = False  # Whether it rounds activations to bf16 on any processor.
+
+    @property
+    def is_peer(self) -> bool:
+        return self.adapter != "tilejit"
+
+    def is_installed(self) -> bool:
+        if self.adapter == "torch":
+            return importlib.util.find_spec("torch") is not None
+        return native.is_installed(self.adapter)
+
+    def version(self) -> str:
+        if self.adapter == "torch":
+            from benchmarks.pytorch import version
+
+            return version()
+        return native.version(self.adapter)
+
+    def enters(self, case: Case, format: str) -> bool:
+        if self.variant == "compiled" and case.op == Op.EXPERTS:
+            return format == "bf16"  # It compiles no other grouped product.
+        return format in self.formats if case.is_product else self.rows
+
+    def tolerance(self, format: str) -> float:
+        """Of a token's relative error. One wrong expert in eight costs about 0.5."""
+        if format == "w8a8" and self.is_peer:
+            return 0.25  # They may saturate, and are then marked.
+        narrows = format == "bf16" and (self.rounds or HAS_BF16_DOT)
+        if narrows or format in BLOCK_FORMATS:
+            return 0.04
+        return 2e-3 if self.adapter == "ggml" else 1e-4  # Its GELU is a table of f16.
+
+    def make(self, layer: Layer) -> Contender:
+        if self.adapter != "torch":
+            return native.NativeContender(self.adapter, self.variant, layer)
+        from benchmarks.pytorch import TorchContender
+
+        return TorchContender(layer, compiled=self.variant == "compiled")
+
+
+FLOATS = ("f32", "bf16")
+BF16_DOT = ("bf16",) if HAS_BF16_DOT else ()
+OURS = Entrant("tilejit", "tilejit", "tilejit", "cpu", FORMATS)
+FALLBACK = Entrant("fallback", "fallback", "tilejit", "eigen", FORMATS)
+RIVALS = (
+    FALLBACK,
+    Entrant("Eigen", "eigen", "eigen", "", FLOATS),
+    Entrant("OpenBLAS", "openblas", "openblas", "", FLOATS, rows=False),
+    Entrant("oneDNN", "onednn", "onednn", "", (*FLOATS, "w8a8")),
+    Entrant("oneDNN packed", "onednn", "onednn", "packed", (*FLOATS, "w8a8"), False, packed=True),
+    Entrant("oneDNN bf16", "onednn", "onednn", "bf16", BF16_DOT, rows=False),
+    Entrant("oneDNN bf16 packed", "onednn", "onednn", "bf16 packed", BF16_DOT, False, packed=True),
+    Entrant("ggml", "ggml", "ggml", "", FORMATS, rounds=True),
+    Entrant("ggml repacked", "ggml", "ggml", "packed", BLOCK_FORMATS[1:], False, packed=True),
+    Entrant("PyTorch", "torch", "torch", "", FLOATS, rounds=True),
+    Entrant("PyTorch FBGEMM", "torch", "torch", "", ("w8a8",), rows=False, packed=True),
+    Entrant("torch.compile", "torch.compile", "torch", "compiled", FLOATS, rounds=True),
+)
+FAMILIES = tuple(dict.fromkeys(entrant.family for entrant in RIVALS))
+
+
+def require_one_openmp() -> None:
+    """A second runtime would bring a second set of threads, which spin on the same cores."""
+    mapped = Path("/proc/self/maps").read_text()
+    runtimes = sorted(set(re.findall(r"/\S*/lib[gi]?omp5?\.so\S*", mapped)))
+    if len(runtimes) > 1:
+        raise native.ContenderError(f"more than one OpenMP runtime is loaded: {runtimes}")

@@ -1,0 +1,165 @@
+"""PyTorch, eager or compiled, on the shared weights.
+
+Run as a program, it prints the seconds that the first call of a compiled MoE layer takes.
+"""
+
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._inductor.cpu_vec_isa import pick_vec_isa
+from torch.nn import functional
+
+from benchmarks.cases import QWEN3, Op
+from benchmarks.formats import Array
+from benchmarks.host import HAS_VNNI
+from benchmarks.layers import Batch, Layer
+from benchmarks.native import ContenderError
+
+Tensor = Any  # torch.Tensor; the linters run without PyTorch.
+Tensors = dict[str, Tensor]
+
+torch.set_grad_enabled(False)
+torch._dynamo.config.recompile_limit = 256  # Past it, a compiled function would run eagerly.
+warnings.filterwarnings("ignore", message=".*quantize.*deprecated")
+
+
+def version() -> str:
+    return f"{torch.__version__} ({torch.backends.cpu.get_cpu_capability()})"
+
+
+def _activate(g: Tensor, u: Tensor, clamped: bool) -> Tensor:
+    if not clamped:
+        return functional.silu(g) * u
+    g = g.clamp(max=7)
+    return (u.clamp(-7, 7) + 1) * g * torch.sigmoid(1.702 * g)
+
+
+def _expert_loop(given: Tensors, w: Tensors) -> Tensors:
+    x, ids = given["x"], given["ids"].flatten()
+    order = ids.argsort(stable=True)
+    tokens = order // given["ids"].shape[1]
+    experts, counts = ids[order].unique_consecutive(return_counts=True)
+    clamped = "up_bias" in w
+
+    def project(rows: Tensor, name: str, e: int) -> Tensor:
+        return functional.linear(rows, w[name][e], w[f"{name}_bias"][e] if clamped else None)
+
+    results = [
+        project(_activate(project(rows, "gate", e), project(rows, "up", e), clamped), "down", e)
+        for e, rows in zip(experts.tolist(), x[tokens].split(counts.tolist()), strict=True)
+    ]
+    weighted = torch.cat(results) * given["weights"].flatten()[order, None]
+    return {"y": torch.zeros_like(x).index_add_(0, tokens, weighted)}
+
+
+def _grouped_experts(given: Tensors, w: Tensors) -> Tensors:
+    """The same with no branch on data, so that it compiles as one graph."""
+    x, top_k = given["x"], given["ids"].shape[1]
+    experts, order = given["ids"].flatten().sort(stable=True)
+    every_expert = torch.arange(len(w["up"]), dtype=torch.int32)
+    ends = torch.searchsorted(experts, every_expert, right=True, out_int32=True)
+    clamped = "up_bias" in w
+
+    def project(rows: Tensor, name: str) -> Tensor:
+        product = functional.grouped_mm(rows, w[name].transpose(1, 2), offs=ends)
+        return product + w[f"{name}_bias"][experts] if clamped else product
+
+    rows = x[order // top_k]
+    out = project(_activate(project(rows, "gate"), project(rows, "up"), clamped), "down")
+    slots = out[order.argsort()].view(-1, top_k, x.shape[1])
+    return {"y": (slots * given["weights"][..., None]).sum(1)}
+
+
+def _linear(given: Tensors, w: Tensors) -> Tensors:
+    product = functional.linear(given["x"], w["up"], w["up_bias"])
+    return {"y": functional.gelu(product, approximate="tanh")}
+
+
+def _fbgemm_linear(given: Tensors, w: Tensors) -> Tensors:
+    # Without VNNI, x is cut to 7 bits so that no sum saturates.
+    product = torch.ops.quantized.linear_dynamic(given["x"], w["packed"], not HAS_VNNI)
+    return {"y": functional.gelu(product, approximate="tanh")}
+
+
+def _rms_norm(given: Tensors, w: Tensors) -> Tensors:
+    total = given["x"] + given["residual"]
+    return {"y": functional.rms_norm(total, total.shape[1:], w["gamma"], 1e-6), "sum": total}
+
+
+def _softmax(given: Tensors, w: Tensors) -> Tensors:
+    return {"y": torch.softmax(given["x"], -1)}
+
+
+def _weights(layer: Layer, copy: int, dtype: Any) -> Tensors:
+    w = {}
+    for name, tensor in layer.weights.items():
+        stored = torch.from_numpy(tensor.copies[copy % len(tensor.copies)])
+        is_matrix = stored.dtype == torch.uint8
+        w[name] = stored.view(dtype) if is_matrix else stored.to(dtype)
+    if layer.format == "w8a8":
+        scales = w["up_scale"].flatten().double()
+        zeros = torch.zeros(len(scales), dtype=torch.int64)
+        codes = torch._make_per_channel_quantized_tensor(w["up"].view(torch.int8), scales, zeros, 0)
+        return {"packed": torch.ops.quantized.linear_prepack(codes, w["up_bias"])}
+    return w
+
+
+class TorchContender:
+    def __init__(self, layer: Layer, compiled: bool) -> None:
+        self._dtype = torch.bfloat16 if layer.format == "bf16" else torch.float32
+        self._weights = [_weights(layer, copy, self._dtype) for copy in range(layer.copies)]
+        self._compiled = compiled
+        self._function: Callable[[Tensors, Tensors], Tensors] = {
+            Op.EXPERTS: _grouped_experts if compiled else _expert_loop,
+            Op.LINEAR: _fbgemm_linear if layer.format == "w8a8" else _linear,
+            Op.RMS_NORM: _rms_norm,
+            Op.SOFTMAX: _softmax,
+        }[layer.case.op]
+        if compiled:
+            # A product's time does not depend on whether the tokens are compiled in.
+            self._function = torch.compile(
+                self._function, fullgraph=True, dynamic=None if layer.case.is_product else False
+            )
+
+    def close(self) -> None:
+        self._weights.clear()
+
+    def prepare(self, batch: Batch, threads: int) -> int:
+        torch.set_num_threads(threads)
+        self._batch = batch
+        given = {name: torch.from_numpy(tensor.values) for name, tensor in batch.inputs.items()}
+        self._given = {k: v if k == "ids" else v.to(self._dtype) for k, v in given.items()}
+        if self._compiled:
+            try:
+                self.time(1)
+            except RuntimeError as error:
+                raise ContenderError(str(error).partition("\n")[0]) from error
+            if not pick_vec_isa():
+                raise ContenderError("torch.compile found no vector instructions to use")
+        return 0
+
+    def time(self, repeats: int) -> float:
+        function, given, weights = self._function, self._given, self._weights[self._batch.copy]
+        start = time.perf_counter()
+        for _ in range(repeats):
+            self._outputs = function(given, weights)
+        return (time.perf_counter() - start) / repeats
+
+    def outputs(self) -> dict[str, Array]:
+        return {name: output.float().numpy() for name, output in self._outputs.items()}
+
+
+def _time_first_call() -> float:
+    layer = Layer(QWEN3, "bf16")
+    batch = Batch(layer, 1)
+    contender = TorchContender(layer, compiled=True)
+    start = time.perf_counter()
+    contender.prepare(batch, threads=1)
+    return time.perf_counter() - start - contender.time(1)
+
+
+if __name__ == "__main__":
+    print(_time_first_call())

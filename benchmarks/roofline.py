@@ -1,0 +1,48 @@
+"""The least time that a cell could take, from probes that run between its rounds."""
+
+import math
+
+from benchmarks import native
+from benchmarks.layers import Batch, Layer
+
+# What each thread does in one run of native/probes.cc.
+OPERATIONS = 7 << 25
+BYTES = 32 << 20
+
+# The fastest exact multiply-add for each format. Decoding and scaling count as free.
+PEAKS = {"f32": "fma", "bf16": "bf16", "w8a8": "bytes", "q8_0": "bytes"}
+
+
+class Roofline:
+    def __init__(self, layer: Layer) -> None:
+        self._peak = PEAKS.get(layer.format, "nibbles")
+        names = (self._peak, "memory") if layer.case.is_product else ("traffic",)
+        self._probes = {
+            name: native.NativeContender("probes", name, layer)
+            for name in names
+            if native.is_installed("probes")
+        }
+
+    def close(self) -> None:
+        for probe in self._probes.values():
+            probe.close()
+
+    def prepare(self, batch: Batch, threads: int) -> None:
+        self._batch, self._threads = batch, threads
+        self._best = dict.fromkeys(self._probes, math.inf)
+        for probe in self._probes.values():
+            probe.prepare(batch, threads)
+
+    def measure(self, repeats: int) -> None:
+        for name, probe in self._probes.items():
+            self._best[name] = min(self._best[name], probe.time(repeats), probe.time(repeats))
+
+    def limits(self) -> dict[str, float]:
+        if not self._probes:
+            return {}
+        if "traffic" in self._best:
+            return {"floor_ms": self._best["traffic"] * 1e3}
+        peak = self._threads * OPERATIONS / self._best[self._peak]
+        bandwidth = self._threads * BYTES / self._best["memory"]
+        floor = max(self._batch.operations / peak, self._batch.weight_bytes / bandwidth)
+        return {"floor_ms": floor * 1e3, "peak_gops": peak / 1e9, "memory_gbs": bandwidth / 1e9}

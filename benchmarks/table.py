@@ -1,0 +1,145 @@
+"""The results as Markdown."""
+
+import itertools
+from collections.abc import Iterable
+
+from benchmarks.results import Cell, Results, Timing
+
+WIDTHS = {"Case": 12, "Format": 6, "Tokens": 6, "Threads": 7, "tilejit ms": 10, "Ratio": 6}
+WIDTHS |= {"Roofline": 8, "Scaling": 7, "Fallback": 8, "Peers' ms, the best first": 0}
+LEGEND = """\
+- Ratio: the best peer's time over tilejit's.
+- Roofline: the least time that the probes allow, over tilejit's.
+- Scaling: tilejit's time on one thread, over this one.
+- Fallback: the fallback's time over tilejit's.
+- † marks a peer that is inexact: it saturates, or cuts the activations to 7 bits.
+- tilejit's weights are never packed. A peer's are if it says packed, repacked or FBGEMM."""
+
+
+def _line(texts: Iterable[object]) -> str:
+    return f"| {' | '.join(map(str, texts))} |"
+
+
+def _header(titles: list[str]) -> str:
+    return f"{_line(titles)}\n|{'---|' * len(titles)}"
+
+
+HEADER = _header([title.ljust(width) for title, width in WIDTHS.items()])
+
+
+def milliseconds(value: float) -> str:
+    return f"{value:.0f}" if value >= 100 else f"{value:#.3g}"
+
+
+def _name(timing: Timing) -> str:
+    return timing.name + "†" * timing.inexact
+
+
+def _over_ours(cell: Cell, ms: float | None, form: str = "{:.2f}x") -> str:
+    return form.format(ms / cell.ours.best_ms) if ms and cell.ours else "-"
+
+
+def _ratio(cell: Cell) -> str:
+    return f"{cell.ratio:.2f}x" if cell.ratio else "-"
+
+
+def _roofline(cell: Cell) -> str:
+    return _over_ours(cell, cell.limits.get("floor_ms"), "{:.0%}")
+
+
+def row(cell: Cell, cells: list[Cell]) -> str:
+    where = (cell.case, cell.format, cell.tokens)
+    serial = (c.ours for c in cells if (c.case, c.format, c.tokens, c.threads) == (*where, 1))
+    alone = next(serial, None) if cell.threads > 1 else None
+    fallback = cell.timing("fallback")
+    texts = (
+        *where,
+        cell.threads,
+        milliseconds(cell.ours.best_ms) if cell.ours else "-",
+        _ratio(cell),
+        _roofline(cell),
+        _over_ours(cell, alone.best_ms if alone else None),
+        _over_ours(cell, fallback.best_ms if fallback else None),
+        ", ".join(f"{_name(peer)} {milliseconds(peer.best_ms)}" for peer in cell.peers),
+    )
+    return _line(str(text).ljust(width) for text, width in zip(texts, WIDTHS.values(), strict=True))
+
+
+def _grid(cells: list[Cell], threads: int) -> str:
+    """One line for each layer, and one column for each number of tokens."""
+    chosen = [cell for cell in cells if cell.threads == threads]
+    tokens = sorted({cell.tokens for cell in chosen})
+    layers: dict[str, dict[int, str]] = {}
+    for cell in chosen:
+        peer = f" {_name(cell.peers[0])}" if cell.peers else ""
+        text = f"**{_ratio(cell)}**{peer} ({_roofline(cell)})"
+        layers.setdefault(f"{cell.case}, {cell.format}", {})[cell.tokens] = text
+    lines = [_line([layer, *(texts.get(n, "") for n in tokens)]) for layer, texts in layers.items()]
+    title = f"On {threads} thread{'s' * (threads > 1)}: the ratio, the best peer, and (roofline)."
+    return "\n".join([title, "", _header(["Tokens", *map(str, tokens)]), *lines])
+
+
+def _growth(cells: list[Cell]) -> list[str]:
+    """The steepest rise of the cost per token, between neighbouring sizes of one layer."""
+    rises: dict[str, list[tuple[float, str]]] = {"Time": [], "Workspace": []}
+    for small, large in itertools.pairwise(cell for cell in cells if cell.threads == 1):
+        if (small.case, small.format) != (large.case, large.format):
+            continue
+        where = f"{small.case} {small.format}, {small.tokens} to {large.tokens} tokens"
+        scale = small.tokens / large.tokens
+        if small.ours and large.ours and "peak_gops" in small.limits:
+            rises["Time"].append((scale * large.ours.best_ms / small.ours.best_ms, where))
+        if small.workspace_bytes:
+            rises["Workspace"].append(
+                (scale * large.workspace_bytes / small.workspace_bytes, where)
+            )
+    return [
+        "{} per token of a product changes by at most {:.2f}x ({}).".format(what, *max(found))
+        for what, found in rises.items()
+        if found
+    ]
+
+
+def _limits(cells: list[Cell]) -> list[str]:
+    serial = [cell for cell in cells if cell.threads == 1 and "peak_gops" in cell.limits]
+    if not serial:
+        return []
+    peaks: dict[str, float] = {}
+    for cell in serial:
+        peaks[cell.format] = max(cell.limits["peak_gops"], peaks.get(cell.format, 0))
+    memory = max(cell.limits["memory_gbs"] for cell in serial)
+    listed = ", ".join(f"{format} {peak:.0f}" for format, peak in peaks.items())
+    return [f"One thread reads memory at {memory:.1f} GB/s; its peaks in Gop/s: {listed}."] + [
+        f"Linear + bias + GELU in f32 on 512 tokens reaches {_roofline(cell)} of the FMA peak."
+        for cell in serial
+        if (cell.case, cell.format, cell.tokens) == ("linear", "f32", 512)
+    ]
+
+
+def _footprint(results: Results) -> list[str]:
+    lines = []
+    for state in ("cold", "warm") if results.startup else ():
+        ours = results.startup[f"tilejit_{state}_ms"]
+        line = f"Compiling and loading the qwen3 layer, {state}: {milliseconds(ours)} ms"
+        if theirs := results.startup.get(f"torch_{state}_ms"):
+            line += f", 1/{theirs / ours:.0f} of torch.compile's {milliseconds(theirs)} ms"
+        lines.append(line + ".")
+    if results.memory:
+        peak, weights = results.memory["peak_bytes"], results.memory["weight_bytes"]
+        lines.append(
+            f"Peak memory of a process that compiles and runs the qwen3 layer on 512 tokens: "
+            f"{peak / 1e6:.0f} MB, the weights' {weights / 1e6:.0f} MB + {peak / weights - 1:.1%}."
+        )
+    for name, (ours, theirs) in results.calls.items():
+        lines.append(f"A warm call of {name}: {ours:.0f} ns, and {theirs:.0f} ns in oneDNN.")
+    return lines
+
+
+def summary(results: Results) -> str:
+    cells = results.cells
+    versions = "; ".join(f"{name} {version}" for name, version in results.versions.items())
+    facts = [*_limits(cells), *_growth(cells), *_footprint(results)]
+    facts += [f"{results.machine}. {versions}.", *(f"FAILED: {f}" for f in results.failures)]
+    grids = [_grid(cells, threads) for threads in sorted({cell.threads for cell in cells})]
+    legend = [LEGEND] if cells else []
+    return "\n\n".join([*legend, *grids, "\n".join(f"- {fact}" for fact in facts)])
