@@ -18,7 +18,7 @@ add_custom_command(
 
 tilejit_layer(engine
   SOURCES
-    background.cc compiler.cc dims.cc emit.cc engine.cc executable.cc fork_safety.cc
+    background.cc bound_call.cc compiler.cc dims.cc emit.cc engine.cc executable.cc fork_safety.cc
     jit_function.cc lane_pool.cc layout.cc meters.cc operands.cc options.cc phases.cc prometheus.cc
     residents.cc targets.cc tensor.cc thread_pool.cc trace.cc variants.cc warm_list.cc workspace.cc
     ${build_id}

@@ -238,13 +238,24 @@ std::string JitFunction::Explain(const Variant& variant, NoCode why_not) const {
 
 absl::Status JitFunction::Run(absl::Span<const Tensor> inputs, absl::Span<const Tensor> outputs,
                               const CallContext& context) {
-  absl::Status result = Guarded([&] {
-    BoundCall call;
+  const auto run_as = [&](BoundCall& call) {
     TJ_RETURN_IF_ERROR(Bind(inputs, outputs, context, call));
     const int64_t start = Now();
     absl::Status status = Execute(call, PoolOf(context));
     Finish(call, status, start, Now());
     return status;
+  };
+  absl::Status result = Guarded([&] {
+    if (last_call_taken_.test(std::memory_order_relaxed) ||
+        last_call_taken_.test_and_set(std::memory_order_acquire)) {
+      BoundCall call;
+      return run_as(call);
+    }
+    const absl::Cleanup give_back = [this] {
+      last_call_.Release();
+      last_call_taken_.clear(std::memory_order_release);
+    };
+    return run_as(last_call_);
   });
   if (!result.ok()) ++meters_->failures;
   return result;
@@ -254,24 +265,37 @@ std::unique_ptr<PhasedCall> JitFunction::MakePhasedCall() { return MakePhases(*t
 
 absl::Status JitFunction::Bind(absl::Span<const Tensor> inputs, absl::Span<const Tensor> outputs,
                                const CallContext& context, BoundCall& call) {
-  Operands operands(graph_);
-  TJ_RETURN_IF_ERROR(operands.BindInputs(inputs));
-  TJ_RETURN_IF_ERROR(operands.BindOutputs(outputs));
-  TJ_RETURN_IF_ERROR(operands.CheckMemory(context.workspace.value_or(absl::Span<std::byte>())));
-  TJ_RETURN_IF_ERROR(ChooseCode(operands, {}, call));
-  call.tensors = operands.buffers();
+  const absl::Span<std::byte> workspace = context.workspace.value_or(absl::Span<std::byte>());
+  if (call.Repeat(inputs, outputs)) {
+    runtime_->residents.MarkUsed(*call.choice.pin);
+    TJ_RETURN_IF_ERROR(call.operands->CheckMemory(workspace));
+  } else {
+    TJ_RETURN_IF_ERROR(BindAfresh(inputs, outputs, workspace, call));
+  }
   if (!call.execution) return absl::OkStatus();
 
   TJ_ASSIGN_OR_RETURN(const int64_t bytes,
                       call.execution->WorkspaceBytes(PoolOf(context).workers()));
   if (!context.workspace) {
     TJ_ASSIGN_OR_RETURN(call.loan, runtime_->workspaces.Borrow(bytes));
-  } else if (context.workspace->size() < bytes) {
-    return BadInput("the workspace has ", context.workspace->size(), " bytes, but this call needs ",
-                    bytes, "; prepare the call to learn its size, or pass no workspace");
+  } else if (workspace.size() < bytes) {
+    return BadInput("the workspace has ", workspace.size(), " bytes, but this call needs ", bytes,
+                    "; prepare the call to learn its size, or pass no workspace");
   }
-  call.execution->SetMemory(call.tensors,
-                            call.loan ? call.loan->memory().data() : context.workspace->data());
+  call.execution->SetMemory(call.operands->buffers(),
+                            call.loan ? call.loan->memory().data() : workspace.data());
+  return absl::OkStatus();
+}
+
+absl::Status JitFunction::BindAfresh(absl::Span<const Tensor> inputs,
+                                     absl::Span<const Tensor> outputs,
+                                     absl::Span<const std::byte> workspace, BoundCall& call) {
+  Operands& operands = call.Restart(graph_);
+  TJ_RETURN_IF_ERROR(operands.BindInputs(inputs));
+  TJ_RETURN_IF_ERROR(operands.BindOutputs(outputs));
+  TJ_RETURN_IF_ERROR(operands.CheckMemory(workspace));
+  TJ_RETURN_IF_ERROR(ChooseCode(operands, {}, call));
+  if (call.execution) call.Remember(inputs, outputs);
   return absl::OkStatus();
 }
 
@@ -317,7 +341,7 @@ absl::Status JitFunction::RunEigen(const BoundCall& call, TaskPool& pool) {
       runtime_->log.Warn(absl::StrCat(meters_->name, " is falling back to Eigen: ", reason));
     }
   }
-  const absl::Span<const Buffer> tensors = call.tensors;
+  const absl::Span<const Buffer> tensors = call.operands->buffers();
   return eigen::Evaluate(
       *variant.primitives, tensors.first(graph_.inputs().size()),
       tensors.last(graph_.outputs().size()), call.choice.symbols, pool,

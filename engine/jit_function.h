@@ -2,11 +2,11 @@
 
 #include <atomic>
 #include <memory>
-#include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "engine/bound_call.h"
 #include "engine/executable.h"
 #include "engine/function.h"
 #include "engine/meters.h"
@@ -17,18 +17,6 @@
 #include "ir/graph/graph.h"
 
 namespace tilejit::engine {
-
-// A call that has been checked, and has all that it needs to run.
-struct BoundCall {
-  // Not `= default`, with which std::optional would zero all the room in the lists.
-  BoundCall() {}
-
-  Choice choice;
-  Buffers tensors;
-  Workspaces::Loan loan;
-  std::optional<Execution> execution;  // Absent if Eigen is to run the call.
-  NoCode why_not = NoCode::kRefused;
-};
 
 // The one kind of Function, with what the rest of the engine needs of it.
 class JitFunction final : public Function {
@@ -59,6 +47,7 @@ class JitFunction final : public Function {
   absl::Status Warm(const WarmCall& call, int workers, Prepared& prepared);
 
   // Run, in steps: Bind, then Execute or the launches of `call.execution`, then Finish.
+  // `call` is new, or has been released.
   absl::Status Bind(absl::Span<const Tensor> inputs, absl::Span<const Tensor> outputs,
                     const CallContext& context, BoundCall& call);
   absl::Status Execute(const BoundCall& call, TaskPool& pool);
@@ -83,6 +72,8 @@ class JitFunction final : public Function {
   absl::Status WarmAt(const WarmCall& call, absl::Span<const int64_t> sizes, int workers,
                       Prepared& prepared);
 
+  absl::Status BindAfresh(absl::Span<const Tensor> inputs, absl::Span<const Tensor> outputs,
+                          absl::Span<const std::byte> workspace, BoundCall& call);
   // Fills in the choice, and the execution or why there is none.
   absl::Status ChooseCode(const Operands& operands, Request request, BoundCall& call,
                           Dynamism most = Dynamism::kChanging);
@@ -99,6 +90,9 @@ class JitFunction final : public Function {
   const std::shared_ptr<Meters> meters_;  // A background compile may outlast the function.
   Variants variants_;
   std::atomic<bool> has_code_ = false;
+  // Serves one call at a time. A call that finds it taken uses one on its own stack.
+  BoundCall last_call_;
+  std::atomic_flag last_call_taken_;
 };
 
 }  // namespace tilejit::engine

@@ -12,9 +12,8 @@ namespace tilejit::engine {
 namespace {
 
 template <typename Declaration>
-absl::Status CheckCount(absl::string_view what, const std::vector<Declaration>& declared,
-                        size_t given) {
-  if (given == declared.size()) return absl::OkStatus();
+[[gnu::cold]] absl::Status WrongCount(absl::string_view what,
+                                      const std::vector<Declaration>& declared, size_t given) {
   const auto name = [](std::string* text, const Declaration& one) { *text += one.name; };
   return BadInput("the graph has ", declared.size(), " ", what, declared.size() == 1 ? "" : "s",
                   ", but the call gives ", given,
@@ -28,11 +27,13 @@ absl::Span<const void* const> Slices(const Tensor& tensor) {
 }  // namespace
 
 absl::Status CheckInputCount(const ir::Graph& graph, size_t given) {
-  return CheckCount("input", graph.inputs(), given);
+  if (given == graph.inputs().size()) return absl::OkStatus();
+  return WrongCount("input", graph.inputs(), given);
 }
 
 absl::Status CheckOutputCount(const ir::Graph& graph, size_t given) {
-  return CheckCount("output", graph.outputs(), given);
+  if (given == graph.outputs().size()) return absl::OkStatus();
+  return WrongCount("output", graph.outputs(), given);
 }
 
 absl::Status Operands::BindInputs(absl::Span<const Tensor> inputs) {
@@ -71,26 +72,22 @@ absl::Status Operands::CheckOutputs(const ir::PrimitiveGraph& graph,
 }
 
 absl::Status Operands::CheckMemory(absl::Span<const std::byte> workspace) const {
-  const Layout workspace_layout = PlainBytes(workspace.size());
   for (int i = 0; i < layouts_.size(); ++i) {
     TJ_RETURN_IF_ERROR(CheckData(i));
     if (i >= inputs_.size()) TJ_RETURN_IF_ERROR(CheckWritable(i));
-    if (!workspace.empty() && Touches(i, workspace.data(), workspace_layout)) {
+    if (!workspace.empty() && Touches(i, workspace.data(), PlainBytes(workspace.size()))) {
       return BadInput("the workspace overlaps '", name(i), "'; give it memory of its own");
     }
   }
   return absl::OkStatus();
 }
 
-Buffers Operands::buffers() const {
-  Buffers buffers;
-  for (int i = 0; i < layouts_.size(); ++i) {
-    const Tensor& given = tensor(i);
-    buffers.push_back({.data = const_cast<void*>(given.data),
-                       .bytes = layouts_[i].bytes,
-                       .slices = given.sliced ? given.shape[0] : 0});
-  }
-  return buffers;
+void Operands::Repoint(absl::Span<const Tensor> inputs, absl::Span<const Tensor> outputs) {
+  inputs_ = inputs;
+  outputs_ = outputs;
+  Buffer* buffer = buffers_.data();
+  for (const Tensor& input : inputs) buffer++->data = const_cast<void*>(input.data);
+  for (const Tensor& output : outputs) buffer++->data = const_cast<void*>(output.data);
 }
 
 const Tensor& Operands::tensor(int index) const {
@@ -109,8 +106,12 @@ absl::Status Operands::AddLayouts(int count) {
                      ", but every target of this version, and the fallback, needs host memory; "
                      "copy it to the host");
     }
-    TJ_ASSIGN_OR_RETURN(const Layout layout, LayoutOf(name(i), tensor(i)));
+    const Tensor& given = tensor(i);
+    TJ_ASSIGN_OR_RETURN(const Layout layout, LayoutOf(name(i), given));
     layouts_.push_back(layout);
+    buffers_.push_back({.data = const_cast<void*>(given.data),
+                        .bytes = layout.bytes,
+                        .slices = given.sliced ? given.shape[0] : 0});
   }
   return absl::OkStatus();
 }

@@ -41,10 +41,13 @@ class Operands {
   // overlaps anything else.
   absl::Status CheckMemory(absl::Span<const std::byte> workspace) const;
 
+  // Takes these tensors in place of all the bound ones, which they match in all but their data.
+  void Repoint(absl::Span<const Tensor> inputs, absl::Span<const Tensor> outputs);
+
   const Dims& dims() const { return dims_; }
   // Inputs, then the bound outputs.
   absl::Span<const Layout> layouts() const { return layouts_; }
-  Buffers buffers() const;
+  absl::Span<const Buffer> buffers() const { return buffers_; }
 
  private:
   const Tensor& tensor(int index) const;
@@ -59,6 +62,7 @@ class Operands {
   absl::Span<const Tensor> inputs_;
   absl::Span<const Tensor> outputs_;
   absl::InlinedVector<Layout, kInlineTensors> layouts_;
+  Buffers buffers_;
 };
 
 }  // namespace tilejit::engine

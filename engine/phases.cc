@@ -1,7 +1,6 @@
 #include "engine/phases.h"
 
 #include <atomic>
-#include <optional>
 #include <utility>
 #include <vector>
 
@@ -47,22 +46,23 @@ class Phases final : public PhasedCall {
 
   absl::StatusOr<int> Begin(absl::Span<const Tensor> inputs, absl::Span<const Tensor> outputs,
                             const CallContext& context) override {
-    if (call_) return BadInput("the last call has not been ended; end it, then begin the next");
+    if (begun_) return BadInput("the last call has not been ended; end it, then begin the next");
     SerialPool serial;
     const CallContext lent{context.pool ? context.pool : &serial, context.workspace};
     threads_ = lent.pool->workers();
     const absl::Status status = Guarded([&] {
-      TJ_RETURN_IF_ERROR(function_.Bind(inputs, outputs, lent, call_.emplace()));
+      TJ_RETURN_IF_ERROR(function_.Bind(inputs, outputs, lent, call_));
       return ListPhases();
     });
-    if (status.ok()) return count_;
-    call_.reset();
+    begun_ = status.ok();
+    if (begun_) return count_;
+    call_.Release();
     ++function_.meters().failures;
     return status;
   }
 
   void Run(int index, int thread) override {
-    if (!call_ || index >= count_ || failed_.test()) return;
+    if (!begun_ || index >= count_ || failed_.test()) return;
     const absl::Status status = Guarded([&] {
       if (index < 0 || thread < 0 || thread >= threads_) {
         return BadInput("there is no phase ", index, " for thread ", thread, "; the call has ",
@@ -78,30 +78,31 @@ class Phases final : public PhasedCall {
   }
 
   absl::Status End() override {
-    if (!call_) return BadInput("no call has begun; begin one, run its phases, then end it");
+    if (!begun_) return BadInput("no call has begun; begin one, run its phases, then end it");
     absl::Status status = std::exchange(failure_, absl::OkStatus());
     if (status.ok() && ended_ < count_) {
       status = BadInput("phase ", ended_.load(), " of ", count_, " has not run; run each in turn");
     }
     if (by_launch_) function_.meters().launches += ended_;
     if (!status.ok()) ++function_.meters().failures;
-    function_.Finish(*call_, status, start_, end_);
-    call_.reset();
+    function_.Finish(call_, status, start_, end_);
+    call_.Release();
+    begun_ = false;
     return status;
   }
 
  private:
   // CPU code has a phase for each launch that has tasks. Anything else is one task.
   absl::Status ListPhases() {
-    by_launch_ = call_->execution && function_.runtime().options.target == Target::kCpu;
-    const size_t launches = by_launch_ ? call_->execution->launches().size() : 1;
+    by_launch_ = call_.execution && function_.runtime().options.target == Target::kCpu;
+    const size_t launches = by_launch_ ? call_.execution->launches().size() : 1;
     if (phases_.size() < launches) phases_ = std::vector<Phase>(launches);
     count_ = ended_ = 0;
     start_ = end_ = Now();
     failed_.clear();
     for (int launch = 0; launch < launches; ++launch) {
       Phase& phase = phases_[count_];
-      TJ_ASSIGN_OR_RETURN(phase.tasks, by_launch_ ? call_->execution->TaskCount(launch) : 1);
+      TJ_ASSIGN_OR_RETURN(phase.tasks, by_launch_ ? call_.execution->TaskCount(launch) : 1);
       phase.launch = launch;
       phase.taken = phase.finished = 0;
       count_ += phase.tasks > 0;
@@ -116,28 +117,29 @@ class Phases final : public PhasedCall {
     absl::Status status;
     if (by_launch_) {
       int64_t cycles = 0;
-      status = call_->execution->Launch(phase.launch, phase.tasks, share, cycles);
+      status = call_.execution->Launch(phase.launch, phase.tasks, share, cycles);
     } else {
       SerialPool serial;
-      share.Run(1, [&](int64_t, int) { status = function_.Execute(*call_, serial); });
+      share.Run(1, [&](int64_t, int) { status = function_.Execute(call_, serial); });
     }
     if (!status.ok() || share.done() == 0) return status;
     const int64_t end = Now();
     if (by_launch_) {
-      const std::string& kernel = call_->execution->launches()[phase.launch].name;
+      const std::string& kernel = call_.execution->launches()[phase.launch].name;
       function_.runtime().trace.Add("kernel", kernel, start, end);
     }
     // Whoever finishes the last task ends the phase.
     if ((phase.finished += share.done()) < phase.tasks) return absl::OkStatus();
     if (index == 0) start_ = start;
     end_ = end;
-    if (by_launch_) TJ_RETURN_IF_ERROR(call_->execution->CheckIds(phase.launch));
+    if (by_launch_) TJ_RETURN_IF_ERROR(call_.execution->CheckIds(phase.launch));
     ++ended_;
     return absl::OkStatus();
   }
 
   JitFunction& function_;
-  std::optional<BoundCall> call_;
+  BoundCall call_;
+  bool begun_ = false;
   int threads_ = 1;
   bool by_launch_ = false;
   std::vector<Phase> phases_;  // Kept between calls, so that a warm one allocates nothing.

@@ -19,7 +19,7 @@ Seat::Pin Residents::Admit(const void* owner, Seat& seat, uint64_t hash,
   residents_.push_back({owner, &seat});
   seat.variant_ = std::move(variant);
   seat.hash_ = hash;
-  seat.last_used_ = ++clock_;
+  seat.last_used_ = seat.serial_ = ++clock_;
   // Not a store: a call that looks in vain holds a pin for a moment.
   seat.pins_ -= Seat::kEmpty - 1;
   return Seat::Pin(&seat);

@@ -44,8 +44,10 @@ class Seat {
     if (empty) return nullptr;
     return pin;
   }
-  // For those who hold a pin.
+  // For those who hold a pin. No two variants of an engine have the same serial number.
   Variant& variant() const { return *variant_; }
+  uint64_t serial() const { return serial_; }
+  uint64_t hash() const { return hash_.load(std::memory_order_relaxed); }
   // A hint, but for the thread that fills seats.
   bool IsEmpty() const { return pins_ & kEmpty; }
 
@@ -57,6 +59,7 @@ class Seat {
   std::atomic<uint64_t> hash_ = 0;
   std::atomic<uint64_t> last_used_ = 0;
   std::unique_ptr<Variant> variant_;
+  uint64_t serial_ = 0;
 };
 
 // Bounds the variants of all of an engine's functions. The least recently used make way, but never

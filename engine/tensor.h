@@ -22,6 +22,7 @@ struct Device {
   enum Kind : uint8_t { kHost, kAscend };
   Kind kind = kHost;
   int index = 0;
+  bool operator==(const Device&) const = default;
 };
 
 struct TensorType {

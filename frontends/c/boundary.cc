@@ -57,17 +57,12 @@ tilejit_status Report(absl::FunctionRef<absl::Status()> work) {
   }
 }
 
-absl::Status CheckNotNull(absl::string_view name, const void* pointer) {
-  return pointer ? absl::OkStatus() : BadInput("the argument '", name, "' must not be NULL");
+absl::Status NullArgument(absl::string_view name) {
+  return BadInput("the argument '", name, "' must not be NULL");
 }
 
-absl::Status CheckArray(absl::string_view name, const void* first, size_t count) {
-  return count == 0 ? absl::OkStatus() : CheckNotNull(name, first);
-}
-
-absl::Status CheckFlags(absl::string_view name, uint64_t flags, uint64_t known) {
-  if ((flags & ~known) == 0) return absl::OkStatus();
-  return Refused("'", name, "' has the flags 0x", absl::Hex(flags & ~known), ", which tilejit ",
+absl::Status UnknownFlags(absl::string_view name, uint64_t flags) {
+  return Refused("'", name, "' has the flags 0x", absl::Hex(flags), ", which tilejit ",
                  tilejit_version(), " does not know; clear them, or use a newer library");
 }
 

@@ -17,9 +17,19 @@ namespace tilejit::c {
 // Runs `work`, lets nothing that it throws escape, and keeps its message for tilejit_last_error.
 tilejit_status Report(absl::FunctionRef<absl::Status()> work);
 
-absl::Status CheckNotNull(absl::string_view name, const void* pointer);
-absl::Status CheckArray(absl::string_view name, const void* first, size_t count);
-absl::Status CheckFlags(absl::string_view name, uint64_t flags, uint64_t known);
+// Every call makes these checks, so they are inline and their errors are not.
+[[gnu::cold]] absl::Status NullArgument(absl::string_view name);
+[[gnu::cold]] absl::Status UnknownFlags(absl::string_view name, uint64_t flags);
+
+inline absl::Status CheckNotNull(absl::string_view name, const void* pointer) {
+  return pointer ? absl::OkStatus() : NullArgument(name);
+}
+inline absl::Status CheckArray(absl::string_view name, const void* first, size_t count) {
+  return count == 0 ? absl::OkStatus() : CheckNotNull(name, first);
+}
+inline absl::Status CheckFlags(absl::string_view name, uint64_t flags, uint64_t known) {
+  return (flags & ~known) == 0 ? absl::OkStatus() : UnknownFlags(name, flags & ~known);
+}
 
 // For a parameter that takes a result: checks it, and clears it in case of a later failure.
 template <typename T>

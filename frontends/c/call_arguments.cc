@@ -19,29 +19,31 @@ absl::StatusOr<engine::Device> ReadDevice(absl::string_view name, tilejit_device
                  tilejit_version(), " does not know; copy it to the host");
 }
 
-absl::Status ReadTensor(absl::string_view name, const tilejit_tensor& given,
-                        engine::Tensor& tensor) {
+template <typename Tensors>
+absl::Status AppendTensor(absl::string_view name, const tilejit_tensor& given, Tensors& tensors) {
   if (given.rank < 1 || given.rank > ir::kMaxRank) {
     return BadInput("'", name, "' has rank ", given.rank, ", but a tensor has 1 to ", ir::kMaxRank,
                     " axes; merge some, or add one of size 1");
   }
   if (given.shape == nullptr) return BadInput("'", name, "' has a NULL shape; give its sizes");
   TJ_RETURN_IF_ERROR(CheckFlags(name, given.flags, TILEJIT_TENSOR_SLICED));
-  TJ_ASSIGN_OR_RETURN(tensor.dtype, ReadDType(name, given.dtype));
+  TJ_ASSIGN_OR_RETURN(const ir::DType dtype, ReadDType(name, given.dtype));
+  engine::Tensor& tensor = tensors.emplace_back(dtype);
   TJ_ASSIGN_OR_RETURN(tensor.device, ReadDevice(name, given.device));
   tensor.data = given.data;
   tensor.sliced = given.flags & TILEJIT_TENSOR_SLICED;
-  tensor.shape.assign(given.shape, given.shape + given.rank);
-  if (given.strides) tensor.strides.assign(given.strides, given.strides + given.rank);
+  for (int axis = 0; axis < given.rank; ++axis) {
+    tensor.shape.push_back(given.shape[axis]);
+    if (given.strides) tensor.strides.push_back(given.strides[axis]);
+  }
   return absl::OkStatus();
 }
 
 template <typename Declaration, typename Tensors>
 absl::Status ReadAll(const std::vector<Declaration>& declared,
                      absl::Span<const tilejit_tensor> given, Tensors& tensors) {
-  tensors.resize(given.size());
   for (size_t i = 0; i < given.size(); ++i) {
-    TJ_RETURN_IF_ERROR(ReadTensor(declared[i].name, given[i], tensors[i]));
+    TJ_RETURN_IF_ERROR(AppendTensor(declared[i].name, given[i], tensors));
   }
   return absl::OkStatus();
 }
@@ -67,6 +69,7 @@ absl::Status CallArguments::ReadTensors(const ir::Graph& graph,
 }
 
 absl::Status CallArguments::ReadContext(const tilejit_context* given) {
+  if (given == nullptr) return absl::OkStatus();
   TJ_ASSIGN_OR_RETURN(const tilejit_context context, ReadSized("tilejit_context", given));
   if (context.stream != nullptr) {
     return Refused(

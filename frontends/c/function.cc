@@ -186,7 +186,7 @@ tilejit_status tilejit_phases_begin(tilejit_phases* phases, const tilejit_tensor
                                     size_t output_count, const tilejit_context* context,
                                     int32_t* count) {
   if (count != nullptr) *count = 0;
-  if (phases == nullptr) return c::Report([] { return c::CheckNotNull("phases", nullptr); });
+  if (phases == nullptr) return c::Report([] { return c::NullArgument("phases"); });
   const auto begin = [&](const c::CallArguments& call) {
     TJ_RETURN_IF_ERROR(c::CheckNotNull("count", count));
     TJ_ASSIGN_OR_RETURN(*count, phases->impl->Begin(call.inputs(), call.outputs(), call.context()));

@@ -14,6 +14,7 @@ using absl::StatusCode;
 using ir::DType;
 using test::FailsWith;
 using ::testing::ElementsAre;
+using ::testing::HasSubstr;
 using ::testing::Not;
 
 auto IsBad(const std::string& text) { return FailsWith(StatusCode::kInvalidArgument, text); }
@@ -119,6 +120,36 @@ TEST_F(ValidationTest, Overlaps) {
   EXPECT_THAT(Failure(), IsBad("output 'z' overlaps input 'w'"));
   z_.sliced = true;
   EXPECT_THAT(Failure(), IsBad("only an input may be"));
+}
+
+TEST_F(ValidationTest, ACallThatIsNearlyTheLastOneIsStillChecked) {
+  const auto twice = Make();
+  const auto run_after_a_good_call = [&](absl::Span<const Tensor> inputs,
+                                         absl::Span<const Tensor> outputs) {
+    EXPECT_OK(twice->Run({x_}, {z_}));
+    return twice->Run(inputs, outputs);
+  };
+  const std::pair<void (*)(Tensor&), std::string> faults[] = {
+      {[](Tensor& t) { t.dtype = DType::kF16; }, "f16[3, 4]"},
+      {[](Tensor& t) { t.shape[1] = 5; }, "f32[3, 5]"},
+      {[](Tensor& t) { t.strides.assign(2, -1); }, "negative"},
+      {[](Tensor& t) { t.device.kind = Device::kAscend; }, "Ascend"},
+      {[](Tensor& t) { t.data = nullptr; }, "null data"}};
+  for (const auto& [spoil, cause] : faults) {
+    for (int which : {0, 1}) {
+      Tensor both[] = {x_, z_};
+      spoil(both[which]);
+      EXPECT_THAT(run_after_a_good_call({both[0]}, {both[1]}).ToString(), HasSubstr(cause));
+    }
+  }
+  EXPECT_THAT(run_after_a_good_call({x_}, {x_}), IsBad("overlaps input 'x'"));
+  EXPECT_THAT(run_after_a_good_call({x_, z_}, {}), IsBad("the call gives 2"));
+  EXPECT_THAT(run_after_a_good_call({x_}, {{z_.dtype, z_.shape, z_.data, {}, /*sliced=*/true}}),
+              IsBad("only an input may be"));
+
+  memory_[100] = 21;
+  EXPECT_OK(run_after_a_good_call({F32(&memory_[100], {3, 4})}, {F32(&memory_[200], {3, 4})}));
+  EXPECT_EQ(memory_[200], 42);
 }
 
 TEST_F(ValidationTest, DeviceMemoryIsRefusedAndNeverFallsBack) {

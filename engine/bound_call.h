@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/types/span.h"
+
+#include "engine/counters.h"
+#include "engine/executable.h"
+#include "engine/operands.h"
+#include "engine/variants.h"
+#include "engine/workspace.h"
+
+namespace tilejit::engine {
+
+// A call that has been checked, and has all that it needs to run. A model passes the same shapes to
+// layer after layer, so one that is used again keeps all that the shapes alone have decided.
+class BoundCall {
+ public:
+  // Not `= default`, with which value-initializing would zero all the room in the lists.
+  BoundCall() {}
+  BoundCall(const BoundCall&) = delete;
+  BoundCall& operator=(const BoundCall&) = delete;
+
+  // Forgets the last call.
+  Operands& Restart(const ir::Graph& graph);
+  // Once these tensors have been bound, and have an execution.
+  void Remember(absl::Span<const Tensor> inputs, absl::Span<const Tensor> outputs);
+  // Binds these tensors as the remembered ones were, if they differ only in their data and the code
+  // is still in memory. Their memory is not checked.
+  bool Repeat(absl::Span<const Tensor> inputs, absl::Span<const Tensor> outputs);
+  // Between calls: the code may then be unloaded, and the workspace lent to another.
+  void Release() {
+    loan.reset();
+    choice.pin.reset();
+  }
+
+  std::optional<Operands> operands;
+  Choice choice;
+  Workspaces::Loan loan;
+  std::optional<Execution> execution;  // Absent if Eigen is to run the call.
+  NoCode why_not = NoCode::kRefused;
+
+ private:
+  absl::InlinedVector<Tensor, kInlineTensors> tensors_;  // The inputs, and then the outputs.
+  size_t input_count_ = 0;
+  Seat* seat_ = nullptr;  // Null if nothing is remembered.
+  uint64_t serial_ = 0;
+};
+
+}  // namespace tilejit::engine
