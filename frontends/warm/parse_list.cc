@@ -11,6 +11,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 
@@ -23,23 +24,45 @@ namespace tilejit::warm {
 namespace {
 
 using engine::WarmSize;
-using Words = std::vector<std::string>;
 
+struct Word {
+  std::string text;
+  int column;
+};
+using Words = std::vector<Word>;
+
+// Spaces around a relation part nothing: "hidden = 64" is one word.
 Words WordsOf(absl::string_view line) {
   absl::ConsumePrefix(&line, "\xEF\xBB\xBF");  // Where two files were joined.
-  return absl::StrSplit(line.substr(0, line.find('#')), absl::ByAnyChar(" \t"), absl::SkipEmpty());
+  const std::string plain = absl::StrReplaceAll(line.substr(0, line.find('#')), {{"\u00A0", " "}});
+  const auto is_relation = [](char c) { return absl::StrContains("=~<", c); };
+  Words words;
+  for (absl::string_view part :
+       absl::StrSplit(plain, absl::ByAnyChar(" \t\f"), absl::SkipEmpty())) {
+    if (words.empty() || !(is_relation(part.front()) || is_relation(words.back().text.back()))) {
+      words.push_back({"", static_cast<int>(part.data() - plain.data()) + 1});
+    }
+    absl::StrAppend(&words.back().text, part);
+  }
+  return words;
+}
+
+bool IsEnd(absl::string_view line) {
+  const Words words = WordsOf(line);
+  return words.size() == 1 && words[0].text == "end";
 }
 
 // What follows the header's words, if the line has them.
 std::optional<std::string> VersionIn(const Words& words) {
-  const std::string line = absl::StrJoin(words, " ");
+  std::string line;
+  for (const Word& word : words) absl::StrAppend(&line, word.text, " ");
   absl::string_view rest = line;
   if (!absl::ConsumePrefix(&rest, engine::kWarmListHeader)) return std::nullopt;
   return std::string(absl::StripAsciiWhitespace(rest));
 }
 
 std::string Quoted(absl::string_view word) {
-  return absl::StrCat("'", absl::CHexEscape(word.substr(0, 80)), "'");
+  return absl::StrCat("'", absl::Utf8SafeCHexEscape(word.substr(0, 80)), "'");
 }
 
 // The same graph with its dimensions numbered as `order` begins, and its statements `lines` lower.
@@ -137,28 +160,6 @@ absl::Status ReadSize(absl::string_view word, const ir::Graph& graph,
   return absl::OkStatus();
 }
 
-absl::StatusOr<engine::WarmCall> ReadCall(absl::Span<const std::string> words,
-                                          const ir::Graph& graph) {
-  engine::WarmCall call;
-  std::vector<std::optional<WarmSize>> sizes(graph.dim_names().size());
-  for (const std::string& word : words) {
-    absl::string_view rest = word;
-    const absl::Status status =
-        absl::ConsumePrefix(&rest, "in.")    ? ReadStorage(rest, graph.inputs(), call.inputs)
-        : absl::ConsumePrefix(&rest, "out.") ? ReadStorage(rest, graph.outputs(), call.outputs)
-                                             : ReadSize(rest, graph, sizes);
-    TJ_RETURN_IF_ERROR(Prefixed(status, Quoted(word), ": "));
-  }
-  for (int dim = 0; dim < sizes.size(); ++dim) {
-    if (!sizes[dim] && !graph.is_dynamic(dim)) {
-      return BadInput("the call has no size for a dimension that is compiled in; add ",
-                      graph.dim_names()[dim], "=N");
-    }
-    call.dims.push_back(sizes[dim].value_or(engine::kAnySize));
-  }
-  return call;
-}
-
 class ListReader {
  public:
   ListReader(absl::string_view text, absl::string_view file)
@@ -168,8 +169,7 @@ class ListReader {
     for (; at_ < lines_.size(); ++at_) {
       const Words words = WordsOf(lines_[at_]);
       if (words.empty()) continue;
-      TJ_RETURN_IF_ERROR(has_header_ && words[0] == "graph" ? ReadGraph(words)
-                                                            : Here(ReadLine(words)));
+      TJ_RETURN_IF_ERROR(ReadLine(words));
     }
     if (!has_header_) return BadInput(file_, ": this is empty, but ", ExpectedHeader());
     return std::move(list_);
@@ -181,45 +181,70 @@ class ListReader {
                         engine::kWarmListVersion, "'");
   }
 
-  absl::Status Here(const absl::Status& status) const {
-    return Prefixed(status, file_, ":", at_ + 1, ": ");
+  absl::Status At(const Word& word, const absl::Status& status) const {
+    return Prefixed(status, file_, ":", at_ + 1, ":", word.column, ": ");
   }
 
   absl::Status ReadLine(const Words& words) {
-    if (const std::optional<std::string> text = VersionIn(words)) {
-      int version;
-      if (!absl::SimpleAtoi(*text, &version) || version < 1) return BadInput(ExpectedHeader());
-      if (version > engine::kWarmListVersion) {
-        return Refused("the list has version ", version, ", but this tilejit reads up to ",
-                       engine::kWarmListVersion, "; record it again, or use a newer tilejit");
-      }
-      has_header_ = true;
-      return absl::OkStatus();
+    const Word& first = words[0];
+    if (const auto version = VersionIn(words)) return At(first, ReadHeader(*version));
+    if (!has_header_) return At(first, BadInput(ExpectedHeader()));
+    if (first.text == "graph") return ReadGraph(words);
+    if (first.text == "call") return ReadCall(words);
+    return At(first, BadInput("expected 'graph' or 'call', not ", Quoted(first.text)));
+  }
+
+  absl::Status ReadHeader(absl::string_view text) {
+    int version;
+    if (!absl::SimpleAtoi(text, &version) || version < 1) return BadInput(ExpectedHeader());
+    if (version > engine::kWarmListVersion) {
+      return Refused("the list has version ", version, ", but this tilejit reads up to ",
+                     engine::kWarmListVersion, "; record it again, or use a newer tilejit");
     }
-    if (!has_header_) return BadInput(ExpectedHeader());
-    if (words[0] != "call") return BadInput("expected 'graph' or 'call', not ", Quoted(words[0]));
-    if (list_.empty()) return BadInput("a call needs a graph above it");
-    TJ_ASSIGN_OR_RETURN(engine::WarmCall call,
-                        ReadCall(absl::MakeSpan(words).subspan(1), list_.back().graph));
-    list_.back().calls.push_back(std::move(call));
+    has_header_ = true;
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadCall(const Words& words) {
+    if (list_.empty()) return At(words[0], BadInput("a call needs a graph above it"));
+    const ir::Graph& graph = list_.back().graph;
+    engine::WarmCall& call = list_.back().calls.emplace_back();
+    std::vector<std::optional<WarmSize>> sizes(graph.dim_names().size());
+    for (const Word& word : absl::MakeSpan(words).subspan(1)) {
+      absl::string_view rest = absl::StripSuffix(word.text, ",");
+      const absl::Status status =
+          absl::ConsumePrefix(&rest, "in.")    ? ReadStorage(rest, graph.inputs(), call.inputs)
+          : absl::ConsumePrefix(&rest, "out.") ? ReadStorage(rest, graph.outputs(), call.outputs)
+                                               : ReadSize(rest, graph, sizes);
+      TJ_RETURN_IF_ERROR(At(word, Prefixed(status, Quoted(word.text), ": ")));
+    }
+    for (int dim = 0; dim < sizes.size(); ++dim) {
+      if (!sizes[dim] && !graph.is_dynamic(dim)) {
+        return At(words[0], BadInput("the call has no size for a dimension that is compiled in; ",
+                                     "add ", graph.dim_names()[dim], "=N"));
+      }
+      call.dims.push_back(sizes[dim].value_or(engine::kAnySize));
+    }
     return absl::OkStatus();
   }
 
   absl::Status ReadGraph(const Words& words) {
     const auto first = lines_.begin() + at_ + 1;
-    const auto end = std::find_if(
-        first, lines_.end(), [](absl::string_view line) { return WordsOf(line) == Words{"end"}; });
-    if (end == lines_.end()) return Here(BadInput("this graph has no 'end'; is the list cut off?"));
+    const auto end = std::find_if(first, lines_.end(), IsEnd);
+    if (end == lines_.end()) {
+      return At(words[0], BadInput("this graph has no 'end'; is the list cut off?"));
+    }
     const std::string text = absl::StrJoin(first, end, "\n");
     const absl::StatusOr<ir::Graph> parsed = text::ParseGraph(text, file_);
     // Again, for the line numbers of the list.
     if (!parsed.ok()) return text::ParseGraph(std::string(at_ + 1, '\n') + text, file_).status();
 
-    const auto order = absl::MakeSpan(words).subspan(1);
-    for (const std::string& name : order) {
+    std::vector<std::string> order;
+    for (const Word& word : absl::MakeSpan(words).subspan(1)) {
+      const std::string& name = order.emplace_back(absl::StripSuffix(word.text, ","));
       if (std::ranges::count(parsed->dim_names(), name) > 0) continue;
-      return Here(BadInput("the graph has no dimension ", Quoted(name),
-                           "; only its dimensions may follow 'graph'"));
+      return At(word, BadInput("the graph has no dimension ", Quoted(name),
+                               "; only its dimensions may follow 'graph'"));
     }
     TJ_ASSIGN_OR_RETURN(ir::Graph graph, Rebuilt(*parsed, order, at_ + 1));
     list_.push_back({std::move(graph)});

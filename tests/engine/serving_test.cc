@@ -171,6 +171,17 @@ TEST_F(ServingTest, TheLeastRecentlyUsedCodeIsFreedAndComesBackFromDisk) {
   EXPECT_THAT(log_, Contains(HasSubstr("raise max_loaded")).Times(1));
 }
 
+TEST_F(ServingTest, ARepeatedCallNoticesThatOtherCodeHasTakenThePlaceOfItsOwn) {
+  options_.max_loaded = 1;
+  const Engine engine = NewEngine();
+  const auto function = MakeFunction(engine, kTwice), other = MakeFunction(engine, kTwice);
+  ASSERT_OK(CallTwice(*function, 3));
+  ASSERT_OK(CallTwice(*other, 2));
+  ASSERT_OK(function->Prepare({F32(nullptr, {3, 4}, {8, 1})}, {}));
+  ASSERT_OK(CallTwice(*function, 3));
+  EXPECT_EQ(function->counters().cache_hits, 1);
+}
+
 TEST_F(ServingTest, CodeIsNotFreedUnderACall) {
   options_.max_loaded = 1;
   const Engine engine = NewEngine();
@@ -291,19 +302,29 @@ TEST_F(ServingTest, WarmedCodeOutlastsTheBoundAndOneBadCallSpoilsNoOther) {
   for (int tokens : {1, 9, 99, 999, 9999, 1}) EXPECT_OK(CallTwice(*function, tokens));
 }
 
+TEST(WarmListTest, ReadsWhatPeopleTypeAndPaste) {
+  const std::string head = absl::StrCat("tilejit warm-up list 1\n\ngraph width tokens\n", kTwice);
+  const std::string typed = absl::StrReplaceAll(head, {{"graph width", "graph\u00A0width,"}});
+  ASSERT_OK_AND_ASSIGN(const WarmList list,
+                       warm::ParseList(typed + "\nend\ncall tokens <= 9,\u00A0width =4,", "list"));
+  EXPECT_THAT(list.at(0).graph.dim_names(), ElementsAre("width", "tokens"));
+  EXPECT_THAT(list[0].calls.at(0).dims,
+              ElementsAre(WarmSize{WarmSize::kExactly, 4}, WarmSize{WarmSize::kUpTo, 9}));
+}
+
 TEST_F(ServingTest, ABadListNamesItsLine) {
   const std::string head = absl::StrCat("tilejit warm-up list 1\ngraph\n", kTwice, "\nend\n");
   const std::pair<std::string, std::string> cases[] = {
       {"", "list: this is empty"},
-      {kTwice, "list:1: a warm-up list starts with"},
-      {"tilejit warm-up list 1\ncall", "list:2: a call needs a graph"},
-      {"tilejit warm-up list 1\ngraph\ninput x: f32[2]", "list:2: this graph has no 'end'"},
+      {kTwice, "list:1:1: a warm-up list starts with"},
+      {"tilejit warm-up list 1\ncall", "list:2:1: a call needs a graph"},
+      {"tilejit warm-up list 1\ngraph\ninput x: f32[2]", "list:2:1: this graph has no 'end'"},
       {"tilejit warm-up list 1\ngraph\n\noutput y = z\nend", "list:4:12: "},
-      {absl::StrReplaceAll(head, {{"graph", "graph moe"}}), "list:2: the graph has no dimension"},
-      {head + "cal", "list:6: expected 'graph' or 'call'"},
+      {absl::StrReplaceAll(head, {{"graph", "graph moe"}}), "list:2:7: the graph has no dim"},
+      {head + "cal", "list:6:1: expected 'graph' or 'call'"},
       {head + "call tokens=1", "add width=N"},
       {head + "call tokens=-1", "as in hidden=2048"},
-      {head + "call tokens=1 tokens=2", "has a size already"},
+      {head + "call tokens=1 tokens=2", "list:6:15: 'tokens=2': this dimension has a size already"},
       {head + "call rows=1", "(it has tokens, width)"},
       {head + "call in.y:sliced", "no such tensor"},
       {head + "call in.x:strided=4", "from 0 to 3"},

@@ -62,7 +62,7 @@ TEST_F(Serving, OneEngineRecordsAndAnotherStartsFromItsCacheAsALayer) {
   EXPECT_EQ(layer.counters().misses, 1);
 
   EXPECT_THAT(engine.recorded().status().message(), HasSubstr("records no calls"));
-  EXPECT_THAT(engine.warm("?", nullptr, "my.warm").message(), HasSubstr("my.warm:1: "));
+  EXPECT_THAT(engine.warm("?", nullptr, "my.warm").message(), HasSubstr("my.warm:1:1: "));
   EXPECT_EQ(engine.set_on_miss(tilejit::OnMiss{9}).code(), TILEJIT_REFUSED);
   EXPECT_THAT(tilejit::Engine({.max_loaded = -1}).status().message(), HasSubstr("max_loaded"));
 }
