@@ -8,17 +8,6 @@
 namespace tilejit::c {
 namespace {
 
-absl::StatusOr<engine::Device> ReadDevice(absl::string_view name, tilejit_device device) {
-  if (device.kind == TILEJIT_DEVICE_HOST) {
-    return engine::Device{engine::Device::kHost, device.index};
-  }
-  if (device.kind == TILEJIT_DEVICE_ASCEND) {
-    return engine::Device{engine::Device::kAscend, device.index};
-  }
-  return Refused("'", name, "' is on a device of kind ", device.kind, ", which tilejit ",
-                 tilejit_version(), " does not know; copy it to the host");
-}
-
 template <typename Tensors>
 absl::Status AppendTensor(absl::string_view name, const tilejit_tensor& given, Tensors& tensors) {
   if (given.rank < 1 || given.rank > ir::kMaxRank) {
@@ -28,10 +17,17 @@ absl::Status AppendTensor(absl::string_view name, const tilejit_tensor& given, T
   if (given.shape == nullptr) return BadInput("'", name, "' has a NULL shape; give its sizes");
   TJ_RETURN_IF_ERROR(CheckFlags(name, given.flags, TILEJIT_TENSOR_SLICED));
   TJ_ASSIGN_OR_RETURN(const ir::DType dtype, ReadDType(name, given.dtype));
-  engine::Tensor& tensor = tensors.emplace_back(dtype);
-  TJ_ASSIGN_OR_RETURN(tensor.device, ReadDevice(name, given.device));
-  tensor.data = given.data;
-  tensor.sliced = given.flags & TILEJIT_TENSOR_SLICED;
+  const bool on_host = given.device.kind == TILEJIT_DEVICE_HOST;
+  if (!on_host && given.device.kind != TILEJIT_DEVICE_ASCEND) {
+    return Refused("'", name, "' is on a device of kind ", given.device.kind, ", which tilejit ",
+                   tilejit_version(), " does not know; copy it to the host");
+  }
+  // With a field left out, the compiler would first zero them all, which shows in a small call.
+  engine::Tensor& tensor =
+      tensors.emplace_back(dtype, engine::Extents(), given.data, engine::Extents(),
+                           (given.flags & TILEJIT_TENSOR_SLICED) != 0,
+                           engine::Device{on_host ? engine::Device::kHost : engine::Device::kAscend,
+                                          given.device.index});
   for (int axis = 0; axis < given.rank; ++axis) {
     tensor.shape.push_back(given.shape[axis]);
     if (given.strides) tensor.strides.push_back(given.strides[axis]);
