@@ -78,6 +78,10 @@ void Scope::Declare(TileId id) {
           ", which can hang the core; align it, or load the elements to an aligned tile");
   if (type.owner) {
     tile.address = tile.address + (*this)[*type.owner].address;
+    Require(!type.address.constant() ||
+                AtMost(tile.address + type.bytes(), SizeOf(chip(), type.space).physical),
+            "the view's box ends past ", Name(type.space),
+            ", so the library would not compile it; shrink the box");
     return;
   }
   const int64_t end = type.address.value + type.bytes(), usable = SizeOf(chip(), type.space).usable;

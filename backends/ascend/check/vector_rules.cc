@@ -167,8 +167,9 @@ class VectorRules {
     uses_[0].may_be_column = true;
     SameRows(0, 1);
     RequireOne("column", 0, tile(0).valid.cols);
-    RequireScratch(tile(2)->rows >= tile(1)->rows && tile(2)->cols >= tile(1)->cols,
-                   "the source's box");
+    RequireScratch(
+        scope_.AtMost(tile(1).valid.rows, tile(2)->rows) && tile(2)->cols >= tile(1)->cols,
+        "the source's box");
   }
 
   void RowExpand() {

@@ -27,15 +27,20 @@ bool IsOrdinaryNumber(const Vec& x) {
 
 Vec ReduceByInstruction(Op op, const Vec& x) {
   Emitter& out = *x.out;
-  const TileId source = TileOf(x);
+  TileId source = TileOf(x);
   const Tile box = out[source];
   const TileId scratch =
       out.DeclareInUb("scratch", x.type, {box.rows, box.cols, box.valid_rows, box.valid_cols});
   Vec result = NewRowOfResults(x);
+  const TileId column = AsColumn(out, TileOf(result));
+  // The vendor's CPU mode compiles a sum only if both boxes have as many rows.
+  if (const int64_t rows = out[column].rows; op == Op::kAdd && rows != box.rows) {
+    source = out.View(source, 0, [&](Tile& view) { view.rows = rows; });
+  }
   out.Emit(op == Op::kAdd   ? Op::kRowSum
            : op == Op::kMax ? Op::kRowMax
                             : Op::kRowMin,
-           {AsColumn(out, TileOf(result)), source, scratch});
+           {column, source, scratch});
   return result;
 }
 
@@ -48,9 +53,9 @@ Vec Fold(Op op, const Vec& x, bool rows, int64_t kept) {
   Extent extent = x.extent;
   int64_t& count = rows ? extent.rows : extent.cols;
   Expr& valid = rows ? extent.valid_rows : extent.valid_cols;
-  const auto lines = [&](int64_t first, const Expr& how_many) {
+  const auto lines = [&](int64_t first, int64_t at_most, const Expr& how_many) {
     return out.View(tile, first * pitch, [&](Tile& view) {
-      if (rows) view.rows = count - first;
+      if (rows) view.rows = at_most;
       (rows ? view.valid_rows : view.valid_cols) = how_many;
     });
   };
@@ -58,13 +63,13 @@ Vec Fold(Op op, const Vec& x, bool rows, int64_t kept) {
     const int64_t half = std::bit_floor<uint64_t>(count - 1);
     out.Branch(Less(half, valid), [&] {
       const Expr pairs = out.Bind("pairs", valid - half);
-      const TileId lower = lines(0, pairs);
-      out.Emit(op, {lower, lower, lines(half, pairs)});
+      const TileId lower = lines(0, count - half, pairs);
+      out.Emit(op, {lower, lower, lines(half, count - half, pairs)});
     });
     valid = out.Bind("remaining", Min(valid, half));
     count = half;
   }
-  return {&out, extent, x.type, Vec::kTile, lines(0, valid)};
+  return {&out, extent, x.type, Vec::kTile, lines(0, count, valid)};
 }
 
 // a2a3's own row reductions of integers run a scalar loop for each row. A view must start on a

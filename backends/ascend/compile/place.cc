@@ -101,12 +101,18 @@ absl::Status Pack(Chip chip, Body& body, const std::set<TileId>& pinned) {
   std::vector<TileId> owners = lives.owners();
   std::ranges::stable_partition(owners, [&](TileId id) { return pinned.contains(id); });
   for (TileId id : pinned) lives[id] = {0, std::numeric_limits<int>::max()};
+  // A view's box may overhang its owner, but the library wants it inside the buffer.
+  std::map<TileId, int64_t> reach;
+  for (const Tile& view : body.tiles) {
+    if (!view.owner || !view.address.constant()) continue;
+    reach[*view.owner] = std::max(reach[*view.owner], view.address.value + view.bytes());
+  }
   Arena arenas[kCount<Space>];
   for (TileId id : owners) {
     Tile& tile = body.tiles[static_cast<int>(id)];
     const int64_t address = arenas[static_cast<int>(tile.space)].Allocate(tile.bytes(), lives[id]);
-    const int64_t usable = SizeOf(chip, tile.space).usable;
-    if (address + tile.bytes() > usable) {
+    const auto [physical, usable] = SizeOf(chip, tile.space);
+    if (address + tile.bytes() > usable || address + reach[id] > physical) {
       return absl::ResourceExhaustedError(
           absl::StrCat("the tiles that are live at once need more than the ", usable, " bytes of ",
                        Name(tile.space)));

@@ -199,7 +199,12 @@ Vec Transpose(const Vec& x) {
   const TileId scratch = out.DeclareInUb("scratch", x.type, padded);
   const TileId result = out.DeclareInUb("transposed", x.type, padded);
   out.Emit(Op::kTranspose, {result, source, scratch});
-  return {&out, x.extent.Transposed(), x.type, Vec::kTile, result};
+  // Operands of arithmetic get the box of their extent: the vendor's CPU mode adds no others.
+  Vec turned{&out, x.extent.Transposed(), x.type, Vec::kTile, result};
+  if (ByteSize(x.type) < 4) return turned;
+  if (padded.cols != ir::RoundUp(turned.extent.cols, kBlockBytes / 4)) return Copy(turned);
+  turned.source = out.View(result, 0, [&](Tile& view) { view.rows = turned.extent.rows; });
+  return turned;
 }
 
 TileId AsColumn(Emitter& out, TileId row) {

@@ -6,6 +6,7 @@
 
 #include "backends/ascend/ascend_backend.h"
 #include "backends/ascend/check/check.h"
+#include "backends/ascend/compile/walk.h"
 #include "backends/ascend/program/allow_list.h"
 #include "backends/ascend/pto/print_pto.h"
 #include "ir/tile/text.h"
@@ -80,6 +81,32 @@ TEST_P(BackendTest, PrintsOneCallForEachInstructionAndFlag) {
   EXPECT_EQ(Occurrences(all, "set_flag("), All<WaitFlag>(layer.program).size());
   EXPECT_THAT(all, HasSubstr("TileAccCompact<float, 64, 48, -1, 40>"));
   EXPECT_THAT(all, HasSubstr("TileLeftCompact<bfloat16_t, 64, 128, -1, -1>"));
+}
+
+// The vendor's CPU mode asks this at compile time, though its headers for the chips do not.
+TEST_P(BackendTest, SumsHaveOperandsOfOneBox) {
+  ASSERT_OK_AND_ASSIGN(const Layer layer, Layer::Compile(chip_name(), R"(
+    input a: f32[rows, 1500]
+    input b: i32[rows, 24]
+    input c: f32[8, 20]
+    output x = row_sum(a)
+    output y = row_sum(b) + row_max(b)
+    output z = transpose(c) + reshape(c, [20, 8]))"));
+  int sums = 0;
+  for (const Kernel& kernel : layer.program.kernels) {
+    const Body& body = *kernel.vector;
+    compile::ForEachStatement(body.statements, [&](const Statement& statement) {
+      const auto* sum = std::get_if<Instruction>(&statement.what);
+      if (sum == nullptr || (sum->op != Op::kAdd && sum->op != Op::kRowSum)) return;
+      ++sums;
+      const Tile& result = body[sum->tile(0)];
+      EXPECT_EQ(body[sum->tile(1)].rows, result.rows);
+      if (sum->op == Op::kRowSum) return;
+      EXPECT_EQ(body[sum->tile(2)].rows, result.rows);
+      for (int i : {1, 2}) EXPECT_EQ(body[sum->tile(i)].cols, result.cols);
+    });
+  }
+  EXPECT_GE(sums, 4);
 }
 
 TEST_P(BackendTest, UsersNamesCannotBecomeCode) {

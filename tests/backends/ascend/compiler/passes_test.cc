@@ -46,6 +46,17 @@ TEST_P(PassTest, TilesShareBytesOnlyOnceTheyAreDead) {
               test::FailsWith(absl::StatusCode::kResourceExhausted, "bytes of ub"));
 }
 
+TEST_P(PassTest, AViewMayOverhangItsOwnerButNotTheBuffer) {
+  const auto after = [&](int rows) {
+    return PlaceAndSync(Declare("a", rows) + "fill a, 1\n" + Declare("b", 1) + R"(
+      tile tall: ub f32[128, 256] nd valid [1, 256] in b at 0
+      fill tall, 2
+      exp a, a)");
+  };
+  EXPECT_OK(after(64));
+  EXPECT_THAT(after(129), test::FailsWith(absl::StatusCode::kResourceExhausted, "bytes of ub"));
+}
+
 TEST_P(PassTest, ATileFromBeforeALoopOutlivesEveryTrip) {
   EXPECT_OK(PlaceAndSync(Declare("a", 1) + "fill a, 1\nfor i = 0 to n {\n" + Declare("b", 1) +
                          "exp b, a\n" + Declare("c", 1) + "exp c, b\n" + Declare("d", 1) +

@@ -64,6 +64,8 @@ TEST(Rules, Tiles) {
           {"tile t: ub f32[8, 8] nd valid [min(n, 8), 8] at 1024 if n != 0 { fill t, 0 }", "", ""},
           {"tile t: ub f32[4096, 8] nd at 1024 load t, f32 x(0, 8)", "a transfer takes 4095",
            "out of bounds"},
+          {"tile t: ub i32[4095, 16] nd valid [8, 16] in d at 0 fill t, 0",
+           "the view's box ends past ub", ""},
           {"read v = a(128)", "may reach bytes 512 to 516 of a, which has 512",
            "undefined bytes reach a scalar"},
           {"read v = d(0)", "nothing has written d", "undefined bytes reach a scalar"},
