@@ -25,10 +25,11 @@ Vec AsFloat(const Lanes& x) {
   return Convert(ir::IsFloat(x.dtype) ? x.wide : x.stored.value_or(x.wide), Type::kF32);
 }
 
-Lanes FloatToInteger(const Vec& lanes, DType to) {
-  const Vec x = Materialized(lanes);
+Lanes FloatToInteger(const Lanes& lanes, DType to) {
+  const Vec x = Materialized(lanes.unrounded.value_or(lanes.wide));
   const Vec numbers = Select(Compare(x, Comparison::kEq, x), x, x.Number(0));
-  const Vec whole = RoundTo(numbers, WideType(to), Rounding::kTruncate);
+  const Vec whole = RoundTo(numbers, WideType(to),
+                            lanes.unrounded ? Rounding::kNearestEven : Rounding::kTruncate);
   if (ir::ByteSize(to) >= 4) return {to, whole};
   return {to, Clamp(whole, ir::Lowest(to), ir::Highest(to))};
 }
@@ -53,7 +54,7 @@ Lanes Cast(const Lanes& x, DType to) {
     return Lanes::FromMask(IsNotZero(x.dtype == DType::kI64 ? AsFloat(x) : x.wide));
   }
   if (ir::IsFloat(to)) return Lanes::FromStored(to, Convert(AsFloat(x), TypeOf(to)));
-  if (ir::IsFloat(x.dtype)) return FloatToInteger(x.wide, to);
+  if (ir::IsFloat(x.dtype)) return FloatToInteger(x, to);
   const Vec wide = Convert(x.wide, WideType(to));
   return Holds(to, ir::Lowest(x.dtype), ir::Highest(x.dtype)) ? Lanes{to, wide} : Wrap(wide, to);
 }
@@ -126,7 +127,8 @@ Lanes Map(ScalarOp op, absl::Span<const Lanes> operands, DType result) {
     case ScalarOp::kErf:
       return {result, Erf(a)};
     case ScalarOp::kRound:
-      return {result, RoundTo(a, Type::kF32, Rounding::kNearestEven)};
+      return {
+          .dtype = result, .wide = RoundTo(a, Type::kF32, Rounding::kNearestEven), .unrounded = a};
     case ScalarOp::kAdd:
       return Wrap(a + b, result);
     case ScalarOp::kSub:

@@ -25,8 +25,9 @@ struct Lanes {
   // What arithmetic works on, since a2a3 has none for bf16 or bytes: f32 for a float, i64 for
   // itself, and i32 for the rest.
   Vec wide;
-  std::optional<Vec> stored;  // If it came from there, or from a rounding.
-  std::optional<Mask> mask;   // Of a bool.
+  std::optional<Vec> stored;     // If it came from there, or from a rounding.
+  std::optional<Mask> mask;      // Of a bool.
+  std::optional<Vec> unrounded;  // If these are those, rounded: a cast to an integer can round too.
 };
 
 // An integer of the scalar unit in every lane.

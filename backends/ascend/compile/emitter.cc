@@ -35,7 +35,7 @@ TileId Emitter::Reinterpret(TileId tile, Type type) {
   return View(tile, 0, [&](Tile& view) { view.type = type; });
 }
 
-TileId Emitter::Narrow(TileId tile, const Expr& valid_rows, const Expr& valid_cols) {
+TileId Emitter::WithValid(TileId tile, const Expr& valid_rows, const Expr& valid_cols) {
   if (body_[tile].valid_rows == valid_rows && body_[tile].valid_cols == valid_cols) return tile;
   return View(tile, 0, [&](Tile& view) {
     view.valid_rows = valid_rows;

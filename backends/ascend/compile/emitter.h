@@ -40,7 +40,7 @@ class Emitter {
   TileId View(TileId tile, const Expr& offset, absl::FunctionRef<void(Tile&)> edit);
   // The same bytes as elements of another type of the same size.
   TileId Reinterpret(TileId tile, Type type);
-  TileId Narrow(TileId tile, const Expr& valid_rows, const Expr& valid_cols);
+  TileId WithValid(TileId tile, const Expr& valid_rows, const Expr& valid_cols);
 
   void Emit(Op op, std::vector<Operand> operands) { Append(Instruction{op, std::move(operands)}); }
   template <typename Kind>

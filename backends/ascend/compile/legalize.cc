@@ -202,7 +202,7 @@ class Legalizer {
     if (!IsVec(narrow.result)) return cube_.Narrow(narrow);
     const Vec& x = lanes(narrow.tile).wide;
     const Extent extent = HeldExtent(narrow.result);
-    const TileId view = out_.Narrow(TileOf(x), extent.valid_rows, extent.valid_cols);
+    const TileId view = out_.WithValid(TileOf(x), extent.valid_rows, extent.valid_cols);
     Define(narrow.result, {&out_, extent, x.type, Vec::kTile, view});
   }
 

@@ -96,7 +96,7 @@ void CopyInto(const Vec& to, const Vec& x) {
   }
   const Tile into = out[TileOf(to)];
   if (x.kind == Vec::kScalar && !AllowsFill(out.chip(), into)) {
-    return out.Emit(Op::kFill, {out.Narrow(TileOf(to), into.valid_rows, into.cols), x.source});
+    return out.Emit(Op::kFill, {out.WithValid(TileOf(to), into.valid_rows, into.cols), x.source});
   }
   // a2a3 moves only between equal boxes.
   if (x.kind == Vec::kTile &&
@@ -156,9 +156,13 @@ Mask Compare(const Vec& a, Comparison comparison, const Vec& b) {
   }
   const bool scalar = b.kind == Vec::kScalar;
   const Operand second = scalar ? b.source : TileOf(b);
-  Mask mask = NewMask(*a.out, a.extent);
-  a.out->Emit(scalar ? Op::kCompareScalar : Op::kCompare,
-              {mask.bits, first.source, second, comparison});
+  Emitter& out = *a.out;
+  Mask mask = NewMask(out, a.extent);
+  // The vendor's CPU mode takes the mask's valid width for the source's pitch.
+  const Expr rows = a.extent.valid_rows;
+  const TileId bits =
+      scalar && rows != 1 ? out.WithValid(mask.bits, rows, out[TileOf(first)].cols / 8) : mask.bits;
+  out.Emit(scalar ? Op::kCompareScalar : Op::kCompare, {bits, first.source, second, comparison});
   return mask;
 }
 
@@ -169,9 +173,16 @@ Mask Combine(Op op, const Mask& a, const Mask& b) {
 }
 
 Vec Select(const Mask& mask, const Vec& if_set, const Vec& if_clear) {
-  return Compute(if_set, if_set.type, Op::kSelect,
-                 {mask.bits, TileOf(if_set), TileOf(if_clear),
-                  mask.out->DeclareInUb("scratch", Type::kU32, {1, 16, 1, 16})});
+  Emitter& out = *mask.out;
+  // Rows use up whole bytes of the mask, or the vendor's CPU mode would run on into the next row.
+  const Expr rows = if_set.extent.valid_rows;
+  const Expr cols = rows == 1 ? if_set.extent.valid_cols : CeilDiv(if_set.extent.valid_cols, 8) * 8;
+  const auto padded = [&](const Vec& x) { return out.WithValid(TileOf(x), rows, cols); };
+  const TileId a = padded(if_set), b = padded(if_clear);
+  const TileId scratch = out.DeclareInUb("scratch", Type::kU32, {1, 16, 1, 16});
+  Vec result = NewVec(out, "select", if_set.type, if_set.extent);
+  out.Emit(Op::kSelect, {padded(result), mask.bits, a, b, scratch});
+  return result;
 }
 
 Vec Convert(const Vec& x, Type to) {

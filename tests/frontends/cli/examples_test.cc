@@ -32,6 +32,15 @@ INSTANTIATE_TEST_SUITE_P(Examples, Layer,
 
 using Examples = ToolTest;
 
+TEST_F(Examples, GraniteRunsAtItsRealSizeOnAllOfASimulatedChip) {
+  for (const std::string target : {"a2a3-sim", "a5-sim"}) {
+    auto report = Json(RunExample("granite") + "--target " + target +
+                       " --random 1 --dim tokens=5 --dim hidden=1024 --dim inner=512 --compare");
+    EXPECT_EQ(report["target"], '"' + target + '"');
+    EXPECT_LT(std::stod(report["relative_error"]), 0x1p-8);
+  }
+}
+
 TEST_F(Examples, RowReductions) {
   Write("in", Safetensors({{"x", "F32", "[1, 2]", Floats({-1, 1})},
                            {"gamma", "F32", "[2]", Floats({2, 3})}}));
