@@ -148,7 +148,7 @@ void AddCallOptions(CLI::App& command, Arguments& arguments) {
   engine::Options& options = arguments.engine;
   command
       .add_option("--in", arguments.inputs,
-                  "A safetensors file, a checkpoint folder, or NAME=FILE.npy; repeats")
+                  "A safetensors or GGUF file, a checkpoint folder, or NAME=FILE.npy; repeats")
       ->type_name("PATH")
       ->allow_extra_args(false);
   AddNumber(command, "--random", "Fill the tensors that are not given from this seed", uint64_t{0},

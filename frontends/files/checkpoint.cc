@@ -8,7 +8,7 @@
 
 #include "frontends/files/json.h"
 #include "frontends/files/mapped_file.h"
-#include "frontends/files/safetensors.h"
+#include "frontends/files/stored_tensor.h"
 #include "frontends/text/encoding.h"
 #include "ir/status.h"
 
@@ -45,10 +45,12 @@ absl::StatusOr<std::vector<std::string>> ListCheckpoint(const std::string& folde
     return BadInput(folder, ": it holds several checkpoints; give one of ",
                     absl::StrJoin(indexes, ", "));
   }
-  TJ_ASSIGN_OR_RETURN(auto shards, FilesEndingIn(folder, ".safetensors"));
-  if (!shards.empty()) return shards;
-  return BadInput(folder, ": this folder holds no .safetensors file; give the one that does (in ",
-                  "Hugging Face's cache, snapshots/<revision>)");
+  for (const char* suffix : {".safetensors", ".gguf"}) {
+    TJ_ASSIGN_OR_RETURN(auto shards, FilesEndingIn(folder, suffix));
+    if (!shards.empty()) return shards;
+  }
+  return BadInput(folder, ": this folder holds no .safetensors or .gguf file; give the one that ",
+                  "does (in Hugging Face's cache, snapshots/<revision>)");
 }
 
 absl::StatusOr<std::map<std::string, std::string>> ReadIndex(const std::string& path) {

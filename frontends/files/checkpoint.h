@@ -12,7 +12,7 @@ namespace tilejit::files {
 inline constexpr absl::string_view kIndexSuffix = ".index.json";
 
 // The files of a checkpoint folder that say which tensors it has: its index, or else all of its
-// safetensors files.
+// safetensors files, or else all of its GGUF files.
 absl::StatusOr<std::vector<std::string>> ListCheckpoint(const std::string& folder);
 
 // Reads an index: for each tensor's name, the path of its shard.

@@ -22,7 +22,6 @@ namespace {
 
 constexpr int kLengthBytes = 8;
 constexpr absl::string_view kMetadataKey = "__metadata__";
-constexpr absl::string_view kGgufMagic = "GGUF";
 
 struct Entry {
   std::string dtype;
@@ -33,21 +32,16 @@ using Entries = std::map<std::string, Entry>;
 
 absl::Status NotSafetensors(absl::string_view bytes) {
   if (bytes.empty()) return BadInput("it is empty");
-  if (absl::StartsWith(bytes, kGgufMagic)) {
-    return BadInput("it is a GGUF file, which this release does not read; use safetensors");
-  }
   if (absl::StartsWith(bytes, "PK\x03\x04") || absl::StartsWith(bytes, "\x80\x02")) {
     return BadInput("it is a zip archive or a pickle, as .npz and PyTorch files are; save the ",
                     "tensors with safetensors, or each with numpy.save");
   }
-  return BadInput("it is neither a safetensors nor a .npy file: it starts with \"",
+  return BadInput("it is not a safetensors, GGUF or .npy file: it starts with \"",
                   absl::CHexEscape(bytes.substr(0, 16)), "\"");
 }
 
 absl::StatusOr<absl::string_view> FindJsonHeader(absl::string_view bytes) {
-  if (bytes.size() < kLengthBytes || absl::StartsWith(bytes, kGgufMagic)) {
-    return NotSafetensors(bytes);
-  }
+  if (bytes.size() < kLengthBytes) return NotSafetensors(bytes);
   const uint64_t length = LittleEndian(bytes.substr(0, kLengthBytes));
   const absl::string_view header = bytes.substr(kLengthBytes, length);
   if (!absl::StartsWith(absl::StripLeadingAsciiWhitespace(header), "{")) {
@@ -118,7 +112,11 @@ absl::StatusOr<int64_t> CheckRanges(const Entries& entries) {
 }
 
 absl::StatusOr<ir::DType> ParseDType(absl::string_view name) {
-  if (const std::optional<ir::DType> dtype = text::FindDType(name)) return *dtype;
+  const std::optional<ir::DType> dtype = text::FindDType(name);
+  if (dtype && !ir::IsCoded(*dtype)) return *dtype;
+  if (name == "F8_E4M3") return ir::DType::kE4M3;
+  if (name == "F8_E8M0") return ir::DType::kE8M0;
+  if (name == "F4") return ir::DType::kE2M1;
   if (name == "F64") return BadInput("it holds float64 (F64), which no graph takes; save float32");
   return BadInput("it holds ", absl::CHexEscape(name),
                   ", which no graph takes; convert it to the type that the graph declares");

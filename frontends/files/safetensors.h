@@ -12,9 +12,6 @@
 
 namespace tilejit::files {
 
-// In one file, or in one checkpoint's index.
-inline constexpr int kMaxStoredTensors = 1'000'000;
-
 // The tensors stay in the file's mapping. A file of another well-known format is refused by name.
 absl::StatusOr<StoredTensors> ReadSafetensors(const MappedFile& file);
 

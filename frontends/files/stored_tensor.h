@@ -14,6 +14,8 @@ namespace tilejit::files {
 
 // A file may hold tensors of a higher rank than a graph can use. This is NumPy's bound.
 inline constexpr int kMaxStoredRank = 64;
+// In one file, or in one checkpoint's index.
+inline constexpr int kMaxStoredTensors = 1'000'000;
 
 // A tensor from a file: row-major, little-endian, and perhaps unaligned.
 struct StoredTensor {

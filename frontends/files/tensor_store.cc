@@ -7,9 +7,11 @@
 #include "absl/strings/str_replace.h"
 
 #include "frontends/files/checkpoint.h"
+#include "frontends/files/gguf.h"
 #include "frontends/files/mapped_file.h"
 #include "frontends/files/npy.h"
 #include "frontends/files/safetensors.h"
+#include "ir/dim.h"
 #include "ir/status.h"
 
 namespace tilejit::files {
@@ -21,9 +23,32 @@ constexpr absl::string_view kExpertMark = "{e}";
 
 absl::StatusOr<StoredTensors> ReadTensors(const std::string& path) {
   TJ_ASSIGN_OR_RETURN(const MappedFile file, MapFile(path));
+  if (absl::StartsWith(file.bytes, kGgufMagic)) return ReadGguf(file);
   if (!absl::StartsWith(file.bytes, kNpyMagic)) return ReadSafetensors(file);
   TJ_ASSIGN_OR_RETURN(const StoredTensor tensor, ReadNpy(file));
   return StoredTensors{{fs::path(path).stem(), tensor}};
+}
+
+// Only the pairs that checkpoints use: other packings of the same integers would be misread.
+bool HoldsCodes(ir::DType stored, ir::DType declared) {
+  using enum ir::DType;
+  if (declared == kI4) return stored == kU8 || stored == kI32;
+  if (declared == kE2M1) return stored == kU8 || stored == kI8;
+  return (declared == kE4M3 || declared == kE8M0) && stored == kU8;
+}
+
+void ViewAsDeclared(const ir::Graph::Input& input, engine::Tensor& tensor) {
+  engine::Extents& shape = tensor.shape;
+  if (shape.size() <= tensor.sliced || !HoldsCodes(tensor.dtype, input.dtype)) return;
+  int64_t values = ir::ByteSize(tensor.dtype) * ir::BlockValues(input.dtype);
+  // gpt-oss gives each block of 32 values an axis of its own.
+  if (input.dtype == ir::DType::kE2M1 && shape.size() == input.shape.size() + 1 &&
+      shape.size() > 1 + tensor.sliced && shape.back() == 16) {
+    shape.pop_back();
+    values *= 16;
+  }
+  shape.back() = ir::SaturatingMultiply(shape.back(), values);
+  tensor.dtype = input.dtype;
 }
 
 }  // namespace
@@ -33,10 +58,9 @@ std::string ExpertName(absl::string_view pattern, int64_t expert) {
 }
 
 absl::Status TensorStore::Add(const std::string& path) {
-  std::vector<std::string> files = {path};
-  if (std::error_code error; fs::is_directory(path, error)) {
-    TJ_ASSIGN_OR_RETURN(files, ListCheckpoint(path));
-  }
+  std::error_code error;
+  TJ_ASSIGN_OR_RETURN(const std::vector<std::string> files,
+                      fs::is_directory(path, error) ? ListCheckpoint(path) : ListGgufParts(path));
   for (const std::string& file : files) {
     if (absl::EndsWith(file, kIndexSuffix)) {
       TJ_ASSIGN_OR_RETURN(const auto shards, ReadIndex(file));
@@ -67,6 +91,13 @@ absl::Status TensorStore::AddAs(const std::string& name, const std::string& path
 }
 
 absl::StatusOr<std::optional<TensorStore::Found>> TensorStore::Find(const ir::Graph::Input& input) {
+  TJ_ASSIGN_OR_RETURN(std::optional<Found> found, FindAsStored(input));
+  if (found) ViewAsDeclared(input, found->tensor);
+  return found;
+}
+
+absl::StatusOr<std::optional<TensorStore::Found>> TensorStore::FindAsStored(
+    const ir::Graph::Input& input) {
   if (Has(input.name)) return Get(input.name);
   if (absl::StrContains(input.source, kExpertMark)) return GetPerExpert(input);
   if (!input.source.empty() && Has(input.source)) return Get(input.source);

@@ -25,21 +25,24 @@ class TensorStore {
     std::string origin;  // "'w' in model.safetensors".
   };
 
-  // Adds a safetensors file, a checkpoint's folder or index, or a .npy file, whose tensor takes the
-  // file's name. An index's shards are opened only when needed, so the others may be absent.
+  // Adds a safetensors or GGUF file, a checkpoint's folder or index, or a .npy file, whose tensor
+  // takes the file's name. An index's shards are opened only when needed, so the others may be
+  // absent.
   absl::Status Add(const std::string& path);
   // Adds one tensor as `name`: the file's only one, or its one of that name. It hides any tensor
   // that Add brings under the name.
   absl::Status AddAs(const std::string& name, const std::string& path);
 
   // The tensor with the input's own name, or else that of its `from`; nullopt if there is neither.
-  // A `from` with "{e}" gives a sliced tensor.
+  // A `from` with "{e}" gives a sliced tensor. Integers that hold the codes of the input's type
+  // take that type.
   absl::StatusOr<std::optional<Found>> Find(const ir::Graph::Input& input);
 
   std::vector<absl::string_view> Names() const;
 
  private:
   absl::StatusOr<const StoredTensors*> Open(const std::string& path);
+  absl::StatusOr<std::optional<Found>> FindAsStored(const ir::Graph::Input& input);
   bool Has(const std::string& name) const;
   absl::StatusOr<Found> Get(const std::string& name);
   absl::StatusOr<std::optional<Found>> GetPerExpert(const ir::Graph::Input& input);

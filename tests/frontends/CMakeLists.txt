@@ -1,9 +1,11 @@
 tilejit_test(text SOURCES text/parse_test.cc LIBS tilejit_text)
-tilejit_test(files SOURCES files/formats_test.cc files/tensor_store_test.cc LIBS tilejit_files)
+tilejit_test(files
+  SOURCES files/formats_test.cc files/gguf_test.cc files/tensor_store_test.cc
+  LIBS tilejit_files)
 
 tilejit_test(cli
   SOURCES
-    cli/cache_test.cc cli/commands_test.cc cli/examples_test.cc cli/run_test.cc cli/tool_test.cc
+    cli/cache_test.cc cli/coded_test.cc cli/commands_test.cc cli/examples_test.cc cli/run_test.cc cli/tool_test.cc
   LIBS tilejit_cli)
 target_compile_definitions(cli_test PRIVATE TILEJIT_TOOL="$<TARGET_FILE:tilejit_tool>")
 add_dependencies(cli_test tilejit_tool)

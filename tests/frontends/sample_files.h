@@ -53,6 +53,38 @@ inline std::string Safetensors(const std::vector<Sample>& samples) {
   return SafetensorsWithHeader(header + "}", data);
 }
 
+inline std::string GgufString(const std::string& text) {
+  return Bytes<uint64_t>({text.size()}) + text;
+}
+
+inline std::string GgufKey(const std::string& key, uint32_t type, const std::string& value) {
+  return GgufString(key) + Bytes<uint32_t>({type}) + value;
+}
+
+struct GgufSample {
+  std::string name;
+  uint32_t type;
+  std::vector<uint64_t> sizes;  // The fastest axis first.
+  std::string data;
+};
+
+inline std::string Gguf(const std::vector<GgufSample>& samples,
+                        const std::vector<std::string>& keys = {}, size_t alignment = 32) {
+  const auto pad = [&](std::string& bytes) { bytes.append(-bytes.size() % alignment, '\0'); };
+  std::string header =
+      "GGUF" + Bytes<uint32_t>({3}) + Bytes<uint64_t>({samples.size(), keys.size()});
+  for (const std::string& key : keys) header += key;
+  std::string data;
+  for (const GgufSample& sample : samples) {
+    header += GgufString(sample.name) +
+              Bytes<uint32_t>({static_cast<uint32_t>(sample.sizes.size())}) + Bytes(sample.sizes) +
+              Bytes<uint32_t>({sample.type}) + Bytes<uint64_t>({data.size()});
+    pad(data += sample.data);
+  }
+  pad(header);
+  return header + data;
+}
+
 // Gives each test an empty folder, with a space and an accent in its name.
 class FolderTest : public ::testing::Test {
  protected:

@@ -93,7 +93,7 @@ TEST(Npy, NamesTheCause) {
 }
 
 TEST(Safetensors, PointsIntoTheFileAndPutsUpWithUnusedTypes) {
-  const std::string bytes = Safetensors({{"odd", "F8_E4M3", "[3]", "abc"},
+  const std::string bytes = Safetensors({{"odd", "F8_E5M2", "[3]", "abc"},
                                          {"w", "F32", "[1, 2]", Floats({1, 2})},
                                          {"none", "BF16", "[0, 4]", ""},
                                          {"step", "F64", "[]", "12345678"}});
@@ -102,7 +102,7 @@ TEST(Safetensors, PointsIntoTheFileAndPutsUpWithUnusedTypes) {
   EXPECT_EQ(*tensors.at("w").dtype, ir::DType::kF32);
   EXPECT_THAT(tensors.at("w").shape, ElementsAre(1, 2));
   EXPECT_EQ(tensors.at("w").data - bytes.data(), bytes.size() - 16);
-  EXPECT_THAT(tensors.at("odd").dtype, IsBadInput("F8_E4M3"));
+  EXPECT_THAT(tensors.at("odd").dtype, IsBadInput("F8_E5M2"));
   EXPECT_THAT(tensors.at("step").dtype, IsBadInput("float64"));
 }
 
@@ -119,9 +119,8 @@ TEST(Safetensors, NamesTheCause) {
       {good.substr(0, good.size() - 1), "truncated"},
       {good.substr(0, 20), "truncated inside its header"},
       {good + "x", "too long"},
-      {"GGUF" + Bytes<uint32_t>({3, 123, 0, 0}), "GGUF"},
       {"PK\x03\x04 and so on", "zip archive"},
-      {"<!DOCTYPE html>", "neither a safetensors nor a .npy file"},
+      {"<!DOCTYPE html>", "not a safetensors, GGUF or .npy file"},
       {Bytes<uint64_t>({~0ull}) + "{}", "the limit is 100000000"},
       {file("w"), "not valid JSON"},
       {file(R"("w": 1)"), "tensor 'w' needs"},

@@ -89,11 +89,42 @@ TEST_F(Store, ThePlainNameWinsOverFromAndANamedFileOverBoth) {
   EXPECT_THAT(store_.AddAs("c", Path("")).ToString(), HasSubstr("without 'c='"));
 }
 
+TEST_F(Store, AnyPartOfASplitGgufBringsTheOthers) {
+  Write("m/a-00002-of-00002.gguf", test::Gguf({{"second", 24, {2}, "cd"}}));
+  EXPECT_THAT(ReadAfresh("m/a-00002-of-00002.gguf"), HasSubstr("a-00001-of-00002.gguf is missing"));
+  Write("m/a-00001-of-00002.gguf", test::Gguf({{"first", 24, {2}, "ab"}}));
+  EXPECT_EQ(ReadAfresh("m/a-00002-of-00002.gguf", "first"), "ab");
+  EXPECT_EQ(Read({"m/a-00001-of-00002.gguf"}, "second"), "cd");
+  EXPECT_EQ(ReadAfresh("m", "second"), "cd");
+}
+
+TEST_F(Store, IntegersHoldOnlyTheCodesThatCheckpointsKeepInThem) {
+  using enum ir::DType;
+  const std::string bytes(32, 'a');
+  ASSERT_OK(store_.Add(Write("m", Safetensors({{"blocks", "U8", "[1, 2, 16]", bytes},
+                                               {"signed", "I8", "[2, 16]", bytes},
+                                               {"words.0", "I32", "[8]", bytes},
+                                               {"fp4", "F4", "[2, 32]", bytes},
+                                               {"exponents", "F8_E8M0", "[2, 16]", bytes}}))));
+  const auto read_as = [&](const std::string& source, ir::DType dtype) {
+    const auto found =
+        store_.Find({.name = "w", .dtype = dtype, .shape = {1, 2}, .source = source});
+    return Describe(found.value()->tensor.dtype, found.value()->tensor.shape);
+  };
+  EXPECT_EQ(read_as("blocks", kE2M1), "e2m1[1, 64]");
+  EXPECT_EQ(read_as("signed", kE2M1), "e2m1[2, 32]");
+  EXPECT_EQ(read_as("words.{e}", kI4), "i4[1, 64]");
+  EXPECT_EQ(read_as("fp4", kE2M1), "e2m1[2, 32]");
+  EXPECT_EQ(read_as("exponents", kE8M0), "e8m0[2, 16]");
+  EXPECT_EQ(read_as("blocks", kMxfp4), "u8[1, 2, 16]") << "GGUF orders its nibbles otherwise";
+  EXPECT_EQ(read_as("signed", kI4), "i8[2, 16]") << "these would be in two's complement";
+}
+
 TEST_F(Store, NamesTheCause) {
   Write("lfs/model.safetensors", "version https://git-lfs.github.com/spec/v1\noid sha256:0\n");
   EXPECT_THAT(ReadAfresh("lfs"), HasSubstr("run 'git lfs pull'"));
   Write("bin/pytorch_model.bin", "");
-  EXPECT_THAT(ReadAfresh("bin"), HasSubstr("holds no .safetensors file"));
+  EXPECT_THAT(ReadAfresh("bin"), HasSubstr("holds no .safetensors or .gguf file"));
   std::filesystem::create_symlink("gone", Path("link"));
   EXPECT_THAT(ReadAfresh("link"), HasSubstr("link leads nowhere"));
   EXPECT_THAT(ReadAfresh("gone"), HasSubstr("No such file"));

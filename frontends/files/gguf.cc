@@ -1,0 +1,233 @@
+#include "frontends/files/gguf.h"
+
+#include <algorithm>
+#include <bit>
+#include <filesystem>
+#include <optional>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+
+#include "ir/dim.h"
+#include "ir/status.h"
+
+// The format, in versions 2 and 3: the magic, the version and two counts; typed metadata; each
+// tensor's name, sizes, type and offset; then, from the next aligned byte on, the tensors' data.
+namespace tilejit::files {
+namespace {
+
+struct GgmlType {
+  uint32_t id;
+  absl::string_view name;
+  std::optional<ir::DType> dtype = std::nullopt;
+};
+
+// clang-format off
+constexpr GgmlType kGgmlTypes[] = {
+    {0, "F32", ir::DType::kF32},    {1, "F16", ir::DType::kF16},      {30, "BF16", ir::DType::kBF16},
+    {24, "I8", ir::DType::kI8},     {25, "I16", ir::DType::kI16},     {26, "I32", ir::DType::kI32},
+    {27, "I64", ir::DType::kI64},   {8, "Q8_0", ir::DType::kQ8_0},    {2, "Q4_0", ir::DType::kQ4_0},
+    {12, "Q4_K", ir::DType::kQ4_K}, {39, "MXFP4", ir::DType::kMxfp4},
+    {3, "Q4_1"}, {6, "Q5_0"}, {7, "Q5_1"}, {10, "Q2_K"}, {11, "Q3_K"}, {13, "Q5_K"}, {14, "Q6_K"},
+    {16, "IQ2_XXS"}, {17, "IQ2_XS"}, {18, "IQ3_XXS"}, {19, "IQ1_S"}, {20, "IQ4_NL"}, {21, "IQ3_S"},
+    {22, "IQ2_S"}, {23, "IQ4_XS"}, {28, "F64"}, {29, "IQ1_M"}, {34, "TQ1_0"}, {35, "TQ2_0"},
+    {40, "NVFP4"}, {41, "Q1_0"},
+};
+// clang-format on
+
+absl::StatusOr<ir::DType> FromGgmlType(uint32_t id) {
+  const GgmlType* type = std::ranges::find(kGgmlTypes, id, &GgmlType::id);
+  const bool known = type != std::end(kGgmlTypes);
+  if (known && type->dtype) return *type->dtype;
+  return BadInput("it holds ", known ? std::string(type->name) : absl::StrCat("ggml's type ", id),
+                  ", which no graph takes; use a file that has it in Q8_0, Q4_0, Q4_K, MXFP4, ",
+                  "BF16, F16 or F32 (llama-quantize --pure makes one)");
+}
+
+class GgufReader {
+ public:
+  explicit GgufReader(const MappedFile& file) : file_(file), rest_(file.bytes) {}
+
+  absl::StatusOr<StoredTensors> Read() {
+    TJ_RETURN_IF_ERROR(CheckVersion());
+    TJ_ASSIGN_OR_RETURN(const uint64_t tensors, Number(8));
+    TJ_ASSIGN_OR_RETURN(const uint64_t keys, Number(8));
+    if (tensors > kMaxStoredTensors) {
+      return BadInput("bad header: it lists more than ", kMaxStoredTensors, " tensors");
+    }
+    for (uint64_t i = 0; i < keys; ++i) TJ_RETURN_IF_ERROR(ReadKey());
+    std::vector<Listed> listed;
+    for (uint64_t i = 0; i < tensors; ++i) {
+      TJ_ASSIGN_OR_RETURN(listed.emplace_back(), ReadListed());
+    }
+    return Place(std::move(listed));
+  }
+
+ private:
+  struct Listed {
+    absl::string_view name;
+    StoredTensor tensor;
+    int64_t offset = 0;
+    int64_t bytes = 0;  // Stays 0 if we have no such type.
+  };
+
+  static constexpr uint64_t kUint32Type = 4, kStringType = 8, kArrayType = 9;
+  // Of each type of metadata that has a fixed size.
+  static constexpr uint64_t kValueBytes[] = {1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
+  static constexpr int kDeepestArray = 16;
+
+  template <typename... Parts>
+  static absl::Status BadTensor(absl::string_view name, const Parts&... parts) {
+    return BadInput("bad header: tensor '", absl::CHexEscape(name.substr(0, 200)), "' ", parts...);
+  }
+
+  absl::StatusOr<absl::string_view> Take(uint64_t count, uint64_t each = 1) {
+    if (count > rest_.size() / each) {
+      return BadInput("its GGUF header is truncated or damaged at byte ",
+                      file_.bytes.size() - rest_.size(), "; download or save it again");
+    }
+    const absl::string_view taken = rest_.substr(0, count * each);
+    rest_.remove_prefix(taken.size());
+    return taken;
+  }
+
+  absl::StatusOr<uint64_t> Number(int bytes) {
+    TJ_ASSIGN_OR_RETURN(const absl::string_view taken, Take(bytes));
+    return LittleEndian(taken);
+  }
+
+  absl::StatusOr<absl::string_view> String() {
+    TJ_ASSIGN_OR_RETURN(const uint64_t length, Number(8));
+    return Take(length);
+  }
+
+  // One past the range of int64 becomes its highest, which no later check lets through.
+  absl::StatusOr<int64_t> Size() {
+    TJ_ASSIGN_OR_RETURN(const uint64_t size, Number(8));
+    return std::min<uint64_t>(size, ir::kOverflow);
+  }
+
+  absl::Status CheckVersion() {
+    TJ_RETURN_IF_ERROR(Take(kGgufMagic.size()).status());
+    TJ_ASSIGN_OR_RETURN(const uint64_t version, Number(4));
+    if (version == 2 || version == 3) return absl::OkStatus();
+    if (version == 2 << 24 || version == 3 << 24) {
+      return BadInput("it is a big-endian GGUF file; convert it with gguf-convert-endian");
+    }
+    return BadInput("it has GGUF version ", version, "; save it as version 2 or 3");
+  }
+
+  absl::Status ReadKey() {
+    TJ_ASSIGN_OR_RETURN(const absl::string_view key, String());
+    TJ_ASSIGN_OR_RETURN(const uint64_t type, Number(4));
+    if (key != "general.alignment") return SkipValues(type, 1, 0);
+    TJ_ASSIGN_OR_RETURN(alignment_, Number(4));
+    if (type == kUint32Type && std::has_single_bit(alignment_)) return absl::OkStatus();
+    return BadInput("bad header: general.alignment must be a uint32 and a power of two");
+  }
+
+  absl::Status SkipValues(uint64_t type, uint64_t count, int depth) {
+    if (type >= std::size(kValueBytes)) return BadInput("bad header: no metadata has type ", type);
+    if (depth > kDeepestArray) return BadInput("bad header: its arrays nest too deeply");
+    if (type != kStringType && type != kArrayType) return Take(count, kValueBytes[type]).status();
+    for (uint64_t i = 0; i < count; ++i) {
+      if (type == kStringType) {
+        TJ_RETURN_IF_ERROR(String().status());
+        continue;
+      }
+      TJ_ASSIGN_OR_RETURN(const uint64_t element_type, Number(4));
+      TJ_ASSIGN_OR_RETURN(const uint64_t elements, Number(8));
+      TJ_RETURN_IF_ERROR(SkipValues(element_type, elements, depth + 1));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Listed> ReadListed() {
+    Listed listed;
+    TJ_ASSIGN_OR_RETURN(listed.name, String());
+    TJ_ASSIGN_OR_RETURN(const uint64_t rank, Number(4));
+    if (rank > kMaxStoredRank) return BadTensor(listed.name, "has ", rank, " axes");
+    engine::Extents& shape = listed.tensor.shape;
+    shape.resize(rank);
+    for (auto size = shape.rbegin(); size != shape.rend(); ++size) {
+      TJ_ASSIGN_OR_RETURN(*size, Size());
+    }
+    TJ_ASSIGN_OR_RETURN(const uint64_t type, Number(4));
+    TJ_ASSIGN_OR_RETURN(listed.offset, Size());
+    listed.tensor.dtype = FromGgmlType(type);
+    if (!listed.tensor.dtype.ok()) return listed;
+    const ir::DType dtype = *listed.tensor.dtype;
+    if ((shape.empty() ? 1 : shape.back()) % ir::BlockValues(dtype) != 0) {
+      return BadTensor(listed.name, "is ", Describe(dtype, shape), ", but its blocks hold ",
+                       ir::BlockValues(dtype), " values");
+    }
+    listed.bytes = ByteCount(dtype, shape);
+    return listed;
+  }
+
+  absl::StatusOr<StoredTensors> Place(std::vector<Listed> listed) const {
+    const int64_t size = file_.bytes.size();
+    const int64_t data_start = ir::RoundUp(size - rest_.size(), alignment_);
+    std::ranges::sort(listed, {},
+                      [](const Listed& one) { return std::pair(one.offset, one.bytes); });
+    int64_t end = 0;
+    for (const Listed& one : listed) {
+      if (one.offset < end) return BadTensor(one.name, "overlaps the one before it");
+      if (one.offset % alignment_ != 0) return BadTensor(one.name, "is not aligned");
+      end = ir::SaturatingAdd(one.offset, one.bytes);
+    }
+    // Padding may follow, and a file of metadata alone need not reach its data.
+    if (const int64_t needed = ir::SaturatingAdd(data_start, end); !listed.empty()) {
+      TJ_RETURN_IF_ERROR(CheckFileSize(std::min(size, needed), needed));
+    }
+    StoredTensors tensors;
+    for (Listed& one : listed) {
+      one.tensor.data = file_.bytes.data() + data_start + one.offset;
+      one.tensor.owner = file_.owner;
+      if (!tensors.emplace(one.name, std::move(one.tensor)).second) {
+        return BadTensor(one.name, "is listed twice");
+      }
+    }
+    return tensors;
+  }
+
+  const MappedFile& file_;
+  absl::string_view rest_;
+  uint64_t alignment_ = 32;
+};
+
+}  // namespace
+
+absl::StatusOr<StoredTensors> ReadGguf(const MappedFile& file) {
+  absl::StatusOr<StoredTensors> tensors = GgufReader(file).Read();
+  TJ_RETURN_IF_ERROR(Prefixed(tensors.status(), file.path, ": "));
+  return tensors;
+}
+
+absl::StatusOr<std::vector<std::string>> ListGgufParts(const std::string& path) {
+  const auto ending = [](int part, int parts) {
+    return absl::StrFormat("-%05d-of-%05d.gguf", part, parts);
+  };
+  const size_t stem = path.size() - std::min(path.size(), ending(1, 1).size());
+  const absl::string_view given = absl::string_view(path).substr(stem);
+  int part = 0;
+  int parts = 0;
+  const bool is_part = given.size() == ending(1, 1).size() &&
+                       absl::SimpleAtoi(given.substr(1, 5), &part) &&
+                       absl::SimpleAtoi(given.substr(10, 5), &parts) &&
+                       given == ending(part, parts) && 1 <= part && part <= parts;
+  if (!is_part) return std::vector{path};
+
+  std::vector<std::string> paths;
+  for (int i = 1; i <= parts; ++i) paths.push_back(path.substr(0, stem) + ending(i, parts));
+  for (const std::string& other : paths) {
+    if (std::error_code error; other != path && !std::filesystem::exists(other, error)) {
+      return BadInput(path, ": it is one of ", parts, " parts, and ", other, " is missing; ",
+                      "download that too, or rename this one to use it alone");
+    }
+  }
+  return paths;
+}
+
+}  // namespace tilejit::files

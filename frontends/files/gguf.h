@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+
+#include "frontends/files/mapped_file.h"
+#include "frontends/files/stored_tensor.h"
+
+namespace tilejit::files {
+
+inline constexpr absl::string_view kGgufMagic = "GGUF";
+
+// The tensors stay in the file's mapping. Shapes are row-major: GGUF lists the sizes in reverse.
+absl::StatusOr<StoredTensors> ReadGguf(const MappedFile& file);
+
+// For a name such as model-00002-of-00003.gguf, the paths of all the parts. Else the path alone.
+absl::StatusOr<std::vector<std::string>> ListGgufParts(const std::string& path);
+
+}  // namespace tilejit::files
