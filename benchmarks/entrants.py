@@ -9,7 +9,7 @@ from typing import Protocol
 from benchmarks import native
 from benchmarks.cases import Case, Op
 from benchmarks.formats import BLOCK_FORMATS, FORMATS, Array
-from benchmarks.host import HAS_BF16_DOT
+from benchmarks.host import HAS_BF16_DOT, HAS_VNNI
 from benchmarks.layers import Batch, Layer
 
 
@@ -60,7 +60,8 @@ class Entrant:
     def tolerance(self, format: str) -> float:
         """Of a token's relative error. One wrong expert in eight costs about 0.5."""
         if format == "w8a8" and self.is_peer:
-            return 0.25  # They may saturate, and are then marked.
+            # Without VNNI they may saturate, and are then marked. An unrelated result is off by 1.
+            return 0.04 if HAS_VNNI else 0.5
         narrows = format == "bf16" and (self.rounds or HAS_BF16_DOT)
         if narrows or format in BLOCK_FORMATS:
             return 0.04
