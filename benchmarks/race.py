@@ -16,8 +16,9 @@ TURN_SECONDS = 0.01
 MOST_CALLS_A_TURN = 8
 # So long a call gains nothing from a warm-up, and the checked one counts.
 LONG_CALL_SECONDS = 0.1
-# A call that takes this long is made once. One that would take this long must promise to win.
+# So long a call is made only once.
 ONE_CALL_SECONDS = 2
+# A peer that would take so long must have been close to the best on fewer tokens.
 VERY_LONG_CALL_SECONDS = 8
 
 
@@ -33,13 +34,15 @@ class Runner:
     def best(self) -> float:
         return min(self.seconds, default=math.inf)
 
-    def is_beaten(self, by: float) -> bool:
-        """Whether more calls could not make this the best peer."""
-        if self.entrant is OURS or not self.seconds:
+    def is_done(self, best_peer: float) -> bool:
+        """Whether more calls would cost too much, or could not make this the best peer."""
+        if not self.seconds:
             return False
+        if self.best > ONE_CALL_SECONDS or self.entrant is OURS:
+            return self.best > ONE_CALL_SECONDS
         if self.best > 5 * LONG_CALL_SECONDS:
-            return self.best > (1.5 if len(self.seconds) == 1 else 1.25) * by
-        return len(self.seconds) >= 3 and sum(self.seconds) > 0.02 and self.best > 1.5 * by
+            return self.best > (1.5 if len(self.seconds) == 1 else 1.25) * best_peer
+        return len(self.seconds) >= 3 and sum(self.seconds) > 0.02 and self.best > 1.5 * best_peer
 
     def timing(self) -> Timing:
         entrant = self.entrant
@@ -70,6 +73,8 @@ class Race:
         batch = Batch(self._layer, tokens)
         runners, workspace = self._prepare(batch, threads)
         require_one_openmp()
+        if not self._cells:
+            self._touch_all_weights(batch, runners)
         self._take_turns(batch, runners, seconds)
         where = (self._layer.case.name, self._layer.format, tokens, threads)
         timings = [runner.timing() for runner in runners]
@@ -123,12 +128,21 @@ class Race:
                 self._entrants.remove(entrant)
                 continue
             runner.inexact = layer.format == "w8a8" and runner.error > 1.5 * rounding
-            if seconds > LONG_CALL_SECONDS:
+            if seconds > LONG_CALL_SECONDS and self._cells:
                 runner.seconds.append(seconds)
             if entrant is OURS:
                 our_workspace = workspace
             runners.append(runner)
         return runners, our_workspace
+
+    def _touch_all_weights(self, batch: Batch, runners: list[Runner]) -> None:
+        """In a virtual machine, the first read of new memory can be forty times slower."""
+        layer = self._layer
+        self._roofline.warm_up()
+        for runner in runners:
+            for _ in range(layer.copies * math.ceil(layer.case.experts / batch.touched_experts)):
+                batch.rotate()
+                runner.contender.time(1)
 
     def _take_turns(self, batch: Batch, runners: list[Runner], seconds: float) -> None:
         # A row or two takes microseconds: too little to time alone.
@@ -139,10 +153,7 @@ class Race:
             best_peer = min((r.best for r in runners if r.entrant.is_peer), default=math.inf)
             self._roofline.measure(repeats)
             for runner in runners:
-                done = runner.is_beaten(by=best_peer) or (
-                    runner.seconds and runner.best > ONE_CALL_SECONDS
-                )
-                for _ in range(0 if done else calls):
+                for _ in range(0 if runner.is_done(best_peer) else calls):
                     batch.rotate()
                     runner.seconds.append(runner.contender.time(repeats))
             rounds += 1

@@ -8,6 +8,7 @@ from benchmarks.layers import Batch, Layer
 # What each thread does in one run of native/probes.cc.
 OPERATIONS = 7 << 25
 BYTES = 32 << 20
+STRETCHES = 12  # So many runs read all of its memory.
 
 # The fastest exact multiply-add for each format. Decoding and scaling count as free.
 PEAKS = {"f32": "fma", "bf16": "bf16", "w8a8": "bytes", "q8_0": "bytes"}
@@ -32,6 +33,10 @@ class Roofline:
         self._best = dict.fromkeys(self._probes, math.inf)
         for probe in self._probes.values():
             probe.prepare(batch, threads)
+
+    def warm_up(self) -> None:
+        for probe in self._probes.values():
+            probe.time(STRETCHES)
 
     def measure(self, repeats: int) -> None:
         for name, probe in self._probes.items():
