@@ -36,7 +36,7 @@ class Tensor:
 def allocate(shape: tuple[int, ...], dtype: Array) -> Array:
     """Aligned to a cache line, as a framework's tensors are."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.empty(size + 64, np.uint8)
+    memory: Array = np.empty(size + 64, np.uint8)
     start = -memory.ctypes.data % 64
     return memory[start : start + size].view(dtype).reshape(shape)
 
@@ -126,7 +126,7 @@ class Batch:
             self.inputs["weights"] = Tensor.of(round_to_bf16(shares))
 
         count = min(tokens, CHECKED_TOKENS)
-        self.checked = np.linspace(0, tokens - 1, count).round().astype(int)
+        self.checked: Array = np.linspace(0, tokens - 1, count).round().astype(int)
 
     @property
     def operations(self) -> int:

@@ -119,7 +119,7 @@ def main() -> int:
             for weight in weights:
                 wrong = np.count_nonzero(weight.values != outputs[f"y_{weight.type}"].T)
                 print(f"{target:6}{weight.type:6}{wrong} of {weight.values.size} values differ")
-                failed |= wrong > 0
+                failed |= bool(wrong)
     return int(failed)
 
 
