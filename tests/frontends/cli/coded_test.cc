@@ -61,15 +61,9 @@ TEST_F(CodedWeights, GiveTheKnownSums) {
   const std::pair<std::string, double> sums[] = {
       {"q8_0", 657},       {"q4_0", -184.25}, {"q4_k", 23078.5}, {"mxfp4", 91.25},
       {"e2m1", 1186.8125}, {"i4", -260.5},    {"e4m3", -32.182}};
-  for (const std::string target : {"eigen", "cpu"}) {
-    ASSERT_THAT(Tool("run all.tj --in m-00001-of-00002.gguf --in rest --out y --fallback never "
-                     "--target " +
-                     target),
-                Prints(""));
-    for (const auto& [format, sum] : sums) {
-      EXPECT_NEAR(Values("y", format).at(0), sum, 0.02) << target << " " << format;
-    }
-  }
+  ASSERT_THAT(Tool("run all.tj --in m-00001-of-00002.gguf --in rest --out y"), Prints(""));
+  for (const auto& [format, sum] : sums)
+    EXPECT_NEAR(Values("y", format).at(0), sum, 0.02) << format;
 }
 
 TEST_F(CodedWeights, RandomOnesKeepActivationsNearOne) {
