@@ -3,7 +3,7 @@
 #include "llvm/IR/Module.h"
 
 #include "backends/cpu/kernel_table.h"
-#include "backends/cpu/products.h"
+#include "backends/cpu/product/products.h"
 #include "backends/cpu/row_reader.h"
 #include "backends/cpu/scalar_ops.h"
 
@@ -252,12 +252,13 @@ std::unique_ptr<llvm::Module> GenerateLlvm(const tile::Module& source, const Isa
   auto module = std::make_unique<llvm::Module>("tilejit", context);
   std::vector<llvm::Constant*> functions;
   int64_t scratch_bytes = 0;
+  llvm::IRBuilder<> types(context);
+  llvm::Type* pointer = types.getPtrTy();
   for (const tile::Kernel& kernel : source.kernels) {
-    Emitter e(*module, isa, kernel.name, /*pointers=*/3, /*integers=*/1);
+    Emitter e(*module, isa, kernel.name, {pointer, pointer, pointer, types.getInt64Ty()});
     scratch_bytes = std::max(scratch_bytes, KernelWriter(e, kernel).Write());
     functions.push_back(e.function());
   }
-  llvm::IRBuilder<> types(context);
   llvm::Constant* list =
       llvm::ConstantArray::get(llvm::ArrayType::get(types.getPtrTy(), functions.size()), functions);
   llvm::Constant* table = llvm::ConstantStruct::getAnon(

@@ -15,7 +15,7 @@ class CpuBackend final : public Backend {
   explicit CpuBackend(const Isa& isa) : isa_(isa) {}
 
   std::string Fingerprint() const override {
-    return absl::StrCat("cpu ", isa_.llvm_cpu, " llvm ", LlvmVersion());
+    return absl::StrCat("cpu ", isa_.name, isa_.emulated ? " emulated" : "", " for ", isa_.machine.cpu, " ", isa_.machine.features, " llvm ", LlvmVersion());
   }
 
   absl::StatusOr<Compiled> Compile(const ir::PrimitiveGraph& graph,
@@ -45,14 +45,14 @@ class CpuBackend final : public Backend {
   }
 
  private:
-  const Isa& isa_;
+  const Isa isa_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(absl::string_view isa) {
-  TJ_ASSIGN_OR_RETURN(const Isa* level, HostIsa(isa));
-  return std::make_unique<CpuBackend>(*level);
+  TJ_ASSIGN_OR_RETURN(const Isa level, HostIsa(isa));
+  return std::make_unique<CpuBackend>(level);
 }
 
 }  // namespace tilejit::cpu

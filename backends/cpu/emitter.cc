@@ -1,17 +1,15 @@
 #include "backends/cpu/emitter.h"
 
 #include "llvm/IR/Module.h"
+#include "backends/cpu/knob.h"
 
 namespace tilejit::cpu {
 
 using ir::DType;
 using llvm::Value;
 
-Emitter::Emitter(llvm::Module& module, const Isa& isa, const std::string& name, int pointers,
-                 int integers)
+Emitter::Emitter(llvm::Module& module, const Isa& isa, const std::string& name, llvm::ArrayRef<llvm::Type*> parameters)
     : IRBuilder(module.getContext()), isa_(isa) {
-  std::vector<llvm::Type*> parameters(pointers, getPtrTy());
-  parameters.insert(parameters.end(), integers, getInt64Ty());
   function_ = llvm::Function::Create(llvm::FunctionType::get(getVoidTy(), parameters, false),
                                      llvm::Function::InternalLinkage, name, module);
   function_->setDoesNotThrow();
@@ -22,13 +20,11 @@ llvm::BasicBlock* Emitter::NewBlock(const char* name) {
   return llvm::BasicBlock::Create(getContext(), name, function_);
 }
 
-Value* Emitter::RoundDown(Value* value, int64_t step) {
-  return step == 1 ? value : Mul(CreateUDiv(value, Int(step)), step);
-}
+Value* Emitter::Div(Value* value, int64_t step) { return step == 1 ? value : CreateUDiv(value, Int(step)); }
 
-Value* Emitter::CeilDiv(Value* value, int64_t step) {
-  return step == 1 ? value : CreateUDiv(Add(value, step - 1), Int(step));
-}
+Value* Emitter::RoundDown(Value* value, int64_t step) { return Mul(Div(value, step), step); }
+
+Value* Emitter::CeilDiv(Value* value, int64_t step) { return Div(Add(value, step - 1), step); }
 
 Value* Emitter::At(Value* pointer, Value* count, int64_t bytes) {
   return CreateGEP(getInt8Ty(), pointer, Mul(count, bytes));
@@ -55,6 +51,29 @@ void Emitter::Store(Value* vector, Value* pointer) {
   CreateAlignedStore(vector, pointer, llvm::Align(1));
 }
 
+Value* Emitter::LoadAgain(DType dtype, int lanes, Value* pointer) {
+  return CreateAlignedLoad(VectorOf(dtype, lanes), pointer, llvm::Align(1), /*isVolatile=*/true);
+}
+
+Value* Emitter::As(DType dtype, Value* vector) {
+  const int bytes = vector->getType()->getPrimitiveSizeInBits() / 8;
+  return CreateBitCast(vector, VectorOf(dtype, bytes / ByteSize(dtype)));
+}
+
+Value* Emitter::Join(LlvmValues vectors) {
+  for (size_t count = vectors.size() / 2; count > 0; count /= 2) {
+    const int lanes = 2 * LaneCount(vectors[0]);
+    for (size_t i = 0; i < count; ++i) {
+      vectors[i] = Shuffle(vectors[2 * i], vectors[2 * i + 1], lanes, [](int lane) { return lane; });
+    }
+  }
+  return vectors[0];
+}
+
+Value* Emitter::Part(Value* vector, int first, int lanes) {
+  return Shuffle(vector, vector, lanes, [first](int lane) { return first + lane; });
+}
+
 Value* Emitter::Repeat(Value* single, int lanes) {
   return lanes == 1 ? single : Shuffle(single, single, lanes, [](int) { return 0; });
 }
@@ -67,7 +86,7 @@ Value* Emitter::Shuffle(Value* a, Value* b, int lanes, absl::FunctionRef<int(int
 
 void Emitter::Prefetch(Value* pointer) {
   CreateIntrinsic(llvm::Intrinsic::prefetch, {getPtrTy()},
-                  {pointer, /*read*/ getInt32(0), /*locality*/ getInt32(2), /*data*/ getInt32(1)});
+                  {pointer, /*read*/ getInt32(0), /*locality*/ getInt32(Knob("LOC", 2)), /*data*/ getInt32(1)});
 }
 
 Value* Emitter::StackBytes(int64_t bytes) {

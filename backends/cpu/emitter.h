@@ -24,9 +24,8 @@ class Emitter : public llvm::IRBuilder<> {
  public:
   using LoopBody = absl::FunctionRef<LlvmValues(llvm::Value* position, const LlvmValues& carried)>;
 
-  // Adds a function with `pointers` pointer parameters, then `integers` i64 ones.
-  Emitter(llvm::Module& module, const Isa& isa, const std::string& name, int pointers,
-          int integers);
+  // Adds a function that returns nothing.
+  Emitter(llvm::Module& module, const Isa& isa, const std::string& name, llvm::ArrayRef<llvm::Type*> parameters);
 
   const Isa& isa() const { return isa_; }
   llvm::Function* function() const { return function_; }
@@ -39,6 +38,7 @@ class Emitter : public llvm::IRBuilder<> {
     return CreateSelect(CreateICmpSLT(a, b), a, b);
   }
   // For a value that is not negative.
+  llvm::Value* Div(llvm::Value* value, int64_t step);
   llvm::Value* RoundDown(llvm::Value* value, int64_t step);
   llvm::Value* CeilDiv(llvm::Value* value, int64_t step);
   // `pointer` + `count` * `bytes`.
@@ -50,6 +50,14 @@ class Emitter : public llvm::IRBuilder<> {
   // Neither needs alignment.
   llvm::Value* Load(ir::DType dtype, int lanes, llvm::Value* pointer);
   void Store(llvm::Value* vector, llvm::Value* pointer);
+  // A load that stays where it is written. LLVM would otherwise keep an earlier one's value in a
+  // register, of which a microkernel has none to spare.
+  llvm::Value* LoadAgain(ir::DType dtype, int lanes, llvm::Value* pointer);
+  // The same bits, in lanes of another type.
+  llvm::Value* As(ir::DType dtype, llvm::Value* vector);
+  // Vectors of one type end to end. Their number is a power of two.
+  llvm::Value* Join(LlvmValues vectors);
+  llvm::Value* Part(llvm::Value* vector, int first, int lanes);
   // A one-lane vector, repeated.
   llvm::Value* Repeat(llvm::Value* single, int lanes);
   // Lane i of the result is lane `pick(i)` of a and b side by side.

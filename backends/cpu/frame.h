@@ -19,6 +19,7 @@ struct Rows {
   llvm::Value* Row(Emitter& e, llvm::Value* row) const {
     return e.At(base, e.CreateMul(row, pitch));
   }
+  Rows From(Emitter& e, llvm::Value* row) const { return {Row(e, row), pitch}; }
 };
 
 // What the values of one tile kernel have become in its LLVM function.

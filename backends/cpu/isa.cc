@@ -1,32 +1,59 @@
 #include "backends/cpu/isa.h"
 
 #include <algorithm>
-#include <vector>
 
 #include "absl/strings/escaping.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "llvm/ADT/StringMap.h"
 #include "llvm/TargetParser/Host.h"
 
+#ifdef __aarch64__
+#include <sys/auxv.h>
+#endif
+
+#include "backends/cpu/knob.h"
 #include "ir/status.h"
 
 namespace tilejit::cpu {
 namespace {
 
-// Best first. Each block fills 12 of the 16 vector registers with sums; without a fused
-// multiply-add, one more is needed for the product.
+#define TILEJIT_AVX2 "+avx2,+fma,+f16c,+bmi,+bmi2,+lzcnt,+movbe,+popcnt"
+// Without the last, LLVM would cut 512-bit vectors in two.
+#define TILEJIT_AVX512 TILEJIT_AVX2 ",+avx512f,+avx512bw,+avx512cd,+avx512dq,+avx512vl,+evex512"
+
+constexpr auto kX86 = Isa::Family::kX86;
+constexpr auto kArm = Isa::Family::kArm;
+using ByteDot = Isa::ByteDot;
+
+// Each block of sums fills three quarters of the registers, or half without a fused multiply-add.
+// clang-format off
 constexpr Isa kLevels[] = {
-    {"avx2", "x86-64-v3", 8, true, true, 6, 2, 3, 4},
-    {"sse2", "x86-64", 4, false, false, 4, 2, 2, 4},
+    {"avx512-bf16", {kX86, "x86-64-v4", TILEJIT_AVX512 ",+avx512vnni,+avx512bf16"},
+                                                             16, 32, 8, 2, ByteDot::kMixed, true},
+    {"avx512-vnni", {kX86, "x86-64-v4", TILEJIT_AVX512 ",+avx512vnni"},
+                                                             16, 32, 8, 2, ByteDot::kMixed},
+    {"avx512",      {kX86, "x86-64-v4", TILEJIT_AVX512},     16, 32, 8, 2, ByteDot::kSaturating},
+    {"avx2",        {kX86, "x86-64-v3", TILEJIT_AVX2},        8, 16, 6, 2, ByteDot::kSaturating},
+    {"sse2",        {kX86, "x86-64", "+sse2", false, false},  4, 16, 4, 2},
+    {"neon-dot",    {kArm, "generic", "+neon,+dotprod"},      4, 32, 6, 4, ByteDot::kSigned},
+    {"neon",        {kArm, "generic", "+neon"},               4, 32, 6, 4},
 };
+// clang-format on
 
 bool HostRuns([[maybe_unused]] const Isa& isa) {
-#ifdef __x86_64__
-  if (isa.name == "sse2") return true;
+#if defined(__x86_64__)
   // LLVM also asks the system whether it saves the wide registers.
   const llvm::StringMap<bool> host = llvm::sys::getHostCPUFeatures();
-  return std::ranges::all_of(
-      std::vector{"avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe", "popcnt"},
-      [&](const char* feature) { return host.lookup(feature); });
+  for (absl::string_view feature : absl::StrSplit(isa.machine.features, ',')) {
+    if (!host.lookup({feature.data() + 1, feature.size() - 1})) return false;
+  }
+  return true;
+#elif defined(__aarch64__)
+  // LLVM 19 does not report the dot product.
+  return isa.machine.family == kArm &&
+         (isa.byte_dot == ByteDot::kNone || (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0);
 #else
   return false;
 #endif
@@ -34,14 +61,28 @@ bool HostRuns([[maybe_unused]] const Isa& isa) {
 
 }  // namespace
 
-absl::StatusOr<const Isa*> HostIsa(absl::string_view cap) {
-  const Isa* first = cap.empty() ? kLevels : std::ranges::find(kLevels, cap, &Isa::name);
-  if (first == std::end(kLevels)) {
-    return BadInput("there is no instruction set '", absl::CHexEscape(cap), "'; use avx2 or sse2");
+absl::Span<const Isa> AllIsas() { return kLevels; }
+
+absl::StatusOr<Isa> HostIsa(absl::string_view cap) {
+  absl::string_view name = cap;
+  const bool emulated = absl::ConsumeSuffix(&name, "-emulated");
+  const Isa* named = cap.empty() ? kLevels : std::ranges::find(kLevels, name, &Isa::name);
+  if (named == std::end(kLevels)) {
+    const auto print = [](std::string* text, const Isa& isa) { absl::StrAppend(text, isa.name); };
+    return BadInput("there is no instruction set '", absl::CHexEscape(cap), "'; use one of ",
+                    absl::StrJoin(kLevels, ", ", print));
   }
-  const Isa* best = std::find_if(first, std::end(kLevels), HostRuns);
-  if (best != std::end(kLevels)) return best;
-  return Refused("the cpu target generates x86-64 code only; on this host, use the eigen target");
+  const Isa* best = std::find_if(emulated ? kLevels : named, std::end(kLevels), HostRuns);
+  if (best == std::end(kLevels)) {
+    return Refused("this host runs no code that the cpu target makes", cap.empty() ? "" : " for ",
+                   cap, "; name none, or use the eigen target");
+  }
+  if (!emulated && Knob("PR", 0)) { Isa x = *best; x.panel_rows = Knob("PR", 0); x.panel_vectors = Knob("PV", 2); return x; }
+  if (!emulated) return *best;
+  Isa level = *named;
+  level.machine = best->machine;
+  level.emulated = true;
+  return level;
 }
 
 }  // namespace tilejit::cpu

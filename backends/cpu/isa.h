@@ -1,27 +1,54 @@
 #pragma once
 
+#include <cstdint>
+
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "absl/types/span.h"
 
 namespace tilejit::cpu {
 
 // An instruction set, as data. Code is made for one of these levels, not for the host's own model,
 // so machines of one level share cache entries.
 struct Isa {
+  enum class Family : uint8_t { kX86, kArm };
+
+  // How bytes are multiplied and added up.
+  enum class ByteDot : uint8_t {
+    kNone,
+    kSaturating,  // Unsigned by signed, in pairs, to i16: safe only for narrow codes.
+    kMixed,       // Unsigned by signed, in fours, to i32.
+    kSigned,      // Signed by signed, in fours, to i32.
+  };
+
+  // What LLVM is asked for.
+  struct Machine {
+    Family family;
+    absl::string_view cpu;
+    absl::string_view features;  // "+a,+b". The host must have them all.
+    bool converts_f16 = true;    // Else it is done in integer code: we call no host routine.
+    bool rounds = true;          // Has a round-to-integer instruction.
+  };
+
   absl::string_view name;
-  absl::string_view llvm_cpu;
-  int lanes;          // 32-bit words in a vector.
-  bool converts_f16;  // Else it is done in integer code: we call no routine of the host's.
-  bool rounds;        // Has a round-to-integer instruction.
-  int panel_rows;     // The panel microkernel's register block: rows x vectors.
+  Machine machine;
+  int lanes;      // 32-bit words in a vector.
+  int registers;  // Vector registers.
+  int panel_rows;  // The panel microkernel's block of sums: rows x vectors.
   int panel_vectors;
-  int dot_rows;  // The dot microkernel's: rows x weight rows.
-  int dot_cols;
+  ByteDot byte_dot = ByteDot::kNone;
+  bool bf16_dot = false;
+  // The machine is not this level's own, so its special instructions are spelled out in plain ones.
+  bool emulated = false;
 
   int panel_width() const { return lanes * panel_vectors; }
 };
 
-// The best level that this host runs, no higher than `cap` if that is not empty.
-absl::StatusOr<const Isa*> HostIsa(absl::string_view cap);
+// Best first within each family.
+absl::Span<const Isa> AllIsas();
+
+// The best level that this host runs, no higher than `cap` if that is not empty. With "-emulated"
+// after its name, that very level: its schedules and arithmetic, in the host's instructions.
+absl::StatusOr<Isa> HostIsa(absl::string_view cap);
 
 }  // namespace tilejit::cpu

@@ -7,6 +7,7 @@
 #include "llvm/IR/Module.h"
 #include "llvm/IR/Verifier.h"
 #include "llvm/MC/TargetRegistry.h"
+#include "llvm/Support/CommandLine.h"
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
 
@@ -16,22 +17,34 @@
 namespace tilejit::cpu {
 namespace {
 
-constexpr char kTriple[] = "x86_64-unknown-linux-gnu";
+const char* TripleOf(const Isa& isa) {
+  return isa.machine.family == Isa::Family::kX86 ? "x86_64-unknown-linux-gnu" : "aarch64-unknown-linux-gnu";
+}
+
+// We write instructions in an order that fits the registers, and the processor reorders them as it
+// runs. LLVM's own reordering only adds spills. These switches are global, but this LLVM is ours.
+void KeepInstructionOrder() {
+  for (const char* name : {"enable-misched", "x86-machine-combiner", "aarch64-enable-mcr"}) {
+    llvm::cl::Option* option = llvm::cl::getRegisteredOptions().lookup(name);
+    if (option) option->addOccurrence(0, name, "false");
+  }
+}
 
 absl::StatusOr<std::unique_ptr<llvm::TargetMachine>> MakeMachine(const Isa& isa) {
   static std::once_flag registered;
   std::call_once(registered, [] {
     llvm::InitializeNativeTarget();
     llvm::InitializeNativeTargetAsmPrinter();
+    KeepInstructionOrder();
   });
   std::string error;
-  const llvm::Target* target = llvm::TargetRegistry::lookupTarget(kTriple, error);
-  if (!target) return Refused("LLVM cannot generate x86-64 code here: ", error);
+  const llvm::Target* target = llvm::TargetRegistry::lookupTarget(TripleOf(isa), error);
+  if (!target) return Refused("LLVM cannot generate ", isa.name, " code here: ", error);
   llvm::TargetOptions options;
   // Only where we wrote a multiply-add, so that a loop's body and its tail round alike.
   options.AllowFPOpFusion = llvm::FPOpFusion::Standard;
   return std::unique_ptr<llvm::TargetMachine>(target->createTargetMachine(
-      kTriple, std::string(isa.llvm_cpu), "", options, llvm::Reloc::PIC_, llvm::CodeModel::Small,
+      TripleOf(isa), std::string(isa.machine.cpu), std::string(isa.machine.features), options, llvm::Reloc::PIC_, llvm::CodeModel::Small,
       llvm::CodeGenOptLevel::Default));
 }
 
@@ -43,7 +56,7 @@ absl::StatusOr<std::string> GenerateCode(const ir::tile::Module& source, const I
   llvm::LLVMContext context;
   context.setDiscardValueNames(form == CodeForm::kObject);
   const std::unique_ptr<llvm::Module> module = GenerateLlvm(source, isa, context);
-  module->setTargetTriple(kTriple);
+  module->setTargetTriple(TripleOf(isa));
   module->setDataLayout(machine->createDataLayout());
 
   llvm::SmallVector<char, 0> bytes;

@@ -21,7 +21,7 @@ llvm::Type* HalfVector(Emitter& e, int lanes) {
 
 Lanes Widen(Emitter& e, Value* half, DType from) {
   const int lanes = LaneCount(half);
-  if (from == DType::kF16 && e.isa().converts_f16) {
+  if (from == DType::kF16 && e.isa().machine.converts_f16) {
     return {e, e.CreateFPExt(e.CreateBitCast(half, HalfVector(e, lanes)),
                              e.VectorOf(DType::kF32, lanes))};
   }
@@ -55,7 +55,7 @@ Lanes ToF16Bits(Lanes x) {
 Value* Narrow(Lanes x, DType to) {
   Emitter& e = x.emitter();
   const int lanes = LaneCount(x);
-  if (to == DType::kF16 && e.isa().converts_f16) {
+  if (to == DType::kF16 && e.isa().machine.converts_f16) {
     return e.CreateBitCast(e.CreateFPTrunc(x, HalfVector(e, lanes)), e.VectorOf(to, lanes));
   }
   const Lanes bits = to == DType::kF16

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "backends/cpu/knob.h"
+
 namespace tilejit::cpu {
 namespace {
 
@@ -11,9 +13,6 @@ using ir::tile::Layout;
 
 // 32 KiB of f32: what a row kernel keeps between passes stays in the first-level cache.
 constexpr int64_t kRowTileElements = 8192;
-
-// Up to here, repacking the weights costs more than the faster microkernel saves.
-constexpr int64_t kMostRowsForDot = 16;
 
 // The step that cuts `extent` into equal pieces of at most `limit`.
 int64_t EvenStep(int64_t extent, int64_t limit, int64_t granule) {
@@ -31,21 +30,22 @@ ir::RowSchedule CpuTarget::Schedule(const ir::RowProblem& problem) const {
 ir::ProductSchedule CpuTarget::Schedule(const ir::ProductProblem& problem) const {
   ir::ProductSchedule schedule{.left = Layout::kRowMajor, .acc = Layout::kRowMajor};
   const int64_t group_rows = CeilDiv(problem.rows, problem.groups);
-  if (problem.depth_contiguous && (options_.batch_invariant || group_rows <= kMostRowsForDot)) {
-    // Stream the weights from where they lie, whole rows at a time.
+  const int64_t granule = std::max(128, BlockValues(problem.right));
+  const int64_t dot_depth = EvenStep(problem.depth, Knob("DK", 2048), granule);
+  const int64_t few = Knob("FEW", IsCoded(problem.right) ? 4 : 9);
+  schedule.cols = EvenStep(problem.cols, Knob("N", 256), 64);
+  if (problem.depth_contiguous && (options_.batch_invariant || group_rows <= Knob("DOT", problem.groups > 1 ? 1 : few))) {
     schedule.right = Layout::kColumnMajor;
-    schedule.rows = 12 * isa_.dot_rows;
-    schedule.cols = 128;
-    schedule.depth = EvenStep(problem.depth, 2048, 64);
+    schedule.rows = 36;
+    schedule.depth = dot_depth;
     return schedule;
   }
-  // A packed block of 256 KiB takes half of a small second-level cache. Each row block packs it
-  // anew, so those are tall; an expert's is, only as far as a busy one needs.
   schedule.right = Layout::kPanels;
-  schedule.rows =
-      (problem.groups > 1 ? std::clamp<int64_t>(group_rows / 2, 16, 88) : 88) * isa_.panel_rows;
-  schedule.cols = 128;
-  schedule.depth = EvenStep(problem.depth, 512, 64);
+  schedule.rows = Knob("M", (problem.groups > 1 ? std::clamp<int64_t>(group_rows * 3, 96, 528) : 528));
+  const bool tall = std::min(schedule.rows, problem.most_rows) > Knob("TALL", 256);
+  if (tall || !problem.depth_contiguous) schedule.cols = Knob("N", 128);
+  schedule.depth = EvenStep(problem.depth, Knob("K", tall || !problem.depth_contiguous ? 512 : 2048), granule);
+  if (problem.depth_contiguous && problem.groups > 1) schedule.few_rows = {few, dot_depth, Layout::kColumnMajor};
   return schedule;
 }
 

@@ -13,7 +13,7 @@ class CpuTarget final : public ir::Target {
   CpuTarget(const Isa& isa, const CompileOptions& options) : isa_(isa), options_(options) {}
 
   Traits traits() const override {
-    return {.name = "cpu", .fuses_epilogues = true, .gathers_left_operand = true};
+    return {.name = "cpu", .fuses_epilogues = true, .gathers_left_operand = true, .decodes_weights = true};
   }
   ir::RowSchedule Schedule(const ir::RowProblem& problem) const override;
   ir::ProductSchedule Schedule(const ir::ProductProblem& problem) const override;

@@ -83,7 +83,7 @@ Lanes Erf(Lanes x) {
 
 Lanes Round(Lanes x) {
   Emitter& e = x.emitter();
-  if (e.isa().rounds) return {e, e.CreateUnaryIntrinsic(llvm::Intrinsic::roundeven, x)};
+  if (e.isa().machine.rounds) return {e, e.CreateUnaryIntrinsic(llvm::Intrinsic::roundeven, x)};
   // From 2^23 on, every f32 is whole.
   const Lanes a = x.Abs();
   return a.Below(0x1p23).Select(a.Plus(0x1p23).Plus(-0x1p23).WithSignOf(x), x);

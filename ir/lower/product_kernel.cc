@@ -207,7 +207,8 @@ class ProductKernel {
     if (rows.size.constant().value_or(rows.box) <= few) return few_rows();
     if (rows.size.constant()) return many_rows();
     out_.If(out_.Less(rows.size, few + 1), [&] {
-      tiles_.set_rows({rows.start, out_.Arith(ScalarOp::kMin, {rows.size, few}), few});
+      const Index size = few == 1 ? 1 : out_.Arith(ScalarOp::kMin, {rows.size, few});
+      tiles_.set_rows({rows.start, size, few});
       few_rows();
     });
     out_.If(out_.Less(few, rows.size), [&] {

@@ -1,0 +1,1 @@
+tilejit_test(cpu SOURCES generated_code_test.cc numerics_test.cc LIBS tilejit_cpu tilejit_text)

@@ -1,0 +1,249 @@
+#include "backends/cpu/product/dots.h"
+
+#include <numeric>
+
+#include "absl/strings/str_cat.h"
+
+#include "backends/cpu/knob.h"
+#include "backends/cpu/product/instructions.h"
+#include "backends/cpu/product/left_rows.h"
+#include "backends/cpu/product/microkernel.h"
+
+namespace tilejit::cpu {
+namespace {
+
+using ir::DType;
+using ir::kGroupValues;
+using llvm::Value;
+
+// Lane i of the result is the sum of the lanes of `vectors[i]`. Each sum is the same tree whatever
+// its place, so a row's bits do not depend on which microkernel met it.
+Value* SumEach(Emitter& e, const std::array<Value*, 4>& vectors) {
+  const int lanes = LaneCount(vectors[0]);
+  // Neighbours are added within each 128 bits, which is what the machine's horizontal add does.
+  const auto halve = [&](Value* a, Value* b) {
+    const auto side = [&](int odd) {
+      return Lanes(e, e.Shuffle(a, b, lanes, [&](int lane) {
+        return (lane & 2 ? lanes : 0) + lane / 4 * 4 + lane % 2 * 2 + odd;
+      }));
+    };
+    return side(0) + side(1);
+  };
+  Value* parts = halve(halve(vectors[0], vectors[1]), halve(vectors[2], vectors[3]));
+  Lanes total(e, e.Part(parts, 0, 4));
+  for (int first = 4; first < lanes; first += 4) total = total + Lanes(e, e.Part(parts, first, 4));
+  return total;
+}
+
+// How many weight rows meet `rows` left rows at a time.
+int DotCols(const Isa& isa, const Scheme& scheme, int rows) {
+  if (scheme.groups_per_block() > 1) return 1;
+  if (Knob("C", 0)) return Knob("C", 0);
+  if (scheme.format) return rows == 1 ? Knob("C1", 2) : rows <= Knob("R2", 1) ? 2 : 1;
+  if (rows == 1) return Knob("P1", kStreams);
+  // The left rows, one weight and, without a fused multiply-add, one product need registers too.
+  const int spare = IsFloat(scheme.left) && isa.lanes > 4 ? 1 : 2;
+  return 5 * rows + spare <= isa.registers ? 4 : 2;
+}
+
+class DotWriter {
+ public:
+  DotWriter(Emitter& e, const Scheme& scheme, int rows, const DotCall& call)
+      : e_(e),
+        scheme_(scheme),
+        call_(call),
+        layout_(LeftLayout::ForVectors(e.isa(), scheme)),
+        lanes_(e.isa().lanes),
+        rows_(rows),
+        cols_(DotCols(e.isa(), scheme, rows)),
+        step_(std::max(layout_.step_depth, BlockValues(scheme.weight))),
+        left_(RowPointers(e, call.left, rows)) {}
+
+  void Write() {
+    const auto narrow = [&](Value* value) { return e_.CreateTrunc(value, e_.getInt32Ty()); };
+    Value* share = e_.CreateUDiv(narrow(e_.Add(call_.turns, scheme_.WeightBytes(step_) - 1)), narrow(call_.turns));
+    pace_ = e_.CreateZExt(share, e_.getInt64Ty());
+    e_.Loop(e_.Int(0), e_.Int(kStreams), cols_, [&](Value* first) { WriteBlock(first); });
+  }
+
+ private:
+  using WeightRows = std::vector<WeightRow>;
+
+  Value* LoadLeft(int row, Value* step, int offset, DType dtype) {
+    const int bytes = step_ / layout_.step_depth * layout_.step_bytes;
+    return e_.LoadAgain(dtype, lanes_, e_.At(e_.At(left_[row], step, bytes), offset));
+  }
+
+  // The smaller side of the block waits in registers while the other passes by.
+  void PlainStep(const LlvmValues& weights, Value* step, LlvmValues& sums) {
+    for (int split = 0; split < scheme_.splits(); ++split) {
+      LlvmValues left(rows_), right(cols_);
+      const auto load_left = [&](int row) {
+        left[row] = LoadLeft(row, step, split * lanes_ * kWordBytes, WordType(scheme_.left));
+      };
+      const auto load_right = [&](int col) {
+        Value* words = ToWords(e_, scheme_, e_.LoadAgain(scheme_.weight, step_, weights[col]));
+        right[col] = SplitWords(e_, scheme_, words, split);
+      };
+      const bool left_waits = rows_ <= cols_;
+      for (int i = 0; i < rows_ * cols_; ++i) {
+        const int row = left_waits ? i % rows_ : i / cols_;
+        const int col = left_waits ? i / rows_ : i % cols_;
+        if (!left[row]) load_left(row);
+        if (!right[col]) load_right(col);
+        Value*& sum = sums[row * cols_ + col];
+        sum = MultiplyAdd(e_, scheme_, left[row], right[col], sum);
+      }
+    }
+  }
+
+  // The weights' last partial vector is copied out: what follows it may be NaN, or unmapped.
+  void RaggedPlainStep(const WeightRows& weights, Value* step, LlvmValues& sums) {
+    const int bytes = ByteSize(scheme_.weight);
+    const LlvmValues copies =
+        RowPointers(e_, {e_.StackBytes(cols_ * step_ * bytes), e_.Int(step_ * bytes)}, cols_);
+    for (Value* copy : copies) e_.Store(e_.Zeros(scheme_.weight, step_), copy);
+    Value* begin = e_.Mul(step, step_);
+    e_.Loop(begin, call_.weights.depth, 1, [&](Value* depth) {
+      for (int col = 0; col < cols_; ++col) {
+        e_.Store(e_.Load(scheme_.weight, 1, e_.At(weights[col].start(), depth, bytes)),
+                 e_.At(copies[col], e_.CreateSub(depth, begin), bytes));
+      }
+    });
+    PlainStep(copies, step, sums);
+  }
+
+  // A group is summed by itself, so that the long chain of additions has one link for each.
+  void DecodingStep(const WeightRow& weight, int col, Value* step, LlvmValues& sums) {
+    DecodeBlock(e_, scheme_, call_.weights, weight, step, [&](int group, Value* values) {
+      for (int row = 0; row < rows_; ++row) {
+        Value* part = nullptr;
+        for (int first = 0; first < kGroupValues; first += lanes_) {
+          const Lanes left(e_, LoadLeft(row, step, (group * kGroupValues + first) * kWordBytes, DType::kF32));
+          const Lanes right(e_, e_.Part(values, first, lanes_));
+          part = part ? left.MulAdd(right, {e_, part}) : left * right;
+        }
+        sums[row * cols_ + col] = e_.CreateFAdd(sums[row * cols_ + col], part);
+      }
+    });
+  }
+
+  // Each lane, or each two, work on a group of their own. In a ragged step the last group stands
+  // in for those after it, where the left operand has zeros.
+  void QuantizedStep(const WeightRow& weight, int col, Value* step, bool ragged, LlvmValues& sums) {
+    const bool one_block = scheme_.groups_per_block() > 1;
+    LlvmValues blocks, scale_addresses;
+    for (int part = 0; part < layout_.parts; ++part) {
+      Value* block = one_block ? step : e_.Add(e_.Mul(step, layout_.parts), part);
+      if (ragged) block = e_.Min(block, e_.Add(e_.Div(call_.weights.depth, kGroupValues), -1));
+      blocks.push_back(weight.Block(block));
+      scale_addresses.push_back(weight.ScalesOf(block));
+    }
+    ScaleReader scales(e_, scheme_, call_.weights, scale_addresses);
+    for (int inner = 0; inner < step_ / layout_.step_depth; ++inner) {
+      std::vector<int> groups(layout_.parts);
+      if (one_block) std::iota(groups.begin(), groups.end(), inner * layout_.parts);
+      const auto left = [&](int row, int at, DType dtype = DType::kI32) {
+        return LoadLeft(row, step, inner * layout_.step_bytes + at, dtype);
+      };
+      LlvmValues parts(rows_);
+      ReadCodes(e_, scheme_, blocks, groups, [&](int vector, Value* right) {
+        for (int row = 0; row < rows_; ++row) {
+          if (!parts[row]) parts[row] = StartGroup(e_, scheme_, [&] { return left(row, layout_.corrections_at); });
+          parts[row] = MultiplyAdd(e_, scheme_, left(row, vector * lanes_ * kWordBytes), right, parts[row]);
+        }
+      });
+      const auto spread = [&](Value* factors) {
+        return factors ? e_.Shuffle(factors, factors, lanes_, [&](int lane) { return lane / layout_.part_lanes; }) : nullptr;
+      };
+      const ScaleReader::Factors factors = scales.Read(groups);
+      Value* scale = spread(factors.scale);
+      Value* offset = spread(factors.offset);
+      for (int row = 0; row < rows_; ++row) {
+        Value*& sum = sums[row * cols_ + col];
+        sum = AddScaled(e_, scheme_, parts[row],
+                        {[&] { return left(row, layout_.scales_at, DType::kF32); },
+                         [&] { return left(row, layout_.corrections_at); },
+                         [&] { return scale; }, [&] { return offset; }}, sum);
+      }
+    }
+  }
+
+  LlvmValues Step(const WeightRows& weights, Value* step, bool ragged, LlvmValues sums) {
+    LlvmValues pointers;
+    for (int col = 0; col < cols_; ++col) {
+      if (scheme_.quantized) {
+        QuantizedStep(weights[col], col, step, ragged, sums);
+      } else if (scheme_.format) {
+        DecodingStep(weights[col], col, step, sums);
+      } else {
+        pointers.push_back(e_.At(weights[col].start(), step, scheme_.WeightBytes(step_)));
+      }
+    }
+    if (!scheme_.format) ragged ? RaggedPlainStep(weights, step, sums) : PlainStep(pointers, step, sums);
+    return sums;
+  }
+
+  void WriteBlock(Value* first_stream) {
+    LlvmValues columns;
+    WeightRows weights;
+    for (int col = 0; col < cols_; ++col) {
+      columns.push_back(e_.CreateAdd(call_.index, e_.CreateMul(e_.Add(first_stream, col), call_.length)));
+      weights.emplace_back(e_, scheme_, call_.weights, columns.back());
+    }
+    Value* whole = e_.Div(call_.weights.depth, step_);
+    Value* ahead = e_.CreateAdd(call_.ahead, e_.CreateMul(e_.CreateMul(whole, pace_), call_.turn));
+    if (Knob("NEAR", 0)) ahead = e_.Int(Knob("NEAR", 0)), pace_ = e_.Int(scheme_.WeightBytes(step_));
+    LlvmValues sums(rows_ * cols_, e_.Zeros(scheme_.sum, lanes_));
+    sums = e_.Loop(e_.Int(0), whole, 1, sums, [&](Value* step, const LlvmValues& carried) {
+      Value* offset = e_.CreateAdd(ahead, e_.CreateMul(step, pace_));
+      const int lines = ir::CeilDiv(scheme_.WeightBytes(step_), kCacheLine);
+      for (int i = 0; i < cols_ * lines && Knob(rows_ == 1 ? "PF1" : "PF", 1); ++i) {
+        e_.Prefetch(e_.At(e_.At(weights[i / lines].start(), offset), i % lines * kCacheLine));
+      }
+      return Step(weights, step, false, carried);
+    });
+    if (call_.ragged) {
+      sums = e_.Loop(whole, e_.CeilDiv(call_.weights.depth, step_), 1, sums,
+                     [&](Value* step, const LlvmValues& carried) { return Step(weights, step, true, carried); });
+    }
+
+    const LlvmValues acc = RowPointers(e_, call_.acc, rows_);
+    const int count = sums.size();
+    sums.resize(ir::RoundUp(count, 4), sums.back());
+    for (int first = 0; first < count; first += 4) {
+      Value* totals = SumEach(e_, {sums[first], sums[first + 1], sums[first + 2], sums[first + 3]});
+      for (int i = first; i < std::min(count, first + 4); ++i) {
+        AddTo(e_, scheme_.sum, e_.At(acc[i / cols_], columns[i % cols_], kWordBytes), e_.Part(totals, i - first, 1));
+      }
+    }
+  }
+
+  Emitter& e_;
+  const Scheme& scheme_;
+  const DotCall& call_;
+  const LeftLayout layout_;
+  const int lanes_;
+  const int rows_;
+  const int cols_;
+  const int step_;  // The depth of one trip: a vector, or whole blocks.
+  const LlvmValues left_;
+  Value* pace_ = nullptr;  // The bytes of each next row that one trip fetches.
+};
+
+}  // namespace
+
+int DotRows(const Isa& isa, const Scheme& scheme) {
+  if (scheme.format) return Knob("QR", isa.registers / 4);
+  return Knob("DR", isa.registers > 16 ? 6 : IsFloat(scheme.left) && isa.lanes > 4 ? 3 : 4);
+}
+
+void CallDots(Emitter& e, const Scheme& scheme, int rows, DotCall call) {
+  const std::string name = absl::StrCat("dot.", scheme.Name(), ".", rows, call.ragged ? ".ragged" : "", call.weights.ScalesName());
+  std::vector<Value**> arguments = {&call.acc.base, &call.acc.pitch, &call.left.base, &call.left.pitch,
+                                    &call.index, &call.length, &call.ahead, &call.turn, &call.turns};
+  llvm::append_range(arguments, call.weights.Fields());
+  CallOutlined(e, name, arguments, [&](Emitter& inside) { DotWriter(inside, scheme, rows, call).Write(); });
+}
+
+}  // namespace tilejit::cpu

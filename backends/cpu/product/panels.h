@@ -1,0 +1,32 @@
+#pragma once
+
+#include "backends/cpu/product/decode.h"
+
+// Products as outer products with panels: copies of the weights in which the words of one depth and
+// Isa::panel_width() columns are a line. It is the form for many left rows, which share the copying.
+namespace tilejit::cpu {
+
+// A quantized group is its lines of codes, then one of scales, then one of offsets if it has them.
+int LinesPerGroup(const Scheme& scheme);
+int64_t PanelBytes(const Isa& isa, const Scheme& scheme, int64_t depth);
+
+struct PanelCall {
+  Rows acc;     // It writes whole panels' widths.
+  Rows left;    // In LeftLayout::ForWords.
+  Rows panels;  // One row for each.
+  llvm::Value* count;
+  llvm::Value* depth;
+  bool ragged;  // The depth may not be a multiple of PanelTripDepth.
+  // The weight rows to fetch from memory meanwhile, a panel's width for each panel, if any. The calls
+  // for the same panels share that work: this is call `turn` of `turns`.
+  std::optional<Rows> ahead;
+  llvm::Value* turn;
+  llvm::Value* turns;
+};
+
+// The depth of one trip of the microkernel's loop.
+int PanelTripDepth(const Scheme& scheme);
+
+void CallPanels(Emitter& e, const Scheme& scheme, int rows, PanelCall call);
+
+}  // namespace tilejit::cpu

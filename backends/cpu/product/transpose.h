@@ -1,0 +1,13 @@
+#pragma once
+
+#include "backends/cpu/emitter.h"
+
+namespace tilejit::cpu {
+
+// Loads four words from each source, and gives each source its own lanes of a few vectors. With as
+// many sources as a vector has lanes, vector w holds word w of each. With half as many, there are
+// two vectors, and each source has two neighbouring lanes. `load` joins the words of some sources.
+LlvmValues LoadTransposed(Emitter& e, const LlvmValues& sources, int lanes,
+                          absl::FunctionRef<llvm::Value*(const LlvmValues& some)> load);
+
+}  // namespace tilejit::cpu
