@@ -1,8 +1,10 @@
 #include "backends/cpu/cpu_backend.h"
 
+#include "backends/cpu/cost_model.h"
 #include "backends/cpu/loader.h"
 #include "backends/cpu/machine_code.h"
 #include "backends/cpu/schedule.h"
+#include "backends/cpu/tuner.h"
 #include "ir/lower/lower.h"
 #include "ir/status.h"
 #include "ir/tile/text.h"
@@ -15,12 +17,13 @@ class CpuBackend final : public Backend {
   explicit CpuBackend(const Isa& isa) : isa_(isa) {}
 
   std::string Fingerprint() const override {
-    return absl::StrCat("cpu ", isa_.name, isa_.emulated ? " emulated" : "", " for ", isa_.machine.cpu, " ", isa_.machine.features, " llvm ", LlvmVersion());
+    return absl::StrCat("cpu ", isa_.name, isa_.emulated ? " emulated" : "", " for ",
+                        isa_.machine.cpu, " ", isa_.machine.features, " llvm ", LlvmVersion());
   }
 
   absl::StatusOr<Compiled> Compile(const ir::PrimitiveGraph& graph,
                                    const CompileOptions& options) const override {
-    TJ_ASSIGN_OR_RETURN(ir::Lowered lowered, ir::Lower(graph, CpuTarget(isa_, options)));
+    TJ_ASSIGN_OR_RETURN(ir::Lowered lowered, Lower(graph, options));
     TJ_ASSIGN_OR_RETURN(std::string object, GenerateCode(lowered.module, isa_, CodeForm::kObject));
     return Compiled{std::move(lowered.plan), std::move(object)};
   }
@@ -35,7 +38,7 @@ class CpuBackend final : public Backend {
     if (stage != "tile" && stage != "llvm" && stage != "asm") {
       return BadInput("the cpu target has no stage '", stage, "'; use graph, tile, llvm or asm");
     }
-    TJ_ASSIGN_OR_RETURN(const ir::Lowered lowered, ir::Lower(graph, CpuTarget(isa_, options)));
+    TJ_ASSIGN_OR_RETURN(const ir::Lowered lowered, Lower(graph, options));
     if (stage == "tile") return std::vector<Listing>{{"kernels.tile", PrintModule(lowered.module)}};
     const bool llvm = stage == "llvm";
     TJ_ASSIGN_OR_RETURN(
@@ -45,14 +48,26 @@ class CpuBackend final : public Backend {
   }
 
  private:
+  absl::StatusOr<ir::Lowered> Lower(const ir::PrimitiveGraph& graph,
+                                    const CompileOptions& options) const {
+    const auto choose = options.tune ? TunedSchedule : ModelledSchedule;
+    return ir::Lower(graph, CpuTarget([&](const ir::ProductProblem& problem) {
+                       return choose(isa_, problem, options.batch_invariant);
+                     }));
+  }
+
   const Isa isa_;
 };
 
 }  // namespace
 
+std::unique_ptr<Backend> MakeBackendFor(const Isa& isa) {
+  return std::make_unique<CpuBackend>(isa);
+}
+
 absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(absl::string_view isa) {
   TJ_ASSIGN_OR_RETURN(const Isa level, HostIsa(isa));
-  return std::make_unique<CpuBackend>(level);
+  return MakeBackendFor(level);
 }
 
 }  // namespace tilejit::cpu

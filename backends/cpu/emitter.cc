@@ -1,14 +1,14 @@
 #include "backends/cpu/emitter.h"
 
 #include "llvm/IR/Module.h"
-#include "backends/cpu/knob.h"
 
 namespace tilejit::cpu {
 
 using ir::DType;
 using llvm::Value;
 
-Emitter::Emitter(llvm::Module& module, const Isa& isa, const std::string& name, llvm::ArrayRef<llvm::Type*> parameters)
+Emitter::Emitter(llvm::Module& module, const Isa& isa, const std::string& name,
+                 llvm::ArrayRef<llvm::Type*> parameters)
     : IRBuilder(module.getContext()), isa_(isa) {
   function_ = llvm::Function::Create(llvm::FunctionType::get(getVoidTy(), parameters, false),
                                      llvm::Function::InternalLinkage, name, module);
@@ -20,7 +20,9 @@ llvm::BasicBlock* Emitter::NewBlock(const char* name) {
   return llvm::BasicBlock::Create(getContext(), name, function_);
 }
 
-Value* Emitter::Div(Value* value, int64_t step) { return step == 1 ? value : CreateUDiv(value, Int(step)); }
+Value* Emitter::Div(Value* value, int64_t step) {
+  return step == 1 ? value : CreateUDiv(value, Int(step));
+}
 
 Value* Emitter::RoundDown(Value* value, int64_t step) { return Mul(Div(value, step), step); }
 
@@ -64,7 +66,8 @@ Value* Emitter::Join(LlvmValues vectors) {
   for (size_t count = vectors.size() / 2; count > 0; count /= 2) {
     const int lanes = 2 * LaneCount(vectors[0]);
     for (size_t i = 0; i < count; ++i) {
-      vectors[i] = Shuffle(vectors[2 * i], vectors[2 * i + 1], lanes, [](int lane) { return lane; });
+      vectors[i] =
+          Shuffle(vectors[2 * i], vectors[2 * i + 1], lanes, [](int lane) { return lane; });
     }
   }
   return vectors[0];
@@ -84,9 +87,10 @@ Value* Emitter::Shuffle(Value* a, Value* b, int lanes, absl::FunctionRef<int(int
   return CreateShuffleVector(a, b, mask);
 }
 
-void Emitter::Prefetch(Value* pointer) {
-  CreateIntrinsic(llvm::Intrinsic::prefetch, {getPtrTy()},
-                  {pointer, /*read*/ getInt32(0), /*locality*/ getInt32(Knob("LOC", 2)), /*data*/ getInt32(1)});
+void Emitter::Prefetch(Value* pointer, int level) {
+  CreateIntrinsic(
+      llvm::Intrinsic::prefetch, {getPtrTy()},
+      {pointer, /*read*/ getInt32(0), /*locality*/ getInt32(4 - level), /*data*/ getInt32(1)});
 }
 
 Value* Emitter::StackBytes(int64_t bytes) {

@@ -25,7 +25,8 @@ class Emitter : public llvm::IRBuilder<> {
   using LoopBody = absl::FunctionRef<LlvmValues(llvm::Value* position, const LlvmValues& carried)>;
 
   // Adds a function that returns nothing.
-  Emitter(llvm::Module& module, const Isa& isa, const std::string& name, llvm::ArrayRef<llvm::Type*> parameters);
+  Emitter(llvm::Module& module, const Isa& isa, const std::string& name,
+          llvm::ArrayRef<llvm::Type*> parameters);
 
   const Isa& isa() const { return isa_; }
   llvm::Function* function() const { return function_; }
@@ -62,8 +63,8 @@ class Emitter : public llvm::IRBuilder<> {
   llvm::Value* Repeat(llvm::Value* single, int lanes);
   // Lane i of the result is lane `pick(i)` of a and b side by side.
   llvm::Value* Shuffle(llvm::Value* a, llvm::Value* b, int lanes, absl::FunctionRef<int(int)> pick);
-  // Into the second-level cache. Any address will do.
-  void Prefetch(llvm::Value* pointer);
+  // Into the cache of this level, from 1. Any address will do.
+  void Prefetch(llvm::Value* pointer, int level);
   llvm::Value* StackBytes(int64_t bytes);
 
   LlvmValues Loop(llvm::Value* begin, llvm::Value* end, int64_t step, const LlvmValues& inits,

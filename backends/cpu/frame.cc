@@ -46,7 +46,8 @@ llvm::Value* Frame::Allocate(int64_t bytes) {
 }
 
 Rows Frame::AllocateRows(int64_t rows, int64_t cols, ir::DType dtype) {
-  int64_t pitch = ir::RoundUp(cols * ByteSize(dtype), std::max(kCacheLine, e_.isa().panel_width() * kWordBytes));
+  int64_t pitch = ir::RoundUp(cols * ByteSize(dtype),
+                              std::max(kCacheLine, e_.isa().panel_width() * kWordBytes));
   // At an even number of lines, the rows of a block would compete for the same cache sets.
   if (pitch / kCacheLine % 2 == 0) pitch += kCacheLine;
   return {Allocate(rows * pitch), e_.Int(pitch)};

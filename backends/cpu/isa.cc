@@ -13,7 +13,6 @@
 #include <sys/auxv.h>
 #endif
 
-#include "backends/cpu/knob.h"
 #include "ir/status.h"
 
 namespace tilejit::cpu {
@@ -27,7 +26,8 @@ constexpr auto kX86 = Isa::Family::kX86;
 constexpr auto kArm = Isa::Family::kArm;
 using ByteDot = Isa::ByteDot;
 
-// Each block of sums fills three quarters of the registers, or half without a fused multiply-add.
+// A block of sums fills three quarters of the registers at most, and a panel is at most 128 bytes
+// wide: wider ones overflow the second-level cache at the usual depths.
 // clang-format off
 constexpr Isa kLevels[] = {
     {"avx512-bf16", {kX86, "x86-64-v4", TILEJIT_AVX512 ",+avx512vnni,+avx512bf16"},
@@ -77,7 +77,6 @@ absl::StatusOr<Isa> HostIsa(absl::string_view cap) {
     return Refused("this host runs no code that the cpu target makes", cap.empty() ? "" : " for ",
                    cap, "; name none, or use the eigen target");
   }
-  if (!emulated && Knob("PR", 0)) { Isa x = *best; x.panel_rows = Knob("PR", 0); x.panel_vectors = Knob("PV", 2); return x; }
   if (!emulated) return *best;
   Isa level = *named;
   level.machine = best->machine;

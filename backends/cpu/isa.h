@@ -32,8 +32,8 @@ struct Isa {
 
   absl::string_view name;
   Machine machine;
-  int lanes;      // 32-bit words in a vector.
-  int registers;  // Vector registers.
+  int lanes;       // 32-bit words in a vector.
+  int registers;   // Vector registers.
   int panel_rows;  // The panel microkernel's block of sums: rows x vectors.
   int panel_vectors;
   ByteDot byte_dot = ByteDot::kNone;

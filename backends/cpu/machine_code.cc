@@ -18,7 +18,8 @@ namespace tilejit::cpu {
 namespace {
 
 const char* TripleOf(const Isa& isa) {
-  return isa.machine.family == Isa::Family::kX86 ? "x86_64-unknown-linux-gnu" : "aarch64-unknown-linux-gnu";
+  return isa.machine.family == Isa::Family::kX86 ? "x86_64-unknown-linux-gnu"
+                                                 : "aarch64-unknown-linux-gnu";
 }
 
 // We write instructions in an order that fits the registers, and the processor reorders them as it
@@ -44,8 +45,8 @@ absl::StatusOr<std::unique_ptr<llvm::TargetMachine>> MakeMachine(const Isa& isa)
   // Only where we wrote a multiply-add, so that a loop's body and its tail round alike.
   options.AllowFPOpFusion = llvm::FPOpFusion::Standard;
   return std::unique_ptr<llvm::TargetMachine>(target->createTargetMachine(
-      TripleOf(isa), std::string(isa.machine.cpu), std::string(isa.machine.features), options, llvm::Reloc::PIC_, llvm::CodeModel::Small,
-      llvm::CodeGenOptLevel::Default));
+      TripleOf(isa), std::string(isa.machine.cpu), std::string(isa.machine.features), options,
+      llvm::Reloc::PIC_, llvm::CodeModel::Small, llvm::CodeGenOptLevel::Default));
 }
 
 }  // namespace

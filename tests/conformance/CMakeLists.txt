@@ -1,3 +1,5 @@
+add_subdirectory(qemu)
+
 # Unlike the tests' bodies, the reference and the harness loop over elements, so they are optimized.
 add_library(tilejit_conformance STATIC
   harness/compare.cc harness/data.cc harness/memory.cc harness/random_graph.cc harness/subject.cc
@@ -5,7 +7,7 @@ add_library(tilejit_conformance STATIC
   reference/interpret.cc reference/number.cc reference/products.cc reference/rows.cc
   reference/views.cc)
 target_include_directories(tilejit_conformance PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(tilejit_conformance PUBLIC tilejit_engine tilejit_text)
+target_link_libraries(tilejit_conformance PUBLIC tilejit_engine tilejit_text tilejit_qemu)
 
 tilejit_test(conformance
   SOURCES

@@ -109,6 +109,7 @@ constexpr char kDeepSums[] = R"(
 )";
 
 TEST_P(GraphTest, BitsDoNotDependOnTheThreadCount) {
+  if (target().name.starts_with("qemu")) GTEST_SKIP() << "it runs its tasks on one thread";
   ThreadPool eight(8);
   std::vector<std::string> texts = Examples();
   texts.push_back(kDeepSums);
@@ -130,20 +131,19 @@ Arrays LastTokens(Arrays arrays, int64_t tokens, int64_t first) {
   return arrays;
 }
 
-absl::Status CheckBatchMates(const Target& target, const std::string& text) {
-  constexpr int64_t kTokens = 150;
+absl::Status CheckBatchMates(const Target& target, const std::string& text, int64_t tokens) {
   engine::Options options = target.options;
   options.batch_invariant = true;
   TJ_ASSIGN_OR_RETURN(Subject subject, Subject::Make(options, text));
   Random random(2);
   const Arrays inputs =
-      RandomInputs(subject.graph(), SizesFor(subject.graph(), kTokens, 37), random);
+      RandomInputs(subject.graph(), SizesFor(subject.graph(), tokens, 37), random);
   TJ_ASSIGN_OR_RETURN(const Arrays batch, subject.Run(inputs, {Layout::kDense}));
   for (int64_t kept : {1, 9}) {
-    const int64_t first = kTokens - kept;
+    const int64_t first = tokens - kept;
     TJ_ASSIGN_OR_RETURN(const Arrays few,
-                        subject.Run(LastTokens(inputs, kTokens, first), {Layout::kDense}));
-    TJ_RETURN_IF_ERROR(CompareAllBits(few, LastTokens(batch, kTokens, first)));
+                        subject.Run(LastTokens(inputs, tokens, first), {Layout::kDense}));
+    TJ_RETURN_IF_ERROR(CompareAllBits(few, LastTokens(batch, tokens, first)));
   }
   return absl::OkStatus();
 }
@@ -165,7 +165,7 @@ TEST_P(GraphTest, BitsDoNotDependOnBatchMates) {
   std::vector<std::string> texts = Examples();
   texts.insert(texts.begin(), kDeepLayer);
   for (int i = 0; i < texts.size(); i += target().thinning) {
-    EXPECT_TRUE(Passes(CheckBatchMates(target(), texts[i]))) << texts[i];
+    EXPECT_TRUE(Passes(CheckBatchMates(target(), texts[i], i == 0 ? 512 : 150))) << texts[i];
   }
 }
 

@@ -38,7 +38,8 @@ int CodesAt(const WeightFormat& format, int group, int half) {
 // Calls `use(half, i, codes)` with 16 codes a group, a byte each. `load(half)` gives vectors of
 // stored words, whose lanes are shared evenly among the groups.
 void UnpackCodes(Emitter& e, const Scheme& scheme, const std::vector<int>& groups,
-                 absl::FunctionRef<LlvmValues(int)> load, absl::FunctionRef<void(int, int, Value*)> use) {
+                 absl::FunctionRef<LlvmValues(int)> load,
+                 absl::FunctionRef<void(int, int, Value*)> use) {
   const WeightFormat& format = *scheme.format;
   const auto nibbles = [&](Value* words, absl::FunctionRef<int(int)> shift) -> Value* {
     Value* shifts = PerGroup(e, groups, LaneCount(words) / groups.size(), shift);
@@ -48,15 +49,17 @@ void UnpackCodes(Emitter& e, const Scheme& scheme, const std::vector<int>& group
   };
   if (format.nibble_span != 0 && format.nibble_span != kGroupValues) {
     for (const auto [i, words] : llvm::enumerate(load(0))) {
-      for (int half = 0; half < 2; ++half) use(half, i, nibbles(words, [half](int) { return 4 * half; }));
+      for (int half = 0; half < 2; ++half)
+        use(half, i, nibbles(words, [half](int) { return 4 * half; }));
     }
     return;
   }
   // Whole bytes; or two groups share 32 bytes, a half of each byte to each.
   for (int half = 0; half < 2; ++half) {
     for (const auto [i, words] : llvm::enumerate(load(half))) {
-      use(half, i, format.nibble_span == 0 ? e.CreateXor(words, scheme.bias * 0x01010101u)
-                                           : nibbles(words, [](int group) { return group % 2 * 4; }));
+      use(half, i,
+          format.nibble_span == 0 ? e.CreateXor(words, scheme.bias * 0x01010101u)
+                                  : nibbles(words, [](int group) { return group % 2 * 4; }));
     }
   }
 }
@@ -111,12 +114,17 @@ WeightRow::WeightRow(Emitter& e, const Scheme& scheme, const Weights& weights, V
   }
 }
 
-Value* WeightRow::Block(Value* block) const {
-  return e_.At(start_, block, scheme_.WeightBytes(scheme_.groups_per_block() * kGroupValues));
+// Blocks at constant distances get addresses at constant distances, which LoadPermuted needs.
+LlvmValues WeightRow::Blocks(Value* first, int count) const {
+  LlvmValues blocks = {Block(first)};
+  while (std::ssize(blocks) < count) blocks.push_back(e_.At(blocks.back(), scheme_.block_bytes()));
+  return blocks;
 }
 
-Value* WeightRow::ScalesOf(Value* block) const {
-  if (scheme_.format->scale != WeightFormat::Scale::kSeparate) return Block(block);
+Value* WeightRow::Block(Value* block) const { return e_.At(start_, block, scheme_.block_bytes()); }
+
+Value* WeightRow::ScalesOf(Value* block, Value* start) const {
+  if (scheme_.format->scale != WeightFormat::Scale::kSeparate) return start;
   const auto& scales = weights_.scales;
   if (!scales) return nullptr;
   Value* column = e_.Div(e_.CreateAdd(scales->first_group, block), scales->block_groups);
@@ -135,17 +143,26 @@ Value* ToWords(Emitter& e, const Scheme& scheme, Value* elements) {
 // To become i16, a vector of bytes is split into its even and its odd ones.
 void ReadCodes(Emitter& e, const Scheme& scheme, const LlvmValues& blocks,
                const std::vector<int>& groups, absl::FunctionRef<void(int, Value*)> use) {
+  const int count = blocks.size() * 4 / e.isa().lanes;
   const auto load = [&](int half) {
-    LlvmValues starts;
-    for (const auto [block, group] : llvm::zip(blocks, groups)) {
-      starts.push_back(e.At(block, CodesAt(*scheme.format, group, half)));
+    const auto starts = [&](int offset) {
+      LlvmValues pointers;
+      for (const auto [block, group] : llvm::zip(blocks, groups)) {
+        pointers.push_back(e.At(block, CodesAt(*scheme.format, group, half) + offset));
+      }
+      return pointers;
+    };
+    LlvmValues vectors;
+    for (int offset = 0; offset < kHalfGroup; offset += kHalfGroup / count) {
+      if (Value* codes = LoadPermuted(e, starts(offset), kHalfGroup / count))
+        vectors.push_back(e.As(DType::kI32, codes));
     }
-    return LoadTransposed(e, starts, e.isa().lanes, [&](LlvmValues parts) {
+    if (std::ssize(vectors) == count) return vectors;
+    return LoadTransposed(e, starts(0), e.isa().lanes, [&](LlvmValues parts) {
       for (Value*& part : parts) part = e.Load(DType::kI32, kHalfGroup / kWordBytes, part);
       return e.Join(parts);
     });
   };
-  const int count = blocks.size() * 4 / e.isa().lanes;
   UnpackCodes(e, scheme, groups, load, [&](int half, int i, Value* codes) {
     if (scheme.right == DType::kI8) return use(half * count + i, codes);
     const Lanes pairs(e, e.As(DType::kI16, codes));
@@ -165,10 +182,13 @@ ScaleReader::ScaleReader(Emitter& e, const Scheme& scheme, const Weights& weight
     : e_(e), scheme_(scheme), weights_(weights), addresses_(std::move(addresses)) {}
 
 Value* ScaleReader::Gather(DType dtype, int offset) {
-  Value* vector = llvm::PoisonValue::get(e_.VectorOf(dtype, addresses_.size()));
-  for (size_t lane = 0; lane < addresses_.size(); ++lane) {
-    Value* element = e_.CreateAlignedLoad(vector->getType()->getScalarType(),
-                                          e_.At(addresses_[lane], offset), llvm::Align(1));
+  LlvmValues sources = addresses_;
+  for (Value*& source : sources) source = e_.At(source, offset);
+  if (Value* all = LoadPermuted(e_, sources, ByteSize(dtype))) return e_.As(dtype, all);
+  Value* vector = llvm::PoisonValue::get(e_.VectorOf(dtype, sources.size()));
+  for (size_t lane = 0; lane < sources.size(); ++lane) {
+    Value* element =
+        e_.CreateAlignedLoad(vector->getType()->getScalarType(), sources[lane], llvm::Align(1));
     vector = e_.CreateInsertElement(vector, element, lane);
   }
   return vector;
@@ -180,8 +200,8 @@ Value* ScaleReader::ReadSingle(DType dtype) {
 }
 
 // The 12 bytes after the two f16 are three words. The first two hold the scales' and the offsets'
-// multipliers of groups 0 to 3, and above each, the top two bits of a later group's. The third holds
-// the later groups' low four bits.
+// multipliers of groups 0 to 3, and above each, the top two bits of a later group's. The third
+// holds the later groups' low four bits.
 ScaleReader::Factors ScaleReader::Multipliers(int half) {
   const auto read = [&](int which) {
     const Lanes word(e_, Gather(DType::kI32, 4 + 4 * which));
@@ -194,15 +214,19 @@ ScaleReader::Factors ScaleReader::Multipliers(int half) {
 }
 
 ScaleReader::Factors ScaleReader::ReadSixBit(const std::vector<int>& groups) {
-  const auto unit = [&](int at) { return EmitCast(e_, Gather(DType::kF16, at), DType::kF16, DType::kF32); };
+  const auto unit = [&](int at) {
+    return EmitCast(e_, Gather(DType::kF16, at), DType::kF16, DType::kF32);
+  };
   if (!units_) units_ = {unit(0), unit(2)};
   const Factors first = Multipliers(groups.front() / 4);
   const Factors last = Multipliers(groups.back() / 4);
   const int lanes = groups.size();
   Value* shifts = PerGroup(e_, groups, 1, [](int group) { return group % 4 * 8; });
-  const auto factor = [&](Value* Factors::*which) -> Value* {
-    Value* bytes = e_.Shuffle(first.*which, last.*which, lanes, [&](int lane) { return groups[lane] / 4 * lanes + lane; });
-    return Lanes(e_, e_.CreateLShr(bytes, shifts)).Masked(0xFF).ToFloat() * Lanes(e_, *units_.*which);
+  const auto factor = [&](Value* Factors::* which) -> Value* {
+    Value* bytes = e_.Shuffle(first.*which, last.*which, lanes,
+                              [&](int lane) { return groups[lane] / 4 * lanes + lane; });
+    return Lanes(e_, e_.CreateLShr(bytes, shifts)).Masked(0xFF).ToFloat() *
+           Lanes(e_, *units_.*which);
   };
   return {factor(&Factors::scale), factor(&Factors::offset)};
 }
@@ -232,20 +256,24 @@ void DecodeBlock(Emitter& e, const Scheme& scheme, const Weights& weights, const
     position_of[DepthOfCode(scheme, position)] = position;
   }
   Value* start = row.Block(block);
-  ScaleReader scales(e, scheme, weights, {row.ScalesOf(block)});
+  ScaleReader scales(e, scheme, weights, {row.ScalesOf(block, start)});
   for (int group = 0; group < scheme.groups_per_block(); ++group) {
     Value* bytes = e.Load(DType::kI8, kGroupValues, e.At(start, scheme.format->codes_at));
     if (scheme.format->nibble_span > 0) {
       std::array<Value*, 2> halves{};
       const auto load = [&](int half) {
-        return LlvmValues{e.Load(DType::kI32, kHalfGroup / kWordBytes, e.At(start, CodesAt(*scheme.format, group, half)))};
+        return LlvmValues{e.Load(DType::kI32, kHalfGroup / kWordBytes,
+                                 e.At(start, CodesAt(*scheme.format, group, half)))};
       };
-      UnpackCodes(e, scheme, {group}, load, [&](int half, int, Value* codes) { halves[half] = e.As(DType::kI8, codes); });
-      bytes = e.Shuffle(halves[0], halves[1], kGroupValues, [&](int depth) { return position_of[depth]; });
+      UnpackCodes(e, scheme, {group}, load,
+                  [&](int half, int, Value* codes) { halves[half] = e.As(DType::kI8, codes); });
+      bytes = e.Shuffle(halves[0], halves[1], kGroupValues,
+                        [&](int depth) { return position_of[depth]; });
     }
-    const Lanes codes(e, scheme.format->has_integer_codes()
-                             ? EmitCast(e, Lanes(e, bytes).Plus(-scheme.bias), DType::kI8, DType::kF32)
-                             : FromE4M3(e, bytes));
+    const Lanes codes(e,
+                      scheme.format->has_integer_codes()
+                          ? EmitCast(e, Lanes(e, bytes).Plus(-scheme.bias), DType::kI8, DType::kF32)
+                          : FromE4M3(e, bytes));
     const auto [scale, offset] = scales.Read({group});
     const auto repeated = [&](Value* single) { return Lanes(e, e.Repeat(single, kGroupValues)); };
     use(group, offset ? codes.MulAdd(repeated(scale), repeated(e.CreateFNeg(offset)))

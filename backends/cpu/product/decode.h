@@ -16,7 +16,7 @@ struct Weights {
     int64_t block_rows;
     int64_t block_groups;
     Rows rows;
-    llvm::Value* step;  // Bytes from one block's scale to the next along K.
+    llvm::Value* step;       // Bytes from one block's scale to the next along K.
     llvm::Value* first_row;  // Where the tile starts in the whole weight.
     llvm::Value* first_group;
   };
@@ -40,8 +40,9 @@ class WeightRow {
   llvm::Value* start() const { return start_; }
   // Of a coded type: the block that is `block` blocks of at least one group into the row.
   llvm::Value* Block(llvm::Value* block) const;
-  // Where that block's scales are, or null if it has none.
-  llvm::Value* ScalesOf(llvm::Value* block) const;
+  LlvmValues Blocks(llvm::Value* first, int count) const;
+  // Where the scales of that block, which lies at `start`, are. Null if it has none.
+  llvm::Value* ScalesOf(llvm::Value* block, llvm::Value* start) const;
 
  private:
   Emitter& e_;
@@ -55,9 +56,9 @@ class WeightRow {
 llvm::Value* ToElements(Emitter& e, const Scheme& scheme, llvm::Value* elements);
 llvm::Value* ToWords(Emitter& e, const Scheme& scheme, llvm::Value* elements);
 
-// Reads one group of codes from each of `blocks`, laid out by LoadTransposed, as words of a quantized
-// scheme. `groups` says which group of each block. The vectors are numbered in the order of
-// LeftLayout, and come in the order that needs the fewest registers.
+// Reads one group of codes from each of `blocks`, laid out by LoadTransposed, as words of a
+// quantized scheme. `groups` says which group of each block. The vectors are numbered in the order
+// of LeftLayout, and come in the order that needs the fewest registers.
 void ReadCodes(Emitter& e, const Scheme& scheme, const LlvmValues& blocks,
                const std::vector<int>& groups, absl::FunctionRef<void(int, llvm::Value*)> use);
 // The depth, within its group, of the code that ends up as element `position` of those words.

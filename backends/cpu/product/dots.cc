@@ -4,7 +4,6 @@
 
 #include "absl/strings/str_cat.h"
 
-#include "backends/cpu/knob.h"
 #include "backends/cpu/product/instructions.h"
 #include "backends/cpu/product/left_rows.h"
 #include "backends/cpu/product/microkernel.h"
@@ -35,17 +34,6 @@ Value* SumEach(Emitter& e, const std::array<Value*, 4>& vectors) {
   return total;
 }
 
-// How many weight rows meet `rows` left rows at a time.
-int DotCols(const Isa& isa, const Scheme& scheme, int rows) {
-  if (scheme.groups_per_block() > 1) return 1;
-  if (Knob("C", 0)) return Knob("C", 0);
-  if (scheme.format) return rows == 1 ? Knob("C1", 2) : rows <= Knob("R2", 1) ? 2 : 1;
-  if (rows == 1) return Knob("P1", kStreams);
-  // The left rows, one weight and, without a fused multiply-add, one product need registers too.
-  const int spare = IsFloat(scheme.left) && isa.lanes > 4 ? 1 : 2;
-  return 5 * rows + spare <= isa.registers ? 4 : 2;
-}
-
 class DotWriter {
  public:
   DotWriter(Emitter& e, const Scheme& scheme, int rows, const DotCall& call)
@@ -61,9 +49,11 @@ class DotWriter {
 
   void Write() {
     const auto narrow = [&](Value* value) { return e_.CreateTrunc(value, e_.getInt32Ty()); };
-    Value* share = e_.CreateUDiv(narrow(e_.Add(call_.turns, scheme_.WeightBytes(step_) - 1)), narrow(call_.turns));
+    Value* share = e_.CreateUDiv(narrow(e_.Add(call_.turns, scheme_.WeightBytes(step_) - 1)),
+                                 narrow(call_.turns));
     pace_ = e_.CreateZExt(share, e_.getInt64Ty());
-    e_.Loop(e_.Int(0), e_.Int(kStreams), cols_, [&](Value* first) { WriteBlock(first); });
+    e_.Loop(e_.Int(0), e_.Int(DotStreams(scheme_)), cols_,
+            [&](Value* first) { WriteBlock(first); });
   }
 
  private:
@@ -119,7 +109,8 @@ class DotWriter {
       for (int row = 0; row < rows_; ++row) {
         Value* part = nullptr;
         for (int first = 0; first < kGroupValues; first += lanes_) {
-          const Lanes left(e_, LoadLeft(row, step, (group * kGroupValues + first) * kWordBytes, DType::kF32));
+          const Lanes left(
+              e_, LoadLeft(row, step, (group * kGroupValues + first) * kWordBytes, DType::kF32));
           const Lanes right(e_, e_.Part(values, first, lanes_));
           part = part ? left.MulAdd(right, {e_, part}) : left * right;
         }
@@ -128,59 +119,111 @@ class DotWriter {
     });
   }
 
-  // Each lane, or each two, work on a group of their own. In a ragged step the last group stands
-  // in for those after it, where the left operand has zeros.
-  void QuantizedStep(const WeightRow& weight, int col, Value* step, bool ragged, LlvmValues& sums) {
+  // The blocks that one step reads of a weight row, one for each part. In a ragged step the last
+  // block stands in for those after it, where the left operand has zeros.
+  std::pair<LlvmValues, ScaleReader> Locate(const WeightRow& weight, Value* step, bool ragged) {
     const bool one_block = scheme_.groups_per_block() > 1;
-    LlvmValues blocks, scale_addresses;
+    Value* first = e_.Mul(step, one_block ? 1 : layout_.parts);
+    LlvmValues blocks = weight.Blocks(first, one_block ? 1 : layout_.parts);
+    blocks.resize(layout_.parts, blocks[0]);
+    LlvmValues scales;
     for (int part = 0; part < layout_.parts; ++part) {
-      Value* block = one_block ? step : e_.Add(e_.Mul(step, layout_.parts), part);
-      if (ragged) block = e_.Min(block, e_.Add(e_.Div(call_.weights.depth, kGroupValues), -1));
-      blocks.push_back(weight.Block(block));
-      scale_addresses.push_back(weight.ScalesOf(block));
+      Value* block = e_.Add(first, one_block ? 0 : part);
+      if (ragged) {
+        block = e_.Min(block, e_.Add(e_.Div(call_.weights.depth, kGroupValues), -1));
+        blocks[part] = weight.Block(block);
+      }
+      scales.push_back(weight.ScalesOf(block, blocks[part]));
     }
-    ScaleReader scales(e_, scheme_, call_.weights, scale_addresses);
-    for (int inner = 0; inner < step_ / layout_.step_depth; ++inner) {
-      std::vector<int> groups(layout_.parts);
-      if (one_block) std::iota(groups.begin(), groups.end(), inner * layout_.parts);
-      const auto left = [&](int row, int at, DType dtype = DType::kI32) {
-        return LoadLeft(row, step, inner * layout_.step_bytes + at, dtype);
-      };
-      LlvmValues parts(rows_);
-      ReadCodes(e_, scheme_, blocks, groups, [&](int vector, Value* right) {
-        for (int row = 0; row < rows_; ++row) {
-          if (!parts[row]) parts[row] = StartGroup(e_, scheme_, [&] { return left(row, layout_.corrections_at); });
-          parts[row] = MultiplyAdd(e_, scheme_, left(row, vector * lanes_ * kWordBytes), right, parts[row]);
+    return {blocks, ScaleReader(e_, scheme_, call_.weights, scales)};
+  }
+
+  // The integer sums of a step of the left layout. Each lane, or each two, has a group of its own.
+  // The last column's codes are used as they are decoded, and the others' wait for them.
+  LlvmValues MultiplyGroups(const std::vector<LlvmValues>& blocks, const std::vector<int>& groups,
+                            absl::FunctionRef<Value*(int row, int at)> left) {
+    const int vectors = scheme_.words_per_group() / layout_.part_lanes;
+    // A few long chains of additions would leave the processor waiting.
+    const int chains = vectors > 4 ? std::max(1, 4 / (rows_ * cols_)) : 1;
+    std::vector<LlvmValues> sums(chains, LlvmValues(rows_ * cols_, EmptySum(e_, scheme_)));
+    for (int row = 0; row < rows_; ++row) {
+      std::fill_n(&sums[0][row * cols_], cols_,
+                  StartGroup(e_, scheme_, [&] { return left(row, layout_.corrections_at); }));
+    }
+    std::vector<LlvmValues> right(vectors);
+    for (int col = 0; col < cols_; ++col) {
+      ReadCodes(e_, scheme_, blocks[col], groups, [&](int vector, Value* words) {
+        right[vector].push_back(words);
+        for (int row = 0; row < rows_ && col + 1 == cols_; ++row) {
+          Value* codes = left(row, vector * lanes_ * kWordBytes);
+          for (int i = 0; i < cols_; ++i) {
+            Value*& sum = sums[vector % chains][row * cols_ + i];
+            sum = MultiplyAdd(e_, scheme_, codes, right[vector][i], sum);
+          }
         }
       });
+    }
+    for (int i = rows_ * cols_; i < chains * rows_ * cols_; ++i) {
+      Value*& sum = sums[0][i % (rows_ * cols_)];
+      sum = e_.CreateAdd(sum, sums[i / (rows_ * cols_)][i % (rows_ * cols_)]);
+    }
+    return sums[0];
+  }
+
+  void QuantizedStep(const WeightRows& weights, Value* step, bool ragged, LlvmValues& sums) {
+    std::vector<LlvmValues> blocks;
+    std::vector<ScaleReader> scales;
+    for (const WeightRow& weight : weights) {
+      auto [starts, reader] = Locate(weight, step, ragged);
+      blocks.push_back(std::move(starts));
+      scales.push_back(std::move(reader));
+    }
+    for (int inner = 0; inner < step_ / layout_.step_depth; ++inner) {
+      std::vector<int> groups(layout_.parts);
+      if (scheme_.groups_per_block() > 1)
+        std::iota(groups.begin(), groups.end(), inner * layout_.parts);
       const auto spread = [&](Value* factors) {
-        return factors ? e_.Shuffle(factors, factors, lanes_, [&](int lane) { return lane / layout_.part_lanes; }) : nullptr;
+        return factors ? e_.Shuffle(factors, factors, lanes_,
+                                    [&](int lane) { return lane / layout_.part_lanes; })
+                       : nullptr;
       };
-      const ScaleReader::Factors factors = scales.Read(groups);
-      Value* scale = spread(factors.scale);
-      Value* offset = spread(factors.offset);
+      std::vector<ScaleReader::Factors> factors;
+      for (ScaleReader& reader : scales) {
+        const auto [scale, offset] = reader.Read(groups);
+        factors.push_back({spread(scale), spread(offset)});
+      }
+      const auto left = [&](int row, int at) {
+        return LoadLeft(row, step, inner * layout_.step_bytes + at, DType::kI32);
+      };
+      const LlvmValues parts = MultiplyGroups(blocks, groups, left);
       for (int row = 0; row < rows_; ++row) {
-        Value*& sum = sums[row * cols_ + col];
-        sum = AddScaled(e_, scheme_, parts[row],
-                        {[&] { return left(row, layout_.scales_at, DType::kF32); },
-                         [&] { return left(row, layout_.corrections_at); },
-                         [&] { return scale; }, [&] { return offset; }}, sum);
+        Value* left_scale =
+            LoadLeft(row, step, inner * layout_.step_bytes + layout_.scales_at, DType::kF32);
+        for (int col = 0; col < cols_; ++col) {
+          Value*& sum = sums[row * cols_ + col];
+          sum = AddScaled(
+              e_, scheme_, parts[row * cols_ + col],
+              {[&] { return left_scale; }, [&] { return left(row, layout_.corrections_at); },
+               [&] { return factors[col].scale; }, [&] { return factors[col].offset; }},
+              sum);
+        }
       }
     }
   }
 
   LlvmValues Step(const WeightRows& weights, Value* step, bool ragged, LlvmValues sums) {
-    LlvmValues pointers;
-    for (int col = 0; col < cols_; ++col) {
-      if (scheme_.quantized) {
-        QuantizedStep(weights[col], col, step, ragged, sums);
-      } else if (scheme_.format) {
-        DecodingStep(weights[col], col, step, sums);
-      } else {
-        pointers.push_back(e_.At(weights[col].start(), step, scheme_.WeightBytes(step_)));
-      }
+    if (scheme_.quantized) {
+      QuantizedStep(weights, step, ragged, sums);
+    } else if (scheme_.format) {
+      for (int col = 0; col < cols_; ++col) DecodingStep(weights[col], col, step, sums);
+    } else if (ragged) {
+      RaggedPlainStep(weights, step, sums);
+    } else {
+      LlvmValues pointers;
+      for (const WeightRow& weight : weights)
+        pointers.push_back(e_.At(weight.start(), step, scheme_.WeightBytes(step_)));
+      PlainStep(pointers, step, sums);
     }
-    if (!scheme_.format) ragged ? RaggedPlainStep(weights, step, sums) : PlainStep(pointers, step, sums);
     return sums;
   }
 
@@ -188,24 +231,26 @@ class DotWriter {
     LlvmValues columns;
     WeightRows weights;
     for (int col = 0; col < cols_; ++col) {
-      columns.push_back(e_.CreateAdd(call_.index, e_.CreateMul(e_.Add(first_stream, col), call_.length)));
+      columns.push_back(
+          e_.CreateAdd(call_.index, e_.CreateMul(e_.Add(first_stream, col), call_.length)));
       weights.emplace_back(e_, scheme_, call_.weights, columns.back());
     }
     Value* whole = e_.Div(call_.weights.depth, step_);
     Value* ahead = e_.CreateAdd(call_.ahead, e_.CreateMul(e_.CreateMul(whole, pace_), call_.turn));
-    if (Knob("NEAR", 0)) ahead = e_.Int(Knob("NEAR", 0)), pace_ = e_.Int(scheme_.WeightBytes(step_));
     LlvmValues sums(rows_ * cols_, e_.Zeros(scheme_.sum, lanes_));
     sums = e_.Loop(e_.Int(0), whole, 1, sums, [&](Value* step, const LlvmValues& carried) {
       Value* offset = e_.CreateAdd(ahead, e_.CreateMul(step, pace_));
       const int lines = ir::CeilDiv(scheme_.WeightBytes(step_), kCacheLine);
-      for (int i = 0; i < cols_ * lines && Knob(rows_ == 1 ? "PF1" : "PF", 1); ++i) {
-        e_.Prefetch(e_.At(e_.At(weights[i / lines].start(), offset), i % lines * kCacheLine));
+      for (int i = 0; i < cols_ * lines; ++i) {
+        e_.Prefetch(e_.At(e_.At(weights[i / lines].start(), offset), i % lines * kCacheLine), 1);
       }
       return Step(weights, step, false, carried);
     });
     if (call_.ragged) {
       sums = e_.Loop(whole, e_.CeilDiv(call_.weights.depth, step_), 1, sums,
-                     [&](Value* step, const LlvmValues& carried) { return Step(weights, step, true, carried); });
+                     [&](Value* step, const LlvmValues& carried) {
+                       return Step(weights, step, true, carried);
+                     });
     }
 
     const LlvmValues acc = RowPointers(e_, call_.acc, rows_);
@@ -214,7 +259,8 @@ class DotWriter {
     for (int first = 0; first < count; first += 4) {
       Value* totals = SumEach(e_, {sums[first], sums[first + 1], sums[first + 2], sums[first + 3]});
       for (int i = first; i < std::min(count, first + 4); ++i) {
-        AddTo(e_, scheme_.sum, e_.At(acc[i / cols_], columns[i % cols_], kWordBytes), e_.Part(totals, i - first, 1));
+        AddTo(e_, scheme_.sum, e_.At(acc[i / cols_], columns[i % cols_], kWordBytes),
+              e_.Part(totals, i - first, 1));
       }
     }
   }
@@ -233,17 +279,30 @@ class DotWriter {
 
 }  // namespace
 
+int DotStreams(const Scheme& scheme) { return scheme.format ? 2 : 4; }
+
 int DotRows(const Isa& isa, const Scheme& scheme) {
-  if (scheme.format) return Knob("QR", isa.registers / 4);
-  return Knob("DR", isa.registers > 16 ? 6 : IsFloat(scheme.left) && isa.lanes > 4 ? 3 : 4);
+  if (scheme.format) return isa.registers / 4;
+  return isa.registers > 16 ? 6 : IsFloat(scheme.left) && isa.lanes > 4 ? 3 : 4;
+}
+
+int DotCols(const Isa& isa, const Scheme& scheme, int rows) {
+  if (scheme.quantized) return isa.lanes == 16 && rows <= 4 ? 2 : 1;
+  if (scheme.format) return scheme.groups_per_block() == 1 && rows <= 2 ? 2 : 1;
+  // The left rows, one weight and, without a fused multiply-add, one product need registers too.
+  const int spare = IsFloat(scheme.left) && isa.lanes > 4 ? 1 : 2;
+  return 5 * rows + spare <= isa.registers ? 4 : 2;
 }
 
 void CallDots(Emitter& e, const Scheme& scheme, int rows, DotCall call) {
-  const std::string name = absl::StrCat("dot.", scheme.Name(), ".", rows, call.ragged ? ".ragged" : "", call.weights.ScalesName());
-  std::vector<Value**> arguments = {&call.acc.base, &call.acc.pitch, &call.left.base, &call.left.pitch,
-                                    &call.index, &call.length, &call.ahead, &call.turn, &call.turns};
+  const std::string name = absl::StrCat("dot.", scheme.Name(), ".", rows,
+                                        call.ragged ? ".ragged" : "", call.weights.ScalesName());
+  std::vector<Value**> arguments = {&call.acc.base,   &call.acc.pitch, &call.left.base,
+                                    &call.left.pitch, &call.index,     &call.length,
+                                    &call.ahead,      &call.turn,      &call.turns};
   llvm::append_range(arguments, call.weights.Fields());
-  CallOutlined(e, name, arguments, [&](Emitter& inside) { DotWriter(inside, scheme, rows, call).Write(); });
+  CallOutlined(e, name, arguments,
+               [&](Emitter& inside) { DotWriter(inside, scheme, rows, call).Write(); });
 }
 
 }  // namespace tilejit::cpu

@@ -57,8 +57,9 @@ Value* DotBytes(Emitter& e, Value* left, Value* right, Value* sum) {
   };
   if (kind == Isa::ByteDot::kSaturating) {
     if (e.isa().emulated) {
-      return e.CreateAdd(sum, e.CreateBinaryIntrinsic(intrinsic::sadd_sat, product(2, 0, DType::kI16),
-                                                      product(2, 1, DType::kI16)));
+      return e.CreateAdd(sum,
+                         e.CreateBinaryIntrinsic(intrinsic::sadd_sat, product(2, 0, DType::kI16),
+                                                 product(2, 1, DType::kI16)));
     }
     const intrinsic::ID pmaddubsw =
         OfWidth(a, {intrinsic::x86_ssse3_pmadd_ub_sw_128, intrinsic::x86_avx2_pmadd_ub_sw,

@@ -26,12 +26,15 @@ LeftLayout QuantizedLayout(const Scheme& scheme, int parts, int part_lanes) {
 // For each element of a microkernel's sums, the total of the group's codes that it meets.
 Lanes SumsOfCodes(const Scheme& scheme, const LeftLayout& layout, Lanes codes) {
   Emitter& e = codes.emitter();
-  for (int half = kGroupValues / 2; half >= layout.part_lanes * scheme.depth_per_word(); half /= 2) {
+  for (int half = kGroupValues / 2; half >= layout.part_lanes * scheme.depth_per_word();
+       half /= 2) {
     codes = Lanes(e, e.Part(codes, 0, half)) + Lanes(e, e.Part(codes, half, half));
   }
   const int count = layout.part_lanes * (scheme.narrow && !scheme.format->has_offsets() ? 2 : 1);
   for (int half = LaneCount(codes) / 2; half >= count; half /= 2) {
-    const auto side = [&](int odd) { return Lanes(e, e.Shuffle(codes, codes, half, [odd](int i) { return 2 * i + odd; })); };
+    const auto side = [&](int odd) {
+      return Lanes(e, e.Shuffle(codes, codes, half, [odd](int i) { return 2 * i + odd; }));
+    };
     codes = side(0) + side(1);
   }
   return codes;
@@ -48,22 +51,26 @@ void QuantizeGroup(const Scheme& scheme, const LeftLayout& layout, Lanes x, Valu
   const Lanes divisor = scale.Equals(scale.Of(0)).Select(scale.Of(1), scale);
   // Adding 1.5 * 2^23 rounds to a whole number, and leaves it in the low bits.
   const Lanes magic = x.Of(0x1.8p23);
-  const Lanes rounded = (x / Lanes(e, e.Repeat(divisor, kGroupValues)) + magic).Bits() - magic.Bits();
+  const Lanes rounded =
+      (x / Lanes(e, e.Repeat(divisor, kGroupValues)) + magic).Bits() - magic.Bits();
   const Lanes codes = rounded.AtLeast(-Highest(DType::kI8)).AtMost(Highest(DType::kI8));
 
-  Value* ordered = e.Shuffle(codes, codes, kGroupValues, [&](int i) { return DepthOfElement(scheme, i); });
+  Value* ordered =
+      e.Shuffle(codes, codes, kGroupValues, [&](int i) { return DepthOfElement(scheme, i); });
   Value* words = e.As(DType::kI32, EmitCast(e, ordered, DType::kI32, scheme.left));
   Value* own = e.At(step, part, layout.part_lanes * kWordBytes);
   const int run = layout.parts == 1 ? LaneCount(words) : layout.part_lanes;
   for (int word = 0; word < LaneCount(words); word += run) {
     e.Store(e.Part(words, word, run), e.At(own, word * layout.parts * kWordBytes));
   }
-  e.Store(e.Repeat(scale.Times(1.0 / scheme.code_factor()), layout.part_lanes), e.At(own, layout.scales_at));
+  e.Store(e.Repeat(scale.Times(1.0 / scheme.code_factor()), layout.part_lanes),
+          e.At(own, layout.scales_at));
   if (!scheme.corrects()) return;
   const Lanes sums = SumsOfCodes(scheme, layout, {e, ordered});
   Value* correction = scheme.format->has_offsets()
-      ? sums.Times(-1).ToFloat() * Lanes(e, e.Repeat(scale, layout.part_lanes))
-      : EmitCast(e, sums.Times(-scheme.bias * scheme.code_factor()), DType::kI32, scheme.narrow ? DType::kI16 : DType::kI32);
+                          ? sums.Times(-1).ToFloat() * Lanes(e, e.Repeat(scale, layout.part_lanes))
+                          : EmitCast(e, sums.Times(-scheme.bias * scheme.code_factor()),
+                                     DType::kI32, scheme.narrow ? DType::kI16 : DType::kI32);
   e.Store(correction, e.At(own, layout.corrections_at));
 }
 

@@ -9,10 +9,10 @@ namespace tilejit::cpu {
 // How a row is laid out. It is a series of steps, the last padded with zeros.
 //
 // Unless the scheme is quantized, a step is elements in order; if weights are split, first those of
-// even depth and then those of odd. A quantized step is `parts` groups side by side, each in its own
-// lanes of a vector: the codes in the order of the weight's, then the scales, then the corrections.
-// A correction is the integer from which a group's sum starts, to cancel the weights' bias; or, if
-// they have offsets, what the sum gains for each unit of one.
+// even depth and then those of odd. A quantized step is `parts` groups side by side, each in its
+// own lanes of a vector: the codes in the order of the weight's, then the scales, then the
+// corrections. A correction is the integer from which a group's sum starts, to cancel the weights'
+// bias; or, if they have offsets, what the sum gains for each unit of one.
 struct LeftLayout {
   // For products with whole vectors of the row, or with single words of it.
   static LeftLayout ForVectors(const Isa& isa, const Scheme& scheme);

@@ -38,7 +38,8 @@ Value* StartGroup(Emitter& e, const Scheme& scheme, absl::FunctionRef<Value*()> 
   return scheme.bias == 0 ? empty : e.CreateBitCast(correction(), empty->getType());
 }
 
-Value* AddScaled(Emitter& e, const Scheme& scheme, Value* sums, const GroupFactors& factors, Value* total) {
+Value* AddScaled(Emitter& e, const Scheme& scheme, Value* sums, const GroupFactors& factors,
+                 Value* total) {
   const Lanes real = Lanes(e, FinishSum(e, scheme, sums)).ToFloat();
   const Lanes scaled = real * Lanes(e, factors.left_scale());
   const Lanes sum = scaled.MulAdd({e, factors.scale()}, {e, total});

@@ -30,7 +30,8 @@ struct GroupFactors {
 };
 
 // A group's integer sums before its first product.
-llvm::Value* StartGroup(Emitter& e, const Scheme& scheme, absl::FunctionRef<llvm::Value*()> correction);
+llvm::Value* StartGroup(Emitter& e, const Scheme& scheme,
+                        absl::FunctionRef<llvm::Value*()> correction);
 // Adds them, scaled, to `total`.
 llvm::Value* AddScaled(Emitter& e, const Scheme& scheme, llvm::Value* sums,
                        const GroupFactors& factors, llvm::Value* total);

@@ -38,7 +38,8 @@ class RowPacker {
       Value* to = ColumnStart(e_, panels, col);
       if (scheme_.format && !scheme_.quantized) {
         Decode(col, decoded);
-        return PackPlain(Scheme::For(e_.isa(), DType::kF32, DType::kF32, false), RowPointers(e_, decoded, lanes_), to);
+        return PackPlain(Scheme::For(e_.isa(), DType::kF32, DType::kF32, false),
+                         RowPointers(e_, decoded, lanes_), to);
       }
       std::vector<WeightRow> rows;
       LlvmValues starts;
@@ -73,10 +74,12 @@ class RowPacker {
     Value* whole = e_.Div(weights_.depth, step);
     e_.Loop(e_.Int(0), whole, 1, [&](Value* trip) {
       const LlvmValues lines = LoadTransposed(e_, rows, lanes_, [&](LlvmValues parts) {
-        for (Value*& part : parts) part = e_.Load(plain.weight, step, e_.At(part, trip, step * bytes));
+        for (Value*& part : parts)
+          part = e_.Load(plain.weight, step, e_.At(part, trip, step * bytes));
         return ToWords(e_, plain, e_.Join(parts));
       });
-      for (int i = 0; i < 4; ++i) e_.Store(lines[i], e_.At(e_.At(to, trip, 4 * line_bytes_), i * line_bytes_));
+      for (int i = 0; i < 4; ++i)
+        e_.Store(lines[i], e_.At(e_.At(to, trip, 4 * line_bytes_), i * line_bytes_));
     });
     if (!ragged_) return;
     e_.Loop(e_.Mul(whole, step), weights_.depth, 1, [&](Value* depth) {
@@ -97,7 +100,7 @@ class RowPacker {
       LlvmValues blocks, scale_addresses;
       for (const WeightRow& row : rows) {
         blocks.push_back(row.Block(block));
-        scale_addresses.push_back(row.ScalesOf(block));
+        scale_addresses.push_back(row.ScalesOf(block, blocks.back()));
       }
       ScaleReader scales(e_, scheme_, weights_, scale_addresses);
       Value* first_line = e_.At(to, block, scheme_.groups_per_block() * group_bytes);
@@ -134,7 +137,8 @@ void PackRows(Frame& frame, const Scheme& scheme, Weights weights, int64_t most_
     decoded = frame.AllocateRows(e.isa().lanes, most_depth, DType::kF32);
     arguments.insert(arguments.end(), {&decoded.base, &decoded.pitch});
   }
-  const std::string name = absl::StrCat("pack.", scheme.Name(), ragged ? ".ragged" : "", weights.ScalesName());
+  const std::string name =
+      absl::StrCat("pack.", scheme.Name(), ragged ? ".ragged" : "", weights.ScalesName());
   CallOutlined(e, name, arguments, [&](Emitter& inside) {
     RowPacker(inside, scheme, weights, ragged).Pack(panels, decoded);
   });
@@ -151,7 +155,8 @@ void PackTile(Frame& frame, const Scheme& scheme, tile::Value right, Rows panels
     const Rows lines{e.At(panels.base, e.Div(depth, per_word), width * kWordBytes), panels.pitch};
     // Stale bytes could be subnormals, which are slow.
     if (frame.RangeOf(type.valid_cols).multiple % width != 0) {
-      e.Store(e.Zeros(DType::kI32, width), lines.Row(e, e.Div(e.Add(frame.Index(type.valid_cols), -1), width)));
+      e.Store(e.Zeros(DType::kI32, width),
+              lines.Row(e, e.Div(e.Add(frame.Index(type.valid_cols), -1), width)));
     }
     std::vector<RowReader> readers;
     for (int i = 0; i < per_word; ++i) {

@@ -2,8 +2,8 @@
 
 #include "backends/cpu/product/decode.h"
 
-// Copies weights into panels (see panels.h). What lies past the last column is unspecified, and what
-// lies past the last depth is zero.
+// Copies weights into panels (see panels.h). What lies past the last column is unspecified, and
+// what lies past the last depth is zero.
 namespace tilejit::cpu {
 
 // From the rows of a [N, K] weight. `ragged` unless the depth is a multiple of kGroupValues.

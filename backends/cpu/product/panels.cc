@@ -2,7 +2,6 @@
 
 #include "absl/strings/str_cat.h"
 
-#include "backends/cpu/knob.h"
 #include "backends/cpu/product/instructions.h"
 #include "backends/cpu/product/left_rows.h"
 #include "backends/cpu/product/microkernel.h"
@@ -35,8 +34,10 @@ class PanelWriter {
     if (call_.ahead) {
       trips_ = e_.CeilDiv(call_.depth, PanelTripDepth(scheme_));
       Value* all_trips = e_.CreateTrunc(e_.CreateMul(trips_, call_.turns), e_.getInt32Ty());
-      pace_ = e_.CreateZExt(e_.CreateUDiv(e_.getInt32(width_ << kFractionBits), all_trips), e_.getInt64Ty());
-      row_bytes_ = e_.Div(e_.Mul(call_.depth, ByteSize(scheme_.weight)), BlockValues(scheme_.weight));
+      pace_ = e_.CreateZExt(e_.CreateUDiv(e_.getInt32(width_ << kFractionBits), all_trips),
+                            e_.getInt64Ty());
+      row_bytes_ =
+          e_.Div(e_.Mul(call_.depth, ByteSize(scheme_.weight)), BlockValues(scheme_.weight));
     }
     e_.Loop(e_.Int(0), call_.count, 1, [&](Value* index) {
       panel_ = call_.panels.Row(e_, index);
@@ -49,16 +50,21 @@ class PanelWriter {
  private:
   int LineBytes() const { return width_ * kWordBytes; }
   Value* Vector(Value* line, int vector) { return e_.At(line, vector * lanes_ * kWordBytes); }
-  Value* Repeated(DType dtype, Value* word) { return e_.Repeat(e_.LoadAgain(dtype, 1, word), lanes_); }
+  Value* Repeated(DType dtype, Value* word) {
+    return e_.Repeat(e_.LoadAgain(dtype, 1, word), lanes_);
+  }
 
   // The turns together make one even sweep over the rows, front to back.
   void Fetch(Value* trip) {
     if (!call_.ahead) return;
     Value* rows = e_.CreateMul(e_.CreateAdd(e_.CreateMul(call_.turn, trips_), trip), pace_);
     Value* within = e_.CreateMul(e_.CreateAnd(rows, (1 << kFractionBits) - 1), row_bytes_);
-    Value* start = e_.At(ahead_.Row(e_, e_.CreateLShr(rows, kFractionBits)), e_.CreateLShr(within, kFractionBits));
-    const int64_t bytes = scheme_.WeightBytes(int64_t{256} * width_ * PanelTripDepth(scheme_)) / 256;
-    for (int line = 0; line * kCacheLine * Knob("FT", 2) < bytes; ++line) e_.Prefetch(e_.At(start, line * kCacheLine));
+    Value* start = e_.At(ahead_.Row(e_, e_.CreateLShr(rows, kFractionBits)),
+                         e_.CreateLShr(within, kFractionBits));
+    const int64_t bytes =
+        scheme_.WeightBytes(int64_t{256} * width_ * PanelTripDepth(scheme_)) / 256;
+    for (int line = 0; line * kCacheLine * 2 < bytes; ++line)
+      e_.Prefetch(e_.At(start, line * kCacheLine), 2);
   }
 
   // Multiplies `words` lines from `line` on by the left words that start `left_at` into each row.
@@ -68,10 +74,12 @@ class PanelWriter {
       LlvmValues right;
       for (int v = 0; v < vectors_; ++v) {
         Value* pointer = Vector(e_.At(line, i / splits * LineBytes()), v);
-        right.push_back(SplitWords(e_, scheme_, e_.LoadAgain(WordType(scheme_.right), lanes_, pointer), i % splits));
+        right.push_back(SplitWords(
+            e_, scheme_, e_.LoadAgain(WordType(scheme_.right), lanes_, pointer), i % splits));
       }
       for (int row = 0; row < rows_; ++row) {
-        Value* left = Repeated(WordType(scheme_.left), e_.At(e_.At(left_[row], left_at), i * kWordBytes));
+        Value* left =
+            Repeated(WordType(scheme_.left), e_.At(e_.At(left_[row], left_at), i * kWordBytes));
         for (int v = 0; v < vectors_; ++v) {
           Value*& sum = sums[row * vectors_ + v];
           sum = MultiplyAdd(e_, scheme_, left, right[v], sum);
@@ -83,7 +91,8 @@ class PanelWriter {
 
   void WritePlain() {
     const auto multiply = [&](Value* word, int words, const LlvmValues& sums) {
-      return Multiply(e_.At(panel_, word, LineBytes()), e_.Mul(word, layout_.step_bytes), words, sums);
+      return Multiply(e_.At(panel_, word, LineBytes()), e_.Mul(word, layout_.step_bytes), words,
+                      sums);
     };
     Value* trips = e_.Div(call_.depth, PanelTripDepth(scheme_));
     LlvmValues sums(rows_ * vectors_, EmptySum(e_, scheme_));
@@ -92,8 +101,9 @@ class PanelWriter {
       return multiply(e_.Mul(trip, trip_words_), trip_words_, carried);
     });
     if (call_.ragged) {
-      sums = e_.Loop(e_.Mul(trips, trip_words_), e_.CeilDiv(call_.depth, scheme_.depth_per_word()), 1, sums,
-                     [&](Value* word, const LlvmValues& carried) { return multiply(word, 1, carried); });
+      sums = e_.Loop(
+          e_.Mul(trips, trip_words_), e_.CeilDiv(call_.depth, scheme_.depth_per_word()), 1, sums,
+          [&](Value* word, const LlvmValues& carried) { return multiply(word, 1, carried); });
     }
     const LlvmValues acc = RowPointers(e_, acc_, rows_);
     for (int i = 0; i < std::ssize(sums); ++i) {
@@ -109,11 +119,13 @@ class PanelWriter {
       Value* left_at = e_.Mul(group, layout_.step_bytes);
       LlvmValues sums;
       for (int row = 0; row < rows_; ++row) {
-        sums.insert(sums.end(), vectors_, StartGroup(e_, scheme_, [&] { return Correction(row, left_at); }));
+        sums.insert(sums.end(), vectors_,
+                    StartGroup(e_, scheme_, [&] { return Correction(row, left_at); }));
       }
       for (int word = 0; word < words; word += trip_words_) {
         Fetch(e_.Add(e_.Mul(group, words / trip_words_), word / trip_words_));
-        sums = Multiply(e_.At(lines, word * LineBytes()), e_.Add(left_at, word * kWordBytes), trip_words_, sums);
+        sums = Multiply(e_.At(lines, word * LineBytes()), e_.Add(left_at, word * kWordBytes),
+                        trip_words_, sums);
       }
       AddGroup(sums, e_.At(lines, words * LineBytes()), left_at);
     });
@@ -126,13 +138,17 @@ class PanelWriter {
   void AddGroup(const LlvmValues& sums, Value* scales, Value* left_at) {
     const LlvmValues acc = RowPointers(e_, acc_, rows_);
     for (int row = 0; row < rows_; ++row) {
-      Value* left_scale = Repeated(DType::kF32, e_.At(e_.At(left_[row], left_at), layout_.scales_at));
+      Value* left_scale =
+          Repeated(DType::kF32, e_.At(e_.At(left_[row], left_at), layout_.scales_at));
       for (int v = 0; v < vectors_; ++v) {
-        const auto load = [&](Value* line) { return e_.LoadAgain(DType::kF32, lanes_, Vector(line, v)); };
-        Value* total = AddScaled(e_, scheme_, sums[row * vectors_ + v],
-                                 {[&] { return left_scale; }, [&] { return Correction(row, left_at); },
-                                  [&] { return load(scales); }, [&] { return load(e_.At(scales, LineBytes())); }},
-                                 load(acc[row]));
+        const auto load = [&](Value* line) {
+          return e_.LoadAgain(DType::kF32, lanes_, Vector(line, v));
+        };
+        Value* total = AddScaled(
+            e_, scheme_, sums[row * vectors_ + v],
+            {[&] { return left_scale; }, [&] { return Correction(row, left_at); },
+             [&] { return load(scales); }, [&] { return load(e_.At(scales, LineBytes())); }},
+            load(acc[row]));
         e_.Store(total, Vector(acc[row], v));
       }
     }
@@ -169,19 +185,21 @@ int64_t PanelBytes(const Isa& isa, const Scheme& scheme, int64_t depth) {
   return lines * isa.panel_width() * kWordBytes;
 }
 
-int PanelTripDepth(const Scheme& scheme) {
-  return Knob("U", 4) / scheme.splits() * scheme.depth_per_word();
-}
+int PanelTripDepth(const Scheme& scheme) { return 4 / scheme.splits() * scheme.depth_per_word(); }
 
 void CallPanels(Emitter& e, const Scheme& scheme, int rows, PanelCall call) {
-  const std::string name = absl::StrCat("panel.", scheme.Name(), ".", rows, call.ragged ? ".ragged" : "",
-                                        call.ahead ? ".fetching" : "");
-  std::vector<Value**> arguments = {&call.acc.base, &call.acc.pitch, &call.left.base, &call.left.pitch,
-                                    &call.panels.base, &call.panels.pitch, &call.count, &call.depth};
+  const std::string name =
+      absl::StrCat("panel.", scheme.Name(), ".", rows, call.ragged ? ".ragged" : "",
+                   call.ahead ? ".fetching" : "");
+  std::vector<Value**> arguments = {&call.acc.base,   &call.acc.pitch,   &call.left.base,
+                                    &call.left.pitch, &call.panels.base, &call.panels.pitch,
+                                    &call.count,      &call.depth};
   if (call.ahead) {
-    arguments.insert(arguments.end(), {&call.ahead->base, &call.ahead->pitch, &call.turn, &call.turns});
+    arguments.insert(arguments.end(),
+                     {&call.ahead->base, &call.ahead->pitch, &call.turn, &call.turns});
   }
-  CallOutlined(e, name, arguments, [&](Emitter& inside) { PanelWriter(inside, scheme, rows, call).Write(); });
+  CallOutlined(e, name, arguments,
+               [&](Emitter& inside) { PanelWriter(inside, scheme, rows, call).Write(); });
 }
 
 }  // namespace tilejit::cpu

@@ -3,8 +3,13 @@
 #include "backends/cpu/product/decode.h"
 
 // Products as outer products with panels: copies of the weights in which the words of one depth and
-// Isa::panel_width() columns are a line. It is the form for many left rows, which share the copying.
+// Isa::panel_width() columns are a line. It is the form for many left rows, which share the
+// copying.
 namespace tilejit::cpu {
+
+// A taller tile packs all its panels at once and keeps a strip of left rows in the nearest cache. A
+// shorter one, whose time depends more on memory, packs one panel while it fetches the next.
+inline constexpr int kTallRows = 256;
 
 // A quantized group is its lines of codes, then one of scales, then one of offsets if it has them.
 int LinesPerGroup(const Scheme& scheme);
@@ -17,8 +22,8 @@ struct PanelCall {
   llvm::Value* count;
   llvm::Value* depth;
   bool ragged;  // The depth may not be a multiple of PanelTripDepth.
-  // The weight rows to fetch from memory meanwhile, a panel's width for each panel, if any. The calls
-  // for the same panels share that work: this is call `turn` of `turns`.
+  // The weight rows to fetch from memory meanwhile, a panel's width for each panel, if any. The
+  // calls for the same panels share that work: this is call `turn` of `turns`.
   std::optional<Rows> ahead;
   llvm::Value* turn;
   llvm::Value* turns;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "backends/cpu/knob.h"
 #include "backends/cpu/product/dots.h"
 #include "backends/cpu/product/instructions.h"
 #include "backends/cpu/product/microkernel.h"
@@ -18,7 +17,8 @@ using llvm::Value;
 
 void ProductWriter::Write(const op::Mma& mma) {
   const tile::TileType& right = frame_.type(mma.right);
-  const Scheme scheme = Scheme::For(e_.isa(), frame_.type(mma.left).dtype, right.dtype, mma.quantize.has_value());
+  const Scheme scheme =
+      Scheme::For(e_.isa(), frame_.type(mma.left).dtype, right.dtype, mma.quantize.has_value());
   const std::optional<Weights> weights = StoredByRows(mma.right);
   if (weights && right.layout == tile::Layout::kColumnMajor) {
     WriteDots(mma, scheme, *weights);
@@ -32,9 +32,12 @@ void ProductWriter::Write(const op::Mma& mma) {
 std::optional<Weights> ProductWriter::StoredByRows(tile::Value right) {
   const auto* load = frame_.recipe(right).As<op::Load>();
   if (!load || load->ids || load->from.row_stride != 1) return std::nullopt;
-  const auto dtype = [&](const tile::Address& at) { return frame_.kernel().buffers[at.buffer].dtype; };
+  const auto dtype = [&](const tile::Address& at) {
+    return frame_.kernel().buffers[at.buffer].dtype;
+  };
   const auto rows = [&](const tile::Address& at) {
-    return Rows{frame_.Element(at.buffer, at.offset, at.slice), frame_.Bytes(at.col_stride, dtype(at))};
+    return Rows{frame_.Element(at.buffer, at.offset, at.slice),
+                frame_.Bytes(at.col_stride, dtype(at))};
   };
   const tile::TileType& type = frame_.type(right);
   Weights weights{rows(load->from), frame_.Index(type.valid_cols), frame_.Index(type.valid_rows)};
@@ -55,7 +58,8 @@ Rows ProductWriter::Converted(tile::Value left, const Scheme& scheme, const Left
   if (is_new) {
     const tile::TileType& type = frame_.type(left);
     known->second = frame_.AllocateRows(type.rows, layout.RowBytes(type.cols), ir::DType::kU8);
-    ConvertRows(frame_, left, scheme, layout, e_.Int(0), frame_.Index(type.valid_rows), known->second);
+    ConvertRows(frame_, left, scheme, layout, e_.Int(0), frame_.Index(type.valid_rows),
+                known->second);
   }
   return known->second;
 }
@@ -64,7 +68,8 @@ std::optional<Rows> ProductWriter::InPlace(tile::Value left, const Scheme& schem
   const tile::TileType& type = frame_.type(left);
   const auto* load = frame_.recipe(left).As<op::Load>();
   const bool whole_words = frame_.RangeOf(type.valid_cols).multiple % scheme.depth_per_word() == 0;
-  if (!load || load->ids || load->from.col_stride != 1 || type.dtype != scheme.left || !whole_words || !Knob("INPLACE", 1)) {
+  if (!load || load->ids || load->from.col_stride != 1 || type.dtype != scheme.left ||
+      !whole_words) {
     return std::nullopt;
   }
   return Rows{frame_.Element(load->from.buffer, load->from.offset, load->from.slice),
@@ -72,7 +77,8 @@ std::optional<Rows> ProductWriter::InPlace(tile::Value left, const Scheme& schem
 }
 
 // The taller strips come first.
-void ProductWriter::ForEachStrip(tile::Index rows, int height, absl::FunctionRef<void(const Strip&)> body) {
+void ProductWriter::ForEachStrip(tile::Index rows, int height,
+                                 absl::FunctionRef<void(const Strip&)> body) {
   Value* all = frame_.Index(rows);
   if (frame_.RangeOf(rows).highest <= height) return body({e_.Int(0), all, e_.Int(0), e_.Int(1)});
   Value* turns = e_.CeilDiv(all, height);
@@ -80,17 +86,20 @@ void ProductWriter::ForEachStrip(tile::Index rows, int height, absl::FunctionRef
   Value* taller = e_.CreateSub(all, e_.CreateMul(least, turns));
   e_.Loop(e_.Int(0), turns, 1, [&](Value* turn) {
     Value* extra = e_.CreateZExt(e_.CreateICmpSLT(turn, taller), e_.getInt64Ty());
-    body({e_.CreateAdd(e_.CreateMul(turn, least), e_.Min(turn, taller)), e_.CreateAdd(least, extra), turn, turns});
+    body({e_.CreateAdd(e_.CreateMul(turn, least), e_.Min(turn, taller)), e_.CreateAdd(least, extra),
+          turn, turns});
   });
 }
 
-void ProductWriter::ForHeight(tile::Index rows, int height, const Strip& strip, absl::FunctionRef<void(int)> call) {
+void ProductWriter::ForHeight(tile::Index rows, int height, const Strip& strip,
+                              absl::FunctionRef<void(int)> call) {
   const tile::Range range = frame_.RangeOf(rows);
   std::vector<int> heights;
   for (int64_t all = std::max<int64_t>(range.lowest, 1); all <= range.highest; ++all) {
     if (all % range.multiple != 0) continue;
     const int64_t turns = ir::CeilDiv(all, height);
-    heights.insert(heights.end(), {static_cast<int>(all / turns), static_cast<int>(ir::CeilDiv(all, turns))});
+    heights.insert(heights.end(),
+                   {static_cast<int>(all / turns), static_cast<int>(ir::CeilDiv(all, turns))});
   }
   llvm::sort(heights);
   heights.erase(llvm::unique(heights), heights.end());
@@ -121,9 +130,8 @@ void ProductWriter::RemoveBias(const op::Mma& mma, const Scheme& scheme) {
     });
     Value* excess = e_.Repeat(Lanes(e_, sum[0]).Times(-scheme.bias), lanes);
     Value* results = frame_.stored(mma.acc)->Row(e_, row);
-    e_.Loop(e_.Int(0), frame_.Index(frame_.type(mma.acc).valid_cols), lanes, [&](Value* col) {
-      AddTo(e_, scheme.sum, e_.At(results, col, kWordBytes), excess);
-    });
+    e_.Loop(e_.Int(0), frame_.Index(frame_.type(mma.acc).valid_cols), lanes,
+            [&](Value* col) { AddTo(e_, scheme.sum, e_.At(results, col, kWordBytes), excess); });
   });
 }
 
@@ -135,20 +143,29 @@ void ProductWriter::WriteDots(const op::Mma& mma, const Scheme& scheme, const We
   const Rows left = Converted(mma.left, scheme, layout);
   const bool ragged = frame_.RangeOf(type.valid_cols).multiple % layout.step_depth != 0;
   const int height = DotRows(e_.isa(), scheme);
-  Value* length = e_.CeilDiv(weights.count, kStreams);
+  Value* length = e_.CeilDiv(weights.count, DotStreams(scheme));
   const int64_t row_bytes = scheme.WeightBytes(type.cols);
-  Value* ahead = e_.Mul(weights.rows.pitch, ir::CeilDiv(Knob("AHEAD", 4096), row_bytes * kStreams));
+  Value* ahead = e_.Mul(weights.rows.pitch, ir::CeilDiv(8192, row_bytes * DotStreams(scheme)));
   e_.Loop(e_.Int(0), length, 1, [&](Value* index) {
     ForEachStrip(type.valid_rows, height, [&](const Strip& strip) {
-      const DotCall call{acc.From(e_, strip.first), left.From(e_, strip.first), weights, ragged,
-                         index, length, ahead, strip.turn, strip.turns};
-      ForHeight(type.valid_rows, height, strip, [&](int rows) { CallDots(e_, scheme, rows, call); });
+      const DotCall call{acc.From(e_, strip.first),
+                         left.From(e_, strip.first),
+                         weights,
+                         ragged,
+                         index,
+                         length,
+                         ahead,
+                         strip.turn,
+                         strip.turns};
+      ForHeight(type.valid_rows, height, strip,
+                [&](int rows) { CallDots(e_, scheme, rows, call); });
     });
   });
 }
 
 // A few panels are packed and meet every left row, while the weights of the next few are fetched.
-void ProductWriter::WritePanels(const op::Mma& mma, const Scheme& scheme, const std::optional<Weights>& weights) {
+void ProductWriter::WritePanels(const op::Mma& mma, const Scheme& scheme,
+                                const std::optional<Weights>& weights) {
   const tile::TileType& type = frame_.type(mma.left);
   const tile::TileType& right = frame_.type(mma.right);
   const LeftLayout layout = LeftLayout::ForWords(scheme);
@@ -156,8 +173,8 @@ void ProductWriter::WritePanels(const op::Mma& mma, const Scheme& scheme, const 
   const int width = e_.isa().panel_width();
   const int64_t panel_bytes = PanelBytes(e_.isa(), scheme, right.rows);
   const int64_t all_panels = ir::CeilDiv(right.cols, width);
-  const bool tall = type.rows > Knob("TALL", 256);
-  const int64_t at_once = weights && !tall ? std::min<int64_t>(all_panels, Knob("ONCE", 1)) : all_panels;
+  const bool tall = type.rows > kTallRows;
+  const int64_t at_once = weights && !tall ? 1 : all_panels;
   const int64_t multiple = frame_.RangeOf(type.valid_cols).multiple;
 
   std::optional<Rows> whole = InPlace(mma.left, scheme);
@@ -166,7 +183,8 @@ void ProductWriter::WritePanels(const op::Mma& mma, const Scheme& scheme, const 
   }
   frame_.WithTemporaryScratch([&] {
     const Rows panels{frame_.Allocate(at_once * panel_bytes), e_.Int(panel_bytes)};
-    const Rows one_strip = whole ? Rows{} : frame_.AllocateRows(height, layout.RowBytes(type.cols), ir::DType::kU8);
+    const Rows one_strip =
+        whole ? Rows{} : frame_.AllocateRows(height, layout.RowBytes(type.cols), ir::DType::kU8);
     Value* all_cols = frame_.Index(right.valid_cols);
     e_.Loop(e_.Int(0), all_cols, at_once * width, [&](Value* col) {
       Value* cols = e_.Min(e_.CreateSub(all_cols, col), e_.Int(at_once * width));
@@ -174,17 +192,26 @@ void ProductWriter::WritePanels(const op::Mma& mma, const Scheme& scheme, const 
       if (weights) {
         const Weights part = weights->Part(e_, col, cols);
         PackRows(frame_, scheme, part, right.rows, multiple % ir::kGroupValues != 0, panels);
-        if (Knob("PPF", !tall)) ahead = part.rows.From(e_, cols);
+        if (!tall) ahead = part.rows.From(e_, cols);
       } else {
         PackTile(frame_, scheme, mma.right, panels);
       }
-      const Rows acc{e_.At(frame_.stored(mma.acc)->base, col, kWordBytes), frame_.stored(mma.acc)->pitch};
+      const Rows acc{e_.At(frame_.stored(mma.acc)->base, col, kWordBytes),
+                     frame_.stored(mma.acc)->pitch};
       ForEachStrip(type.valid_rows, height, [&](const Strip& strip) {
-        if (!whole) ConvertRows(frame_, mma.left, scheme, layout, strip.first, strip.count, one_strip);
-        const PanelCall call{acc.From(e_, strip.first), whole ? whole->From(e_, strip.first) : one_strip,
-                             panels, e_.CeilDiv(cols, width), frame_.Index(type.valid_cols),
-                             multiple % PanelTripDepth(scheme) != 0, ahead, strip.turn, strip.turns};
-        ForHeight(type.valid_rows, height, strip, [&](int rows) { CallPanels(e_, scheme, rows, call); });
+        if (!whole)
+          ConvertRows(frame_, mma.left, scheme, layout, strip.first, strip.count, one_strip);
+        const PanelCall call{acc.From(e_, strip.first),
+                             whole ? whole->From(e_, strip.first) : one_strip,
+                             panels,
+                             e_.CeilDiv(cols, width),
+                             frame_.Index(type.valid_cols),
+                             multiple % PanelTripDepth(scheme) != 0,
+                             ahead,
+                             strip.turn,
+                             strip.turns};
+        ForHeight(type.valid_rows, height, strip,
+                  [&](int rows) { CallPanels(e_, scheme, rows, call); });
       });
     });
   });

@@ -41,7 +41,8 @@ class ProductWriter {
   // Cuts the rows into as few strips of at most `height` as will do, all of nearly one height.
   void ForEachStrip(tile::Index rows, int height, absl::FunctionRef<void(const Strip&)> body);
   // Calls `call(n)` in a branch for each height n that a strip can have.
-  void ForHeight(tile::Index rows, int height, const Strip& strip, absl::FunctionRef<void(int)> call);
+  void ForHeight(tile::Index rows, int height, const Strip& strip,
+                 absl::FunctionRef<void(int)> call);
 
   Frame& frame_;
   Emitter& e_;

@@ -13,13 +13,13 @@ namespace tilejit::cpu {
 struct Scheme {
   static Scheme For(const Isa& isa, ir::DType left, ir::DType weight, bool quantized);
 
-  ir::DType weight;  // As stored.
+  ir::DType weight;                          // As stored.
   const ir::WeightFormat* format = nullptr;  // If that is a coded type.
   // The left operand becomes i8 codes with a scale for each group, so the products are integers.
   bool quantized = false;
-  ir::DType left;   // The elements of a word of each operand.
+  ir::DType left;  // The elements of a word of each operand.
   ir::DType right;
-  ir::DType sum;    // Of the accumulator.
+  ir::DType sum;  // Of the accumulator.
   // A weight's byte, in a register, stands for (byte - bias) * unit.
   int bias = 0;
   float unit = 1;
@@ -31,6 +31,7 @@ struct Scheme {
   int splits() const { return ByteSize(left) / ByteSize(right); }
   int words_per_group() const { return ir::kGroupValues / depth_per_word(); }
   int groups_per_block() const;
+  int block_bytes() const { return WeightBytes(groups_per_block() * ir::kGroupValues); }
   // Whether each group's sum is corrected by the sum of its left codes.
   bool corrects() const { return quantized && (bias != 0 || format->has_offsets()); }
   // A code that becomes an i16 stays in the high byte, which saves a shift.

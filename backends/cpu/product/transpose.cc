@@ -1,5 +1,9 @@
 #include "backends/cpu/product/transpose.h"
 
+#include <algorithm>
+
+#include "llvm/IR/Module.h"
+
 namespace tilejit::cpu {
 
 using llvm::Value;
@@ -28,6 +32,27 @@ LlvmValues LoadTransposed(Emitter& e, const LlvmValues& sources, int lanes,
     for (int i = 0; i < 2; ++i) out.push_back(interleave(top, bottom, 2, i));
   }
   return out;
+}
+
+// The two loads lie between the first source's start and the last one's end.
+Value* LoadPermuted(Emitter& e, const LlvmValues& sources, int bytes) {
+  const int window = e.isa().lanes * kWordBytes;
+  if (window < kCacheLine || bytes % 2 != 0) return nullptr;
+  std::vector<int> offsets;
+  for (Value* source : sources) {
+    const auto offset = source->getPointerOffsetFrom(sources[0], e.module().getDataLayout());
+    if (!offset || *offset < 0 || *offset % 2 != 0) return nullptr;
+    for (int at = 0; at < bytes; at += 2) offsets.push_back(*offset + at);
+  }
+  const int second = std::ranges::max(offsets) + 2 - window;
+  if (second < 0 || llvm::any_of(offsets, [&](int at) { return at >= window && at < second; }))
+    return nullptr;
+  const auto load = [&](int at) {
+    return e.Load(ir::DType::kI16, window / 2, e.At(sources[0], at));
+  };
+  return e.Shuffle(load(0), load(second), offsets.size(), [&](int i) {
+    return (offsets[i] < window ? offsets[i] : offsets[i] - second + window) / 2;
+  });
 }
 
 }  // namespace tilejit::cpu

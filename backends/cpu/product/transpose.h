@@ -10,4 +10,8 @@ namespace tilejit::cpu {
 LlvmValues LoadTransposed(Emitter& e, const LlvmValues& sources, int lanes,
                           absl::FunctionRef<llvm::Value*(const LlvmValues& some)> load);
 
+// Loads `bytes` from each source, end to end, with two whole loads and one permute. Null unless the
+// instruction set has that permute, and the sources lie close enough at known distances.
+llvm::Value* LoadPermuted(Emitter& e, const LlvmValues& sources, int bytes);
+
 }  // namespace tilejit::cpu

@@ -1,21 +1,17 @@
+#include <algorithm>
+#include <set>
+
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "gtest/gtest.h"
 
 #include "backends/cpu/cpu_backend.h"
+#include "tests/conformance/qemu/qemu_backend.h"
 #include "tests/support/specialized.h"
 #include "tests/support/status_matchers.h"
 
 namespace tilejit::cpu {
 namespace {
-
-std::string Assembly(const std::string& source, int64_t tokens) {
-  const auto graph = test::Specialized(source, {{"t", tokens}});
-  const auto listings =
-      graph.ok() ? (*MakeBackend("avx2"))->Emit(*graph, {}, "asm") : graph.status();
-  EXPECT_OK(listings);
-  return listings.ok() ? listings->at(0).text : "";
-}
 
 int Count(absl::string_view text, absl::string_view part) {
   return std::vector<absl::string_view>(absl::StrSplit(text, part)).size() - 1;
@@ -29,33 +25,96 @@ std::string InnerLoop(const std::string& assembly, const std::string& function,
   const std::string body = assembly.substr(start, assembly.find(".Lfunc_end", start) - start);
   std::string best;
   for (absl::string_view block : absl::StrSplit(body, "\n.LBB")) {
-    block = block.substr(0, block.find("\tj"));
+    block = block.substr(0, std::min(block.find("\tj"), block.find("\tb.")));
     if (Count(block, instruction) > Count(best, instruction)) best = std::string(block);
   }
   return best;
 }
 
-TEST(GeneratedCode, MicrokernelsKeepTheirSumsInRegisters) {
-  if (!absl::StrContains((*MakeBackend(""))->Fingerprint(), "x86-64-v3")) GTEST_SKIP() << "no AVX2";
-  struct Case {
-    const char* dtype;
-    int tokens;
-    const char* function;
-    const char* instruction;
-    int sums;
-  };
-  for (const Case& c : {Case{"f32", 512, "panel.f32.6", "vfmadd", 12},
-                        Case{"bf16", 8, "dot.f32.bf16.3", "vfmadd", 12},
-                        Case{"bf16", 1, "dot.f32.bf16.1", "vfmadd", 8},
-                        Case{"f16", 8, "dot.f32.f16.3", "vfmadd", 12},
-                        Case{"i8", 512, "panel.i16.6", "vpmaddwd", 12},
-                        Case{"i8", 1, "dot.i16.i8.1", "vpmaddwd", 8}}) {
-    const std::string source = absl::StrCat("input x: ", c.dtype, "[t, 1024]\nweight w: ", c.dtype,
-                                            "[256, 1024]\noutput y = linear(x, w)");
-    const std::string loop = InnerLoop(Assembly(source, c.tokens), c.function, c.instruction);
-    EXPECT_GE(Count(loop, c.instruction), c.sums) << c.function << loop;
-    EXPECT_EQ(Count(loop, "(%rsp)"), 0) << c.function << loop;
-  }
+// LLVM marks them in comments, with their size. Those of 4 and 8 bytes are of addresses and counts.
+int VectorSpills(absl::string_view code) {
+  return Count(code, "16-byte ") + Count(code, "32-byte ") + Count(code, "64-byte ");
+}
+
+struct InnerLoopCase {
+  const char* isa;
+  const char* x;
+  const char* w;
+  int tokens;
+  const char* function;
+  const char* instruction;
+  int at_least;  // One for each sum that the block holds.
+};
+
+void PrintTo(const InnerLoopCase& c, std::ostream* out) { *out << c.isa << " " << c.function; }
+
+std::string AssemblyOf(const InnerLoopCase& c, const Isa& isa) {
+  const bool quantizes =
+      absl::StrContains(c.function, ".i8.") || absl::StrContains(c.function, ".i16.");
+  const auto graph =
+      test::Specialized(absl::StrCat("input x: ", c.x, "[", c.tokens, ", 1024]\nweight w: ", c.w,
+                                     "[256, 1024]\noutput y = linear(x, w",
+                                     quantizes && c.x[0] != 'i' ? ", quantize_x=true)" : ")"));
+  const std::unique_ptr<Backend> backend = isa.machine.family == Isa::Family::kArm
+                                               ? conformance::MakeQemuBackend(isa.name)
+                                               : MakeBackendFor(isa);
+  const auto listings = graph.ok() ? backend->Emit(*graph, {}, "asm") : graph.status();
+  EXPECT_OK(listings);
+  return listings.ok() ? listings->at(0).text : "";
+}
+
+Isa IsaNamed(absl::string_view name) { return *std::ranges::find(AllIsas(), name, &Isa::name); }
+
+class InnerLoops : public testing::TestWithParam<InnerLoopCase> {};
+
+TEST_P(InnerLoops, UseTheIntendedInstructionAndDoNotSpill) {
+  const InnerLoopCase& c = GetParam();
+  const std::string loop = InnerLoop(AssemblyOf(c, IsaNamed(c.isa)), c.function, c.instruction);
+  EXPECT_GE(Count(loop, c.instruction), c.at_least) << loop;
+  EXPECT_EQ(VectorSpills(loop), 0) << loop;
+}
+
+constexpr InnerLoopCase kInnerLoops[] = {
+    {"avx2", "f32", "f32", 516, "panel.f32.f32.6", "vfmadd", 12},
+    {"avx2", "f32", "bf16", 516, "panel.f32.bf16.6", "vfmadd", 12},
+    {"avx2", "f32", "bf16", 60, "panel.f32.bf16.6.fetching", "vfmadd", 12},
+    {"avx2", "f32", "bf16", 1, "dot.f32.bf16.1", "vfmadd", 4},
+    {"avx2", "f32", "bf16", 3, "dot.f32.bf16.3", "vfmadd", 12},
+    {"avx2", "f16", "f16", 3, "dot.f32.f16.3", "vfmadd", 12},
+    {"avx2", "i8", "i8", 516, "panel.i16.i8.6", "vpmaddwd", 12},
+    {"avx2", "i8", "i8", 4, "dot.i16.i8.4", "vpmaddwd", 8},
+    {"avx2", "f32", "q8_0", 516, "panel.i16.q8_0.6", "vpmaddwd", 12},
+    {"avx2", "f32", "q8_0", 1, "dot.i16.q8_0.1", "vpmaddwd", 16},
+    {"avx2", "f32", "q8_0", 4, "dot.i16.q8_0.4", "vpmaddwd", 64},
+    {"avx2", "f32", "q4_0", 516, "panel.i8.q4_0.6", "vpmaddubsw", 12},
+    {"avx2", "f32", "q4_0", 4, "dot.i8.q4_0.4", "vpmaddubsw", 32},
+    {"avx2", "f32", "q4_k", 1, "dot.i8.q4_k.1", "vpmaddubsw", 8},
+    {"avx2", "f32", "mxfp4", 1, "dot.i8.mxfp4.1", "vpshufb", 8},
+    {"avx2", "f32", "e4m3", 1, "dot.f32.e4m3.1", "vcvtph2ps", 4},
+    {"avx512", "f32", "f32", 512, "panel.f32.f32.8", "vfmadd", 16},
+    {"avx512", "f32", "q4_0", 512, "panel.i8.q4_0.8", "vpmaddubsw", 16},
+    {"avx512-vnni", "bf16", "bf16", 6, "dot.f32.bf16.6", "vfmadd", 24},
+    {"avx512-vnni", "i8", "i8", 512, "panel.i8.i8.8", "vpdpbusd", 16},
+    {"avx512-vnni", "i8", "i8", 6, "dot.i8.i8.6", "vpdpbusd", 24},
+    {"avx512-vnni", "f32", "q8_0", 512, "panel.i8.q8_0.8", "vpdpbusd", 16},
+    {"avx512-vnni", "f32", "q8_0", 4, "dot.i8.q8_0.4", "vpdpbusd", 32},
+    {"avx512-vnni", "f32", "q4_0", 4, "dot.i8.q4_0.4", "vpdpbusd", 32},
+    {"avx512-bf16", "bf16", "bf16", 512, "panel.bf16.bf16.8", "vdpbf16ps", 16},
+    {"avx512-bf16", "bf16", "bf16", 6, "dot.bf16.bf16.6", "vdpbf16ps", 24},
+    {"neon", "f32", "f32", 516, "panel.f32.f32.6", "fmla", 24},
+    {"neon", "f32", "bf16", 4, "dot.f32.bf16.4", "fmla", 16},
+    {"neon-dot", "i8", "i8", 516, "panel.i8.i8.6", "sdot", 24},
+    {"neon-dot", "f32", "q8_0", 516, "panel.i8.q8_0.6", "sdot", 24},
+    {"neon-dot", "f32", "q4_0", 4, "dot.i8.q4_0.4", "sdot", 32},
+};
+
+INSTANTIATE_TEST_SUITE_P(GeneratedCode, InnerLoops, testing::ValuesIn(kInnerLoops));
+
+TEST(GeneratedCode, ABlockThatOutgrowsTheRegistersIsSeenToSpill) {
+  Isa isa = IsaNamed("avx2");
+  isa.panel_rows = 12;
+  const InnerLoopCase c{"avx2", "f32", "f32", 516, "panel.f32.f32.12", "vfmadd"};
+  EXPECT_GT(VectorSpills(InnerLoop(AssemblyOf(c, isa), c.function, c.instruction)), 0);
 }
 
 TEST(GeneratedCode, AValueThatTwoPassesNeedIsComputedOnce) {
@@ -68,10 +127,13 @@ TEST(GeneratedCode, AValueThatTwoPassesNeedIsComputedOnce) {
   EXPECT_EQ(polynomials("softmax(x)"), polynomials("exp(x)"));
 }
 
-TEST(CpuBackend, TheInstructionSetIsInTheFingerprint) {
-  EXPECT_TRUE(absl::StartsWith((*MakeBackend("sse2"))->Fingerprint(), "cpu x86-64 llvm 19."));
+TEST(CpuBackend, EachInstructionSetHasItsOwnFingerprint) {
+  std::set<std::string> fingerprints;
+  for (const Isa& isa : AllIsas()) fingerprints.insert(MakeBackendFor(isa)->Fingerprint());
+  fingerprints.insert((*MakeBackend("avx2-emulated"))->Fingerprint());
+  EXPECT_EQ(fingerprints.size(), AllIsas().size() + 1);
   EXPECT_THAT(MakeBackend("mmx"),
-              test::FailsWith(absl::StatusCode::kInvalidArgument, "avx2 or sse2"));
+              test::FailsWith(absl::StatusCode::kInvalidArgument, "avx2, sse2"));
 }
 
 TEST(CpuBackend, BytesThatAreNoObjectAreNotLoaded) {

@@ -118,7 +118,7 @@ TEST_P(Numerics, EveryHalfWidensExactlyAndEveryMidpointRoundsToEven) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Isa, Numerics, testing::Values("avx2", "sse2"),
+INSTANTIATE_TEST_SUITE_P(Isa, Numerics, testing::Values("avx512", "avx2", "sse2"),
                          [](const auto& info) { return info.param; });
 
 }  // namespace

@@ -4,10 +4,12 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
 
 #include "engine/engine.h"
 #include "frontends/text/parse.h"
 #include "ir/status.h"
+#include "tests/conformance/qemu/qemu_backend.h"
 #include "tests/conformance/reference/interpret.h"
 
 namespace tilejit::conformance {
@@ -25,7 +27,11 @@ absl::StatusOr<Subject> Subject::Make(engine::Options options, absl::string_view
   options.allow_fallback = false;
   options.disk_cache = false;
   TJ_ASSIGN_OR_RETURN(ir::Graph graph, text::ParseGraph(text, "graph"));
-  TJ_ASSIGN_OR_RETURN(const engine::Engine engine, engine::Engine::Create(options));
+  absl::string_view isa = options.cpu_isa;
+  TJ_ASSIGN_OR_RETURN(const engine::Engine engine,
+                      absl::ConsumeSuffix(&isa, "-qemu")
+                          ? engine::Engine::Create(options, MakeQemuBackend(isa))
+                          : engine::Engine::Create(options));
   TJ_ASSIGN_OR_RETURN(auto function, engine.MakeFunction(std::move(graph)));
   return Subject(options.target, std::move(function));
 }

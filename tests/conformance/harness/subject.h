@@ -21,7 +21,8 @@ namespace tilejit::conformance {
 
 using Arrays = std::vector<reference::Array>;
 
-// One graph on one target, with no fallback and no disk cache.
+// One graph on one target, with no fallback and no disk cache. An instruction set whose name ends
+// in "-qemu" runs there.
 class Subject {
  public:
   static absl::StatusOr<Subject> Make(engine::Options options, absl::string_view text);

@@ -33,6 +33,12 @@ inline std::vector<Target> Targets() {
       {"cpu", {.target = kCpu}},
       {"cpu_avx2", {.target = kCpu, .cpu_isa = "avx2"}, 2},
       {"cpu_sse2", {.target = kCpu, .cpu_isa = "sse2"}, 4},
+      {"cpu_avx512", {.target = kCpu, .cpu_isa = "avx512"}, 16},
+      {"cpu_avx512_emulated", {.target = kCpu, .cpu_isa = "avx512-bf16-emulated"}, 16},
+#ifdef TILEJIT_HAS_QEMU
+      {"qemu_neon_dot", {.target = kCpu, .cpu_isa = "neon-dot-qemu"}, 8},
+      {"qemu_neon", {.target = kCpu, .cpu_isa = "neon-qemu"}, 16},
+#endif
       {"a2a3", {.target = kA2a3Sim, .threads = 1, .cores = 2}, simulated, ascend_refuses},
       {"a5", {.target = kA5Sim, .threads = 1, .cores = 2}, simulated, ascend_refuses},
   };
