@@ -63,11 +63,16 @@ bool HostRuns([[maybe_unused]] const Isa& isa) {
 
 absl::Span<const Isa> AllIsas() { return kLevels; }
 
+const Isa* FindIsa(absl::string_view name) {
+  const Isa* isa = std::ranges::find(kLevels, name, &Isa::name);
+  return isa == std::end(kLevels) ? nullptr : isa;
+}
+
 absl::StatusOr<Isa> HostIsa(absl::string_view cap) {
   absl::string_view name = cap;
   const bool emulated = absl::ConsumeSuffix(&name, "-emulated");
-  const Isa* named = cap.empty() ? kLevels : std::ranges::find(kLevels, name, &Isa::name);
-  if (named == std::end(kLevels)) {
+  const Isa* named = cap.empty() ? kLevels : FindIsa(name);
+  if (!named) {
     const auto print = [](std::string* text, const Isa& isa) { absl::StrAppend(text, isa.name); };
     return BadInput("there is no instruction set '", absl::CHexEscape(cap), "'; use one of ",
                     absl::StrJoin(kLevels, ", ", print));

@@ -46,6 +46,8 @@ struct Isa {
 
 // Best first within each family.
 absl::Span<const Isa> AllIsas();
+// Null if there is none of that name.
+const Isa* FindIsa(absl::string_view name);
 
 // The best level that this host runs, no higher than `cap` if that is not empty. With "-emulated"
 // after its name, that very level: its schedules and arithmetic, in the host's instructions.

@@ -42,6 +42,7 @@ absl::StatusOr<std::unique_ptr<llvm::TargetMachine>> MakeMachine(const Isa& isa)
   const llvm::Target* target = llvm::TargetRegistry::lookupTarget(TripleOf(isa), error);
   if (!target) return Refused("LLVM cannot generate ", isa.name, " code here: ", error);
   llvm::TargetOptions options;
+  options.MCOptions.AsmVerbose = true;  // Listings mark loops and spills.
   // Only where we wrote a multiply-add, so that a loop's body and its tail round alike.
   options.AllowFPOpFusion = llvm::FPOpFusion::Standard;
   return std::unique_ptr<llvm::TargetMachine>(target->createTargetMachine(

@@ -56,7 +56,8 @@ void RowReader::Prepare(tile::Value tile) {
 
 Value* RowReader::Read(Value* col, int lanes) {
   Window window{col, lanes};
-  return Get(root_, window);
+  Value* values = Get(root_, window);
+  return LaneCount(values) == 1 ? e_.Repeat(values, lanes) : values;
 }
 
 Value* RowReader::Get(tile::Value tile, Window& window) {

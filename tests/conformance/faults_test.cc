@@ -224,6 +224,7 @@ TEST_P(FaultTest, BadIdLeavesOutputsUntouched) {
 }
 
 TEST_P(FaultTest, RowOffsetsPassThirtyTwoBits) {
+  if (target().on_qemu()) GTEST_SKIP() << "each launch would copy gigabytes";
   constexpr int64_t kStride = int64_t{1} << 30;
   const auto check = [&](int rows) -> absl::Status {
     const GuardedBytes sparse((rows - 1) * kStride + 16);

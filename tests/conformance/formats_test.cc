@@ -70,10 +70,10 @@ class FormatTest : public testing::TestWithParam<std::tuple<Target, CodedFormat>
   const Target& target() const { return std::get<0>(GetParam()); }
   const CodedFormat& format() const { return std::get<1>(GetParam()); }
 
-  // A thinned target takes every so many of the row counts, from a place that differs by format.
+  // A thinned target takes every other row count, from a place that differs by format.
   void ExpectMatch(const std::string& text, const std::vector<int64_t>& row_counts, int depth) {
     const int shift = format().name.size() + format().type.front();
-    const int step = std::min<int>(target().thinning, row_counts.size());
+    const int step = std::min(target().thinning, 2);
     Sharpness sharpness;
     for (int i = shift % step; i < row_counts.size(); i += step) {
       ASSERT_OK_AND_ASSIGN(Subject subject, Subject::Make(target().options, text));

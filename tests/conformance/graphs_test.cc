@@ -109,10 +109,10 @@ constexpr char kDeepSums[] = R"(
 )";
 
 TEST_P(GraphTest, BitsDoNotDependOnTheThreadCount) {
-  if (target().name.starts_with("qemu")) GTEST_SKIP() << "it runs its tasks on one thread";
+  if (target().on_qemu()) GTEST_SKIP() << "it runs its tasks on one thread";
   ThreadPool eight(8);
   std::vector<std::string> texts = Examples();
-  texts.push_back(kDeepSums);
+  texts.insert(texts.begin(), kDeepSums);
   for (int i = 0; i < texts.size(); i += target().thinning) {
     EXPECT_TRUE(Passes(CheckThreadCounts(target(), texts[i], eight))) << texts[i];
   }

@@ -158,10 +158,7 @@ void ReadCodes(Emitter& e, const Scheme& scheme, const LlvmValues& blocks,
         vectors.push_back(e.As(DType::kI32, codes));
     }
     if (std::ssize(vectors) == count) return vectors;
-    return LoadTransposed(e, starts(0), e.isa().lanes, [&](LlvmValues parts) {
-      for (Value*& part : parts) part = e.Load(DType::kI32, kHalfGroup / kWordBytes, part);
-      return e.Join(parts);
-    });
+    return LoadTransposed(e, starts(0), e.isa().lanes);
   };
   UnpackCodes(e, scheme, groups, load, [&](int half, int i, Value* codes) {
     if (scheme.right == DType::kI8) return use(half * count + i, codes);

@@ -47,7 +47,9 @@ void QuantizeGroup(const Scheme& scheme, const LeftLayout& layout, Lanes x, Valu
   // As integers, magnitudes keep their order, and a NaN is the largest.
   Value* largest = e.CreateIntMaxReduce(x.Abs().Bits(), /*IsSigned=*/true);
   const Lanes magnitude = Lanes(e, e.CreateVectorSplat(1, largest)).FromBits();
-  const Lanes scale = magnitude / magnitude.Of(Highest(DType::kI8));
+  const Lanes quotient = magnitude / magnitude.Of(Highest(DType::kI8));
+  // An infinite scale meets codes that are all 0, so it may as well be NaN.
+  const Lanes scale = quotient + (quotient - quotient);
   const Lanes divisor = scale.Equals(scale.Of(0)).Select(scale.Of(1), scale);
   // Adding 1.5 * 2^23 rounds to a whole number, and leaves it in the low bits.
   const Lanes magic = x.Of(0x1.8p23);

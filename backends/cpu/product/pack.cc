@@ -69,17 +69,17 @@ class RowPacker {
 
   void PackPlain(const Scheme& plain, const LlvmValues& rows, Value* to) {
     const int per_word = plain.depth_per_word();
-    const int step = 4 * per_word;
+    const int step = lanes_ * per_word;
     const int bytes = ByteSize(plain.weight);
     Value* whole = e_.Div(weights_.depth, step);
     e_.Loop(e_.Int(0), whole, 1, [&](Value* trip) {
-      const LlvmValues lines = LoadTransposed(e_, rows, lanes_, [&](LlvmValues parts) {
-        for (Value*& part : parts)
-          part = e_.Load(plain.weight, step, e_.At(part, trip, step * bytes));
-        return ToWords(e_, plain, e_.Join(parts));
-      });
-      for (int i = 0; i < 4; ++i)
-        e_.Store(lines[i], e_.At(e_.At(to, trip, 4 * line_bytes_), i * line_bytes_));
+      const auto load = [&](int row) {
+        return ToWords(e_, plain,
+                       e_.Load(plain.weight, step, e_.At(rows[row], trip, step * bytes)));
+      };
+      Value* lines = e_.At(to, trip, lanes_ * line_bytes_);
+      Transpose(e_, load, lanes_,
+                [&](int line, Value* words) { e_.Store(words, e_.At(lines, line * line_bytes_)); });
     });
     if (!ragged_) return;
     e_.Loop(e_.Mul(whole, step), weights_.depth, 1, [&](Value* depth) {
@@ -127,9 +127,11 @@ class RowPacker {
 
 }  // namespace
 
-void PackRows(Frame& frame, const Scheme& scheme, Weights weights, int64_t most_depth, bool ragged,
-              Rows panels) {
+void PackRows(Frame& frame, const Scheme& scheme, Weights weights, int64_t most_depth,
+              int64_t depth_multiple, Rows panels) {
   Emitter& e = frame.emitter();
+  const bool ragged =
+      !scheme.format && depth_multiple % (e.isa().lanes * scheme.depth_per_word()) != 0;
   std::vector<Value**> arguments = weights.Fields();
   arguments.insert(arguments.end(), {&panels.base, &panels.pitch});
   Rows decoded{};

@@ -6,9 +6,9 @@
 // what lies past the last depth is zero.
 namespace tilejit::cpu {
 
-// From the rows of a [N, K] weight. `ragged` unless the depth is a multiple of kGroupValues.
-void PackRows(Frame& frame, const Scheme& scheme, Weights weights, int64_t most_depth, bool ragged,
-              Rows panels);
+// From the rows of a [N, K] weight.
+void PackRows(Frame& frame, const Scheme& scheme, Weights weights, int64_t most_depth,
+              int64_t depth_multiple, Rows panels);
 
 // From the whole of a tile that is stored in any other way.
 void PackTile(Frame& frame, const Scheme& scheme, tile::Value right, Rows panels);

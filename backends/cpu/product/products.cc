@@ -191,7 +191,7 @@ void ProductWriter::WritePanels(const op::Mma& mma, const Scheme& scheme,
       std::optional<Rows> ahead;
       if (weights) {
         const Weights part = weights->Part(e_, col, cols);
-        PackRows(frame_, scheme, part, right.rows, multiple % ir::kGroupValues != 0, panels);
+        PackRows(frame_, scheme, part, right.rows, multiple, panels);
         if (!tall) ahead = part.rows.From(e_, cols);
       } else {
         PackTile(frame_, scheme, mma.right, panels);

@@ -63,13 +63,11 @@ std::string AssemblyOf(const InnerLoopCase& c, const Isa& isa) {
   return listings.ok() ? listings->at(0).text : "";
 }
 
-Isa IsaNamed(absl::string_view name) { return *std::ranges::find(AllIsas(), name, &Isa::name); }
-
 class InnerLoops : public testing::TestWithParam<InnerLoopCase> {};
 
 TEST_P(InnerLoops, UseTheIntendedInstructionAndDoNotSpill) {
   const InnerLoopCase& c = GetParam();
-  const std::string loop = InnerLoop(AssemblyOf(c, IsaNamed(c.isa)), c.function, c.instruction);
+  const std::string loop = InnerLoop(AssemblyOf(c, *FindIsa(c.isa)), c.function, c.instruction);
   EXPECT_GE(Count(loop, c.instruction), c.at_least) << loop;
   EXPECT_EQ(VectorSpills(loop), 0) << loop;
 }
@@ -111,7 +109,7 @@ constexpr InnerLoopCase kInnerLoops[] = {
 INSTANTIATE_TEST_SUITE_P(GeneratedCode, InnerLoops, testing::ValuesIn(kInnerLoops));
 
 TEST(GeneratedCode, ABlockThatOutgrowsTheRegistersIsSeenToSpill) {
-  Isa isa = IsaNamed("avx2");
+  Isa isa = *FindIsa("avx2");
   isa.panel_rows = 12;
   const InnerLoopCase c{"avx2", "f32", "f32", 516, "panel.f32.f32.12", "vfmadd"};
   EXPECT_GT(VectorSpills(InnerLoop(AssemblyOf(c, isa), c.function, c.instruction)), 0);

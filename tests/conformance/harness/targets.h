@@ -17,6 +17,8 @@ struct Target {
   int thinning = 1;
   // The cases and tests, by name, in which it may refuse a graph. What it accepts must be right.
   std::set<std::string> refuses;
+
+  bool on_qemu() const { return options.cpu_isa.ends_with("-qemu"); }
 };
 
 inline void PrintTo(const Target& target, std::ostream* out) { *out << target.name; }

@@ -165,7 +165,7 @@ std::unique_ptr<Backend> MakeQemuBackend(absl::string_view isa) {
   LLVMInitializeAArch64Target();
   LLVMInitializeAArch64TargetMC();
   LLVMInitializeAArch64AsmPrinter();
-  return std::make_unique<QemuBackend>(*std::ranges::find(cpu::AllIsas(), isa, &cpu::Isa::name));
+  return std::make_unique<QemuBackend>(*cpu::FindIsa(isa));
 }
 
 }  // namespace tilejit::conformance
