@@ -25,11 +25,11 @@ function(tilejit_eigen_kernels isa table)
     -O3 -fwrapv -fopenmp-simd -fno-math-errno -fno-trapping-math -fno-lto ${ARGN})
 
   set(sealed ${CMAKE_CURRENT_BINARY_DIR}/${isa}_kernels.o)
-  add_custom_command(OUTPUT ${sealed}
+  add_custom_command(OUTPUT ${sealed} BYPRODUCTS ${sealed}.symbols
     COMMAND ${CMAKE_LINKER} -r -o ${sealed} $<TARGET_OBJECTS:${objects}>
-    # A static local of an inline function is a "unique" symbol, which has to turn weak first.
-    COMMAND ${CMAKE_OBJCOPY} --remove-section=.group --wildcard --weaken-symbol=_ZZ*
-            --weaken-symbol=_ZGV* ${sealed}
+    # Inline variables and static locals are "unique" symbols, which have to turn weak first.
+    COMMAND ${CMAKE_NM} --defined-only --extern-only -j ${sealed} > ${sealed}.symbols
+    COMMAND ${CMAKE_OBJCOPY} --remove-section=.group --weaken-symbols=${sealed}.symbols ${sealed}
     COMMAND ${CMAKE_OBJCOPY} --keep-global-symbol=${table} ${sealed}
     DEPENDS ${objects} $<TARGET_OBJECTS:${objects}>
     COMMAND_EXPAND_LISTS VERBATIM)

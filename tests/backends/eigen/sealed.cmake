@@ -7,7 +7,7 @@ endif()
 foreach(object IN LISTS objects)
   execute_process(COMMAND ${NM} --extern-only --defined-only ${object}
                   OUTPUT_VARIABLE symbols COMMAND_ERROR_IS_FATAL ANY)
-  if(NOT symbols MATCHES "^[0-9a-f]+ [DR] kTilejit[A-Za-z0-9]+Kernels\n$")
+  if(NOT symbols MATCHES "^[0-9a-f]+ V kTilejit[A-Za-z0-9]+Kernels\n$")
     message(FATAL_ERROR "${object} shows more than its table:\n${symbols}")
   endif()
   execute_process(COMMAND ${READELF} --section-groups ${object}
