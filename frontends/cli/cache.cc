@@ -23,6 +23,10 @@ namespace {
 
 constexpr size_t kShownOfName = 12;
 
+// What a key holds, and the word that `ls` shows for it.
+constexpr std::pair<const char*, const char*> kTraits[] = {
+    {" sliced,", "sliced"}, {"\ntune: 1", "tuned"}, {"\nbatch_invariant: 1", "batch-invariant"}};
+
 // The writable cache. One that nothing has written yet has no folder and no files.
 struct OpenCache {
   cache::Settings settings;
@@ -95,12 +99,16 @@ std::vector<std::string> Summary(absl::string_view key) {
     if (absl::ConsumePrefix(&line, "build: ")) {
       build = line == engine::kBuildId ? "this" : std::string(line.substr(0, 8));
     } else if (absl::ConsumePrefix(&line, "backend: ")) {
-      backend = std::string(line);
+      // The kind and the level. `diff` shows the rest.
+      backend = std::string(line.substr(0, line.find(' ', line.find(' ') + 1)));
     } else if (absl::ConsumePrefix(&line, "dim ")) {
       contents.emplace_back(line);
     } else if (absl::StartsWith(line, "output ")) {
       contents.emplace_back(line.substr(0, line.find(" =")));
     }
+  }
+  for (const auto& [mark, word] : kTraits) {
+    if (absl::StrContains(key, mark)) contents.emplace_back(word);
   }
   return {build, backend, absl::StrJoin(contents, ", ")};
 }

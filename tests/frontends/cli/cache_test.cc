@@ -47,7 +47,7 @@ TEST_F(CacheCommands, RunRecordsAndTraces) {
 
 TEST_F(CacheCommands, TunedCodeIsAnEntryOfItsOwn) {
   ASSERT_THAT(Tool("warm neg.tj --dim width=8 --dim rows=1 --tune"), Prints("1 compile"));
-  EXPECT_THAT(ReadFile(Path("cache/" + Names()[0])), HasSubstr("\ntune: 1\n"));
+  EXPECT_THAT(Tool("cache ls"), Prints("output y, tuned\n"));
   EXPECT_THAT(Tool(frozen_ + "--dim rows=1 --tune"), Prints("1 cache hit"));
   EXPECT_THAT(Tool(frozen_ + "--dim rows=1"), Exits(3, "frozen"));
 }
