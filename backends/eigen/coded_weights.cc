@@ -8,7 +8,7 @@
 namespace tilejit::eigen {
 namespace {
 
-constexpr int64_t kRunGroups = CodedWeights::kLongestRun / ir::kGroupValues;
+constexpr int64_t kRunGroups = CodedRun::kMostGroups;
 
 int64_t RowsPerMatrix(const Tensor& tensor) { return tensor.sizes[tensor.rank() - 2]; }
 

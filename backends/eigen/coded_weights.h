@@ -12,7 +12,7 @@ namespace tilejit::eigen {
 class CodedWeights {
  public:
   // The most values that one Decode gives.
-  static constexpr int64_t kLongestRun = 2048;
+  static constexpr int64_t kLongestRun = int64_t{CodedRun::kMostGroups} * ir::kGroupValues;
 
   CodedWeights(const ir::primitive::Matmul::Coding& coding, const Tensor& bytes,
                const Tensor* scales);

@@ -23,6 +23,8 @@ struct BlockProduct {
 
 // Whole blocks from a row of coded weights. `first` and `count` are in values.
 struct CodedRun {
+  static constexpr int kMostGroups = 64;
+
   const ir::WeightFormat* format;
   const std::byte* row;
   int64_t first, count;

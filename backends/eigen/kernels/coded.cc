@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -38,8 +37,8 @@ float FromE4M3(uint8_t code) {
 }
 
 struct GroupFactors {
-  float scale = 1;
-  float offset = 0;
+  float scale;
+  float offset;
 };
 
 GroupFactors SixBitFactors(const uint8_t* block, int group) {
@@ -56,66 +55,82 @@ GroupFactors FactorsOf(const WeightFormat& format, const uint8_t* block, int gro
     case WeightFormat::Scale::kSeparate:
       break;
     case WeightFormat::Scale::kF16:
-      return {HalfAt(block)};
+      return {HalfAt(block), 0};
     case WeightFormat::Scale::kE8M0:
-      return {FromE8M0(block[0])};
+      return {FromE8M0(block[0]), 0};
     case WeightFormat::Scale::kSixBit:
       return SixBitFactors(block, group);
   }
-  return {};
+  return {1, 0};
 }
 
 // One code to a byte, for the group that begins at value `first` of these codes.
-std::array<uint8_t, kGroupValues> GroupCodes(const uint8_t* codes, int span, int first) {
-  std::array<uint8_t, kGroupValues> group;
+void UnpackGroup(const uint8_t* codes, int span, int first, uint8_t* out) {
   constexpr int kHalf = kGroupValues / 2;
+  const auto low = [](uint8_t byte) { return byte & 15; };
+  const auto high = [](uint8_t byte) { return byte >> 4; };
   if (span == 0) {
-    std::copy_n(codes, kGroupValues, group.begin());
+    std::memcpy(out, codes, kGroupValues);
   } else if (span == 1) {
-    for (int i = 0; i < kHalf; ++i) group[2 * i] = codes[i] & 15, group[2 * i + 1] = codes[i] >> 4;
+    static_assert(std::endian::native == std::endian::little);
+    Transform<uint16_t>(
+        out, kHalf, [&](uint8_t byte) { return low(byte) | high(byte) << 8; }, codes);
   } else if (span == kHalf) {
-    for (int i = 0; i < kHalf; ++i) group[i] = codes[i] & 15, group[i + kHalf] = codes[i] >> 4;
+    Transform<uint8_t>(out, kHalf, low, codes);
+    Transform<uint8_t>(out + kHalf, kHalf, high, codes);
   } else {
     const uint8_t* const bytes = codes + first / (2 * span) * span + first % span;
-    const int shift = first / span % 2 * 4;
-    for (int i = 0; i < kGroupValues; ++i) group[i] = bytes[i] >> shift & 15;
+    if (first / span % 2 == 0) return Transform<uint8_t>(out, kGroupValues, low, bytes);
+    Transform<uint8_t>(out, kGroupValues, high, bytes);
   }
-  return group;
 }
 
-template <typename ValueOfCode>
-void DecodeWith(const CodedRun& run, float* out, ValueOfCode value_of) {
-  const WeightFormat& format = *run.format;
-  // A type whose blocks are smaller than a group is read a group at a time.
-  const int values = std::max(ir::BlockValues(format.dtype), kGroupValues);
-  const int bytes = values / ir::BlockValues(format.dtype) * ir::ByteSize(format.dtype);
-  const auto* block = reinterpret_cast<const uint8_t*>(run.row) + run.first / values * bytes;
-  for (int64_t done = 0; done < run.count; block += bytes) {
-    for (int first = 0; first < values; first += kGroupValues, done += kGroupValues) {
-      GroupFactors factors = FactorsOf(format, block, first / kGroupValues);
-      if (run.group_scales) factors.scale = run.group_scales[done / kGroupValues];
-      const auto codes = GroupCodes(block + format.codes_at, format.nibble_span, first);
-      const auto decode = [=](uint8_t code) {
-        return value_of(code) * factors.scale - factors.offset;
-      };
-      Transform<float>(out + done, kGroupValues, decode, codes.data());
+// A run in one form for all formats. Making all of it first keeps both loops free of stalls.
+struct UnpackedRun {
+  explicit UnpackedRun(const CodedRun& run) : groups(run.count / kGroupValues) {
+    const WeightFormat format = *run.format;
+    // A type whose blocks are smaller than a group is read a group at a time.
+    const int values = std::max(ir::BlockValues(format.dtype), kGroupValues);
+    const int bytes = values / ir::BlockValues(format.dtype) * ir::ByteSize(format.dtype);
+    const auto* block = reinterpret_cast<const uint8_t*>(run.row) + run.first / values * bytes;
+    for (int group = 0; group < groups; block += bytes) {
+      for (int first = 0; first < values; first += kGroupValues, ++group) {
+        factors[group] = run.group_scales ? GroupFactors{run.group_scales[group], 0}
+                                          : FactorsOf(format, block, first / kGroupValues);
+        UnpackGroup(block + format.codes_at, format.nibble_span, first, codes[group]);
+      }
     }
   }
-}
+
+  template <typename ValueOfCode>
+  void Decode(float* out, ValueOfCode value_of) const {
+    for (int group = 0; group < groups; ++group, out += kGroupValues) {
+      const auto decode = [&, by = factors[group]](uint8_t code) {
+        return value_of(code) * by.scale - by.offset;
+      };
+      Transform<float>(out, kGroupValues, decode, codes[group]);
+    }
+  }
+
+  const int groups;
+  GroupFactors factors[CodedRun::kMostGroups];
+  alignas(kGroupValues) uint8_t codes[CodedRun::kMostGroups][kGroupValues];
+};
 
 }  // namespace
 
 void DecodeWeights(const CodedRun& run, float* out) {
+  const UnpackedRun unpacked(run);
   switch (run.format->code) {
     case WeightFormat::Code::kInt8:
-      return DecodeWith(run, out, [](uint8_t code) -> float { return static_cast<int8_t>(code); });
+      return unpacked.Decode(out, [](uint8_t code) -> float { return static_cast<int8_t>(code); });
     case WeightFormat::Code::kUint4:
-      return DecodeWith(run, out,
-                        [zero = run.format->zero](uint8_t code) -> float { return code - zero; });
+      return unpacked.Decode(
+          out, [zero = run.format->zero](uint8_t code) -> float { return code - zero; });
     case WeightFormat::Code::kE2M1:
-      return DecodeWith(run, out, [](uint8_t code) { return SmallFloat<2, 1>(code); });
+      return unpacked.Decode(out, [](uint8_t code) { return SmallFloat<2, 1>(code); });
     case WeightFormat::Code::kE4M3:
-      return DecodeWith(run, out, [](uint8_t code) { return FromE4M3(code); });
+      return unpacked.Decode(out, [](uint8_t code) { return FromE4M3(code); });
   }
 }
 
