@@ -65,13 +65,14 @@ tj::Status CallOnTwoThreads(const tj::Function& function, tj::List<tj::Tensor> i
 struct Memory {
   double resident_mb;
   double heap_mb;
+  double spare_mb;  // Freed, but kept by malloc.
 };
 
 Memory MemoryNow() {
   int64_t pages = 0;
   std::ifstream("/proc/self/statm") >> pages >> pages;
   const struct mallinfo2 heap = mallinfo2();
-  return {pages * getpagesize() / 1e6, (heap.uordblks + heap.hblkhd) / 1e6};
+  return {pages * getpagesize() / 1e6, (heap.uordblks + heap.hblkhd) / 1e6, heap.fordblks / 1e6};
 }
 
 class Soak {
@@ -160,8 +161,10 @@ class Soak {
     const tj::SharedCounters counters = engine_.counters();
     const std::lock_guard lock(mutex_);
     const Memory& memory = samples_.emplace_back(MemoryNow());
-    std::printf("%8ld calls: %6.1f MB resident, %6.1f MB of heap, %ld loaded, %ld unloads\n", calls,
-                memory.resident_mb, memory.heap_mb, counters.loaded, counters.unloads);
+    std::printf(
+        "%8ld calls: %6.1f MB resident, %6.1f in use, %6.1f spare; %ld loaded, %ld unloads\n",
+        calls, memory.resident_mb, memory.heap_mb, memory.spare_mb, counters.loaded,
+        counters.unloads);
   }
 
   const int64_t calls_;
