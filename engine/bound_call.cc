@@ -22,6 +22,7 @@ bool SameButForData(const Tensor& a, const Tensor& b) {
 
 Operands& BoundCall::Restart(const ir::Graph& graph) {
   seat_ = nullptr;
+  untimed_repeats = 0;
   execution.reset();
   return operands.emplace(graph);
 }

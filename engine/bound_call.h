@@ -41,6 +41,8 @@ class BoundCall {
   Workspaces::Loan loan;
   std::optional<Execution> execution;  // Absent if Eigen is to run the call.
   NoCode why_not = NoCode::kRefused;
+  int64_t run_ns = 0;
+  int untimed_repeats = 0;  // How many more are taken to last as long, with no look at the clock.
 
  private:
   absl::InlinedVector<Tensor, kInlineTensors> tensors_;  // The inputs, and then the outputs.

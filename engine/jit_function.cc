@@ -14,6 +14,10 @@
 namespace tilejit::engine {
 namespace {
 
+// Two readings of the clock are a large part of a tiny call, so its repeats are timed by sample.
+constexpr int64_t kTinyCallNs = 1000;
+constexpr int kUntimedRepeats = 15;
+
 std::vector<int64_t> SizesOf(const ir::Graph& graph, const Operands& operands) {
   std::vector<int64_t> sizes;
   for (int dim = 0; dim < graph.dim_names().size(); ++dim) {
@@ -240,10 +244,7 @@ absl::Status JitFunction::Run(absl::Span<const Tensor> inputs, absl::Span<const 
                               const CallContext& context) {
   const auto run_as = [&](BoundCall& call) {
     TJ_RETURN_IF_ERROR(Bind(inputs, outputs, context, call));
-    const int64_t start = Now();
-    absl::Status status = Execute(call, PoolOf(context));
-    Finish(call, status, start, Now());
-    return status;
+    return ExecuteAndFinish(call, PoolOf(context));
   };
   absl::Status result = Guarded([&] {
     if (last_call_taken_.test(std::memory_order_relaxed) ||
@@ -259,6 +260,20 @@ absl::Status JitFunction::Run(absl::Span<const Tensor> inputs, absl::Span<const 
   });
   if (!result.ok()) ++meters_->failures;
   return result;
+}
+
+absl::Status JitFunction::ExecuteAndFinish(BoundCall& call, TaskPool& pool) {
+  const bool timed = call.untimed_repeats == 0;
+  const int64_t start = timed ? Now() : 0;
+  absl::Status status = Execute(call, pool);
+  if (timed) {
+    call.run_ns = Now() - start;
+    if (call.run_ns < kTinyCallNs && !runtime_->trace.on()) call.untimed_repeats = kUntimedRepeats;
+  } else {
+    --call.untimed_repeats;
+  }
+  Finish(call, status, start, start + call.run_ns);
+  return status;
 }
 
 std::unique_ptr<PhasedCall> JitFunction::MakePhasedCall() { return MakePhases(*this); }

@@ -82,6 +82,7 @@ class JitFunction final : public Function {
   absl::Status HandleMiss(const Operands& operands, Variant& variant, OnMiss on_miss);
   std::string Explain(const Variant& variant, NoCode why_not) const;
 
+  absl::Status ExecuteAndFinish(BoundCall& call, TaskPool& pool);
   absl::Status RunCode(const Execution& execution, TaskPool& pool);
   absl::Status RunEigen(const BoundCall& call, TaskPool& pool);
 

@@ -67,6 +67,15 @@ TEST_F(ObservingTest, CountsTheRowsOfEachExpertOnEveryTarget) {
   }
 }
 
+TEST_F(ObservingTest, EveryRepeatOfATinyCallAddsItsTime) {
+  const auto function = MakeFunction(Engine::Create(options_), kTwice);
+  for (int call = 1; call <= 100; ++call) {
+    const double before = function->counters().run_ms;
+    ASSERT_OK(CallTwice(*function, 1));
+    ASSERT_GT(function->counters().run_ms, before) << call;
+  }
+}
+
 TEST_F(ObservingTest, MetricsArePrometheusText) {
   options_.allow_fallback = true;
   options_.on_miss = OnMiss::kFrozen;
