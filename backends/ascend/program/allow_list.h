@@ -22,8 +22,9 @@ int64_t MaxStride(Chip chip, Space space, Type type);
 // result. A conversion is judged by AllowsConversion.
 bool Allows(Chip chip, Op op, Type type);
 bool AllowsComparison(Chip chip, Type type, Comparison comparison);
-bool AllowsFill(Chip chip, const Tile& tile);
 bool AllowsConversion(Chip chip, Type from, Type to, Rounding rounding, Saturation saturation);
+// Whether every valid element of the tile would be written.
+bool AllowsFill(Chip chip, const Tile& tile);
 // As an accumulator is stored or moved. Narrowing rounds to nearest even.
 bool AllowsDrain(Type accumulator, Type to);
 Type AccumulatorType(Type operand);
