@@ -3,8 +3,8 @@
 #include "llvm/IR/Module.h"
 
 #include "backends/cpu/kernel_table.h"
+#include "backends/cpu/passes.h"
 #include "backends/cpu/product/products.h"
-#include "backends/cpu/row_reader.h"
 #include "backends/cpu/scalar_ops.h"
 
 namespace tilejit::cpu {
@@ -48,27 +48,43 @@ class KernelWriter {
     return e_.Min(extent, e_.Add(e_.CreateUDiv(extent, e_.Int(axis.step)), axis.groups));
   }
 
-  void ForEachRow(tile::Value tile, absl::FunctionRef<void(Value*, RowReader&)> body) {
-    e_.Loop(e_.Int(0), Index(frame_.type(tile).valid_rows), 1, [&](Value* row) {
-      RowReader reader(frame_, tile, row);
-      body(row, reader);
-    });
+  // Sinks wait, so that neighbours of the same extents share a pass.
+  void Add(const Sink& sink) {
+    if (!waiting_.empty() &&
+        !HaveSameExtents(frame_.type(waiting_[0].tile), frame_.type(sink.tile)))
+      Flush();
+    waiting_.push_back(sink);
   }
 
-  void Copy(tile::Value tile, Rows to, tile::Index col_stride = 1) {
-    const tile::TileType& type = frame_.type(tile);
-    ForEachRow(tile, [&](Value* row, RowReader& reader) {
-      const Rows columns{to.Row(e_, row), frame_.Bytes(col_stride, type.dtype)};
-      ForEachVector(frame_, type.valid_cols, [&](Value* col, int lanes) {
-        Value* vector = reader.Read(col, lanes);
-        if (col_stride == 1) return e_.Store(vector, columns.Row(e_, col));
-        for (int lane = 0; lane < lanes; ++lane) {
-          e_.Store(e_.Shuffle(vector, vector, 1, [lane](int) { return lane; }),
-                   columns.Row(e_, e_.Add(col, lane)));
-        }
-      });
-    });
+  void Flush(const std::vector<Ahead>& ahead = {}) {
+    if (!waiting_.empty()) WritePass(frame_, std::exchange(waiting_, {}), ahead);
   }
+
+  // What the next task will load and this one will store, of the extents of `type`. A pass that is
+  // busy computing can fetch it for nothing.
+  std::vector<Ahead> Upcoming(const tile::TileType& type) {
+    std::vector<Ahead> upcoming;
+    const auto add = [&](tile::Value tile, const tile::Address& at, int64_t rows_on) {
+      const auto is_known = [&](tile::Index index) { return Index(index) != nullptr; };
+      if (at.col_stride != 1 || at.slice || !is_known(at.offset) || !is_known(at.row_stride) ||
+          !HaveSameExtents(frame_.type(tile), type))
+        return;
+      upcoming.push_back({RowsAt(at).From(e_, e_.Int(rows_on)), frame_.type(tile).dtype});
+    };
+    for (const tile::Op& op : frame_.kernel().body) {
+      if (const auto* load = op.As<op::Load>(); load && !load->ids && 1)
+        add(load->result, load->from, type.rows);
+      if (const auto* store = op.As<op::Store>(); store && 1) add(store->tile, store->to, 0);
+    }
+    return upcoming;
+  }
+
+  Rows RowsAt(const tile::Address& at) {
+    return {frame_.Element(at.buffer, at.offset, at.slice),
+            frame_.Bytes(at.row_stride, frame_.kernel().buffers[at.buffer].dtype)};
+  }
+
+  void Copy(tile::Value tile, Rows to) { WritePass(frame_, {{tile, to}}); }
 
   Rows Allocate(tile::Value tile) {
     const tile::TileType& type = frame_.type(tile);
@@ -170,44 +186,19 @@ class KernelWriter {
     for (const op::Carry& carry : carries) Copy(carry.next, *frame_.stored(carry.inside));
   }
 
+  // What was computed here and stored is read back, which is cheaper than computing it again.
   void Write(const op::Store& store) {
-    const tile::Address& to = store.to;
-    Copy(store.tile,
-         {frame_.Element(to.buffer, to.offset, to.slice),
-          frame_.Bytes(to.row_stride, frame_.type(store.tile).dtype)},
-         to.col_stride);
+    Sink sink{store.tile, RowsAt(store.to), store.to.col_stride};
+    if (store.to.col_stride == 1 && llvm::is_contained(computed_here_, store.tile) && 1)
+      sink.defines = store.tile;
+    Add(sink);
   }
 
   void Write(const op::Reduce& reduce) {
-    const tile::TileType& type = frame_.type(reduce.tile);
-    const VectorPlan plan = PlanVectors(frame_, type.valid_cols);
-    const auto combine = [&](Value* a, Value* b) {
-      return EmitScalarOp(e_, reduce.op, {a, b}, type.dtype, type.dtype);
-    };
-    llvm::Type* vector = e_.VectorOf(type.dtype, plan.lanes);
-    Value* identity = IsFloat(type.dtype) ? llvm::ConstantFP::get(vector, FloatIdentity(reduce.op))
-                                          : llvm::ConstantInt::getSigned(
-                                                vector, IntegerIdentity(reduce.op, type.dtype));
-    Value* end = Index(type.valid_cols);
-    Value* whole = plan.has_tail ? e_.RoundDown(end, plan.lanes) : end;
-    const Rows result = Allocate(reduce.result);
-
-    ForEachRow(reduce.tile, [&](Value* row, RowReader& reader) {
-      const auto fold = [&](Value* begin, Value* stop, Value* init) {
-        const int lanes = LaneCount(init);
-        // The new value goes first: the test for NaN is then off the loop's critical path.
-        return e_.Loop(begin, stop, lanes, {init}, [&](Value* col, const LlvmValues& so_far) {
-          return LlvmValues{combine(reader.Read(col, lanes), so_far[0])};
-        })[0];
-      };
-      Value* total = fold(e_.Int(0), whole, identity);
-      for (int half = plan.lanes / 2; half > 0; half /= 2) {
-        total = combine(e_.Shuffle(total, total, half, [](int lane) { return lane; }),
-                        e_.Shuffle(total, total, half, [half](int lane) { return lane + half; }));
-      }
-      e_.Store(plan.has_tail ? fold(whole, end, total) : total, result.Row(e_, row));
-    });
-    frame_.SetStored(reduce.result, result);
+    Add({reduce.tile, Allocate(reduce.result), 1, reduce.op, reduce.result});
+    const bool busy =
+        llvm::any_of(waiting_, [&](const Sink& sink) { return frame_.residency(sink.tile).kept; });
+    Flush(busy ? Upcoming(frame_.type(reduce.tile)) : std::vector<Ahead>());
   }
 
   void Write(const op::Mma& mma) { products_.Write(mma); }
@@ -216,12 +207,16 @@ class KernelWriter {
   void Define(tile::Value tile, const tile::Op& recipe) {
     frame_.SetRecipe(tile, recipe);
     if (frame_.residency(tile).kept || frame_.type(tile).space == tile::Space::kAcc) {
-      frame_.SetStored(tile, CopyToScratch(tile));
+      Add({.tile = tile, .to = Allocate(tile), .defines = tile});
+    } else if (recipe.As<op::Map>()) {
+      computed_here_.push_back(tile);
     }
   }
 
   void Write(const tile::Region& region) {
+    const std::vector<tile::Value> outer = std::exchange(computed_here_, {});
     for (const tile::Op& op : region) {
+      if (BodyOf(op) || op.As<op::Mma>() || op.As<op::Read>() || op.As<op::Write>()) Flush();
       std::visit(
           [&](const auto& kind) {
             if constexpr (requires { this->Write(kind); }) {
@@ -232,11 +227,15 @@ class KernelWriter {
           },
           op.kind);
     }
+    Flush();
+    computed_here_ = outer;
   }
 
   Emitter& e_;
   Frame frame_;
   ProductWriter products_;
+  std::vector<Sink> waiting_;
+  std::vector<tile::Value> computed_here_;  // The maps of the region at hand.
 };
 
 llvm::GlobalVariable* AddConstant(llvm::Module& module, llvm::Constant* value, const char* name,

@@ -43,6 +43,15 @@ int64_t DepthStep(const ProductProblem& problem, int64_t limit) {
   return EvenStep(problem.depth, limit, /*granule=*/256);
 }
 
+// Wide tiles share the gathering of the left rows and read longer runs. They are as wide as still
+// leaves many threads a fair share of tasks each.
+int64_t ColumnStep(const ProductProblem& problem) {
+  constexpr int64_t kPlentyOfTasks = 256;
+  const int64_t all_cols =
+      std::min(problem.groups, problem.rows) * std::min<int64_t>(problem.cols, 1 << 20);
+  return EvenStep(problem.cols, std::clamp<int64_t>(all_cols / kPlentyOfTasks, 256, 1024), 64);
+}
+
 // The left rows stay in the first-level cache, unless that would cut the weights' rows too short.
 int64_t DotDepth(const Isa& isa, const ProductProblem& problem, int64_t rows) {
   const Scheme scheme = SchemeOf(isa, problem);
@@ -89,7 +98,7 @@ int64_t TypicalRows(const ProductProblem& problem) {
 
 ProductSchedule DotSchedule(const Isa& isa, const ProductProblem& problem) {
   return {.rows = kDotBoxRows,
-          .cols = EvenStep(problem.cols, 256, 64),
+          .cols = ColumnStep(problem),
           .depth = DotDepth(isa, problem, TypicalRows(problem)),
           .left = Layout::kRowMajor,
           .right = Layout::kColumnMajor,
@@ -102,12 +111,12 @@ ProductSchedule PanelSchedule(const Isa& isa, const ProductProblem& problem) {
   const int64_t rows = std::clamp<int64_t>(3 * TypicalRows(problem), 96, kPanelBoxRows);
   const bool all_at_once =
       std::min(rows, problem.most_rows) > kTallRows || !problem.depth_contiguous;
-  const int64_t cols = all_at_once ? 128 : 256;
+  const int64_t cols = all_at_once ? EvenStep(problem.cols, 128, 64) : ColumnStep(problem);
   // The panels take half of the second-level cache; or one does, with its source and the next.
   const int64_t panels = all_at_once ? 2 * cols / isa.panel_width() : 4;
   const int64_t depth = kSecondLevelBytes / panels * 256 / PanelBytes(isa, scheme, 256);
   return {.rows = rows,
-          .cols = EvenStep(problem.cols, cols, 64),
+          .cols = cols,
           .depth = DepthStep(
               problem, std::min<int64_t>(all_at_once ? depth / scheme.splits() : depth, 4096)),
           .left = Layout::kRowMajor,

@@ -14,14 +14,14 @@ namespace op = tile::op;
 using ir::DType;
 using llvm::Value;
 
-// The widest load: two vectors of i64.
-constexpr int kZeroPageBytes = 256;
+// The widest load: four vectors of i64.
+constexpr int kZeroPageBytes = 512;
 
 }  // namespace
 
-RowReader::RowReader(Frame& frame, tile::Value tile, Value* row)
-    : frame_(frame), e_(frame.emitter()), root_(tile), row_(row) {
-  Prepare(tile);
+RowReader::RowReader(Frame& frame, std::vector<tile::Value> tiles, Value* row)
+    : frame_(frame), e_(frame.emitter()), roots_(std::move(tiles)), row_(row) {
+  for (tile::Value tile : roots_) Prepare(tile);
 }
 
 void RowReader::Prepare(tile::Value tile) {
@@ -54,10 +54,14 @@ void RowReader::Prepare(tile::Value tile) {
   }
 }
 
-Value* RowReader::Read(Value* col, int lanes) {
+LlvmValues RowReader::ReadAll(Value* col, int lanes) {
   Window window{col, lanes};
-  Value* values = Get(root_, window);
-  return LaneCount(values) == 1 ? e_.Repeat(values, lanes) : values;
+  LlvmValues all;
+  for (tile::Value root : roots_) {
+    Value* values = Get(root, window);
+    all.push_back(LaneCount(values) == 1 ? e_.Repeat(values, lanes) : values);
+  }
+  return all;
 }
 
 Value* RowReader::Get(tile::Value tile, Window& window) {
@@ -141,19 +145,19 @@ Value* RowReader::Compute(tile::Value tile, Window& window) {
   return frame_.type(tiles[0]).cols == 1 ? e_.Repeat(operands[0], lanes) : operands[0];
 }
 
-VectorPlan PlanVectors(const Frame& frame, tile::Index cols) {
+VectorPlan PlanVectors(const Frame& frame, tile::Index cols, int most_vectors) {
   const tile::Range range = frame.RangeOf(cols);
   const int native = frame.emitter().isa().lanes;
-  // Two vectors a trip hide latency, but would lengthen a tail.
-  const int lanes = range.multiple % (2 * native) == 0 ? 2 * native
-                    : range.highest >= native          ? native
-                                                       : 1;
+  // More vectors a trip hide latency, but would lengthen a tail.
+  int lanes = most_vectors * native;
+  while (lanes > native && range.multiple % lanes != 0) lanes /= 2;
+  if (range.highest < native) lanes = 1;
   return {lanes, range.multiple % lanes != 0};
 }
 
 void ForEachVector(Frame& frame, tile::Index cols, absl::FunctionRef<void(Value*, int)> body) {
   Emitter& e = frame.emitter();
-  const VectorPlan plan = PlanVectors(frame, cols);
+  const VectorPlan plan = PlanVectors(frame, cols, 2);
   Value* end = frame.Index(cols);
   Value* whole = plan.has_tail ? e.RoundDown(end, plan.lanes) : end;
   e.Loop(e.Int(0), whole, plan.lanes, [&](Value* col) { body(col, plan.lanes); });

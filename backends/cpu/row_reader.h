@@ -6,14 +6,17 @@
 
 namespace tilejit::cpu {
 
-// Evaluates one row of a tile, following recipes down to memory.
+// Evaluates one row of some tiles, following recipes down to memory.
 class RowReader {
  public:
   // Emits, at the current place, all that is the same for every column: the row's addresses and its
   // one-column values.
-  RowReader(Frame& frame, tile::Value tile, llvm::Value* row);
+  RowReader(Frame& frame, std::vector<tile::Value> tiles, llvm::Value* row);
+  RowReader(Frame& frame, tile::Value tile, llvm::Value* row)
+      : RowReader(frame, std::vector{tile}, row) {}
 
-  llvm::Value* Read(llvm::Value* col, int lanes);
+  LlvmValues ReadAll(llvm::Value* col, int lanes);
+  llvm::Value* Read(llvm::Value* col, int lanes) { return ReadAll(col, lanes)[0]; }
 
  private:
   struct Source {
@@ -34,7 +37,7 @@ class RowReader {
 
   Frame& frame_;
   Emitter& e_;
-  tile::Value root_;
+  std::vector<tile::Value> roots_;
   llvm::Value* row_;
   std::map<tile::Value, Source> sources_;
   std::map<tile::Value, llvm::Value*> columns_;
@@ -45,7 +48,7 @@ struct VectorPlan {
   int lanes;
   bool has_tail;
 };
-VectorPlan PlanVectors(const Frame& frame, tile::Index cols);
+VectorPlan PlanVectors(const Frame& frame, tile::Index cols, int most_vectors);
 
 // Calls `body(col, lanes)` over [0, cols): on whole vectors, then lane by lane for what is left. No
 // access is masked, and none goes past the valid columns.

@@ -91,6 +91,10 @@ Lanes DivideIntegers(Lanes a, Lanes b) {
 Value* EmitCast(Emitter& e, Value* x, DType from, DType to) {
   if (from == to) return x;
   const int lanes = LaneCount(x);
+  // LLVM 19's Arm code generator crashes on a vector of one f16.
+  if (lanes == 1 && (from == DType::kF16 || to == DType::kF16)) {
+    return e.Part(EmitCast(e, e.Repeat(x, 4), from, to), 0, 1);
+  }
   const bool is_signed = IsSignedInteger(from);
   if (!IsFloat(from) && !IsFloat(to)) {
     return to == DType::kBool ? e.CreateIsNotNull(x)

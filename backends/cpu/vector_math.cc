@@ -4,6 +4,8 @@
 #include <limits>
 #include <numbers>
 
+#include "llvm/IR/IntrinsicsX86.h"
+
 // The polynomials are minimax fits on the stated intervals, except the logarithm's, which is the
 // series of atanh.
 namespace tilejit::cpu {
@@ -16,8 +18,18 @@ constexpr int kExponentBias = 127;
 constexpr double kLn2High = 0x1.63p-1;
 constexpr double kLn2Low = std::numbers::ln2 - kLn2High;
 
-Lanes PowerOfTwo(Lanes exponent) {
-  return exponent.Plus(kExponentBias).ShiftLeft(kMantissaBits).FromBits();
+// x * 2^n, for a whole n.
+Lanes ScaleOnAvx512(Lanes x, Lanes n) {
+  constexpr int kCurrentRounding = 4;
+  Emitter& e = x.emitter();
+  LlvmValues parts;
+  for (int first = 0; first < LaneCount(x); first += 16) {
+    llvm::Value* part = e.Part(x, first, 16);
+    parts.push_back(e.CreateIntrinsic(
+        part->getType(), llvm::Intrinsic::x86_avx512_mask_scalef_ps_512,
+        {part, e.Part(n, first, 16), part, e.getInt16(0xFFFF), e.getInt32(kCurrentRounding)}));
+  }
+  return {e, e.Join(parts)};
 }
 
 }  // namespace
@@ -26,17 +38,18 @@ Lanes Exp(Lanes x) {
   // Beyond these, the result is 0 or infinite.
   x = x.AtLeast(-104).AtMost(89);
   // Adding 1.5 * 2^23 rounds to a whole number, and leaves it in the low bits.
-  const Lanes magic = x.Of(0x1.8p23);
+  const Lanes magic = x.Of(0x1.8p23 + 2 * kExponentBias);
   const Lanes shifted = x.MulAdd(x.Of(std::numbers::log2e), magic);
   const Lanes n = shifted - magic;
   const Lanes r = n.MulAdd(x.Of(-kLn2Low), n.MulAdd(x.Of(-kLn2High), x));
   // |r| <= ln 2 / 2.
   const Lanes p =
       r.Polynomial({0.00138144648, 0.00836878062, 0.0416683943, 0.166665201, 0.499999934, 1, 1});
-  // 2^n in two factors, since n runs past f32's exponents at both ends.
-  const Lanes exponent = shifted.Bits() - magic.Bits();
-  const Lanes half = exponent.ShiftRight(1);
-  return p * PowerOfTwo(half) * PowerOfTwo(exponent - half);
+  const Isa& isa = x.emitter().isa();
+  if (isa.lanes == 16 && !isa.emulated && LaneCount(x) >= 16) return ScaleOnAvx512(p, n);
+  // 2^n in two factors, since n runs past f32's exponents at both ends. Each has one of the biases.
+  const Lanes half = shifted.Bits().ShiftRight(1).ShiftLeft(kMantissaBits);
+  return p * half.FromBits() * (shifted.Bits().ShiftLeft(kMantissaBits) - half).FromBits();
 }
 
 Lanes Log(Lanes x) {

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <iterator>
+#include <limits>
 
 #include "ir/lower/evaluator.h"
 #include "ir/lower/kernels.h"
@@ -29,6 +31,8 @@ class RowKernel {
   void Emit(std::string name) && {
     tiles_.set_rows(out_.Spread(domain_.rows.extent, {schedule_.rows}));
     if (whole_rows_) {
+      std::ranges::remove_copy_if(group_.stores, std::back_inserter(unstored_),
+                                  [&](const auto& store) { return IsTopK(store); });
       EmitColumns();
       EmitStores();
     } else {
@@ -88,6 +92,7 @@ class RowKernel {
         const NodeId source = node.operands[0];
         tiles_.Define(id, {},
                       ReduceRows(reduce->op, node.dtype, Width(source), [&](const Piece& cols) {
+                        StoreEarlier(id, Width(source), cols);
                         return tiles_.EvaluateFull(source, cols);
                       }));
       } else if (Width(id) == 1 && !node.shape.empty() && !node.As<primitive::TopK>()) {
@@ -96,16 +101,22 @@ class RowKernel {
     }
   }
 
+  // Stores the nodes of this width that come before `end`, in a sweep that is made anyway.
+  void StoreEarlier(NodeId end, const Dim& width, const Piece& cols) {
+    const auto is_due = [&](const FusionGroup::Store& store) {
+      return store.node < end && Width(store.node) == width;
+    };
+    for (const FusionGroup::Store& store : unstored_) {
+      if (is_due(store)) tiles_.Store(store, cols);
+    }
+    std::erase_if(unstored_, is_due);
+  }
+
   void EmitStores() {
-    std::vector<Dim> done;
-    for (const FusionGroup::Store& first : group_.stores) {
-      const Dim width = Width(first.node);
-      if (IsTopK(first) || std::ranges::count(done, width) > 0) continue;
-      done.push_back(width);
+    while (!unstored_.empty()) {
+      const Dim width = Width(unstored_.front().node);
       out_.Sweep(width, {schedule_.cols}, {}, [&](const Piece& cols, const Values&) {
-        for (const FusionGroup::Store& store : group_.stores) {
-          if (!IsTopK(store) && Width(store.node) == width) tiles_.Store(store, cols);
-        }
+        StoreEarlier(std::numeric_limits<NodeId>::max(), width, cols);
         return Values{};
       });
     }
@@ -178,6 +189,7 @@ class RowKernel {
   const RowSchedule schedule_;
   LaunchBuilder out_;
   Evaluator tiles_;
+  std::vector<FusionGroup::Store> unstored_;
 };
 
 }  // namespace

@@ -87,7 +87,7 @@ OpDef OnRows(absl::string_view name, absl::string_view doc, absl::Status (*expan
 
 Expr Softmax(Expr x) {
   const Expr e = Exp(x - RowMax(x));
-  return e / RowSum(e);
+  return e * (1 / RowSum(e));
 }
 
 OpGroup RowOps() {

@@ -52,7 +52,7 @@ class DotWriter {
     Value* share = e_.CreateUDiv(narrow(e_.Add(call_.turns, scheme_.WeightBytes(step_) - 1)),
                                  narrow(call_.turns));
     pace_ = e_.CreateZExt(share, e_.getInt64Ty());
-    e_.Loop(e_.Int(0), e_.Int(DotStreams(scheme_)), cols_,
+    e_.Loop(e_.Int(0), e_.Int(DotStreams(e_.isa(), scheme_)), cols_,
             [&](Value* first) { WriteBlock(first); });
   }
 
@@ -187,15 +187,15 @@ class DotWriter {
                                     [&](int lane) { return lane / layout_.part_lanes; })
                        : nullptr;
       };
+      const auto left = [&](int row, int at) {
+        return LoadLeft(row, step, inner * layout_.step_bytes + at, DType::kI32);
+      };
+      const LlvmValues parts = MultiplyGroups(blocks, groups, left);
       std::vector<ScaleReader::Factors> factors;
       for (ScaleReader& reader : scales) {
         const auto [scale, offset] = reader.Read(groups);
         factors.push_back({spread(scale), spread(offset)});
       }
-      const auto left = [&](int row, int at) {
-        return LoadLeft(row, step, inner * layout_.step_bytes + at, DType::kI32);
-      };
-      const LlvmValues parts = MultiplyGroups(blocks, groups, left);
       for (int row = 0; row < rows_; ++row) {
         Value* left_scale =
             LoadLeft(row, step, inner * layout_.step_bytes + layout_.scales_at, DType::kF32);
@@ -237,11 +237,13 @@ class DotWriter {
     }
     Value* whole = e_.Div(call_.weights.depth, step_);
     Value* ahead = e_.CreateAdd(call_.ahead, e_.CreateMul(e_.CreateMul(whole, pace_), call_.turn));
+    // With so little to compute, the processor runs far enough ahead by itself.
+    const bool fetches = scheme_.format || rows_ > 1;
     LlvmValues sums(rows_ * cols_, e_.Zeros(scheme_.sum, lanes_));
     sums = e_.Loop(e_.Int(0), whole, 1, sums, [&](Value* step, const LlvmValues& carried) {
       Value* offset = e_.CreateAdd(ahead, e_.CreateMul(step, pace_));
       const int lines = ir::CeilDiv(scheme_.WeightBytes(step_), kCacheLine);
-      for (int i = 0; i < cols_ * lines; ++i) {
+      for (int i = 0; i < cols_ * lines && fetches; ++i) {
         e_.Prefetch(e_.At(e_.At(weights[i / lines].start(), offset), i % lines * kCacheLine), 1);
       }
       return Step(weights, step, false, carried);
@@ -279,19 +281,21 @@ class DotWriter {
 
 }  // namespace
 
-int DotStreams(const Scheme& scheme) { return scheme.format ? 2 : 4; }
+int DotStreams(const Isa& isa, const Scheme& scheme) {
+  return scheme.format || isa.lanes == 16 ? 2 : 4;
+}
 
 int DotRows(const Isa& isa, const Scheme& scheme) {
-  if (scheme.format) return isa.registers / 4;
-  return isa.registers > 16 ? 6 : IsFloat(scheme.left) && isa.lanes > 4 ? 3 : 4;
+  const bool fused = IsFloat(scheme.left) && isa.lanes > 4;
+  return scheme.format || isa.registers > 16 || !fused ? isa.registers / 4 : 3;
 }
 
 int DotCols(const Isa& isa, const Scheme& scheme, int rows) {
-  if (scheme.quantized) return isa.lanes == 16 && rows <= 4 ? 2 : 1;
+  if (scheme.quantized) return isa.lanes == 16 && rows <= 5 ? 2 : 1;
   if (scheme.format) return scheme.groups_per_block() == 1 && rows <= 2 ? 2 : 1;
   // The left rows, one weight and, without a fused multiply-add, one product need registers too.
   const int spare = IsFloat(scheme.left) && isa.lanes > 4 ? 1 : 2;
-  return 5 * rows + spare <= isa.registers ? 4 : 2;
+  return 5 * rows + spare <= isa.registers ? DotStreams(isa, scheme) : 2;
 }
 
 void CallDots(Emitter& e, const Scheme& scheme, int rows, DotCall call) {

@@ -8,7 +8,10 @@ namespace tilejit::cpu {
 
 // Memory delivers most when it is read in a few long runs at once. So the weight rows are cut into
 // this many runs, and a call takes one row of each.
-int DotStreams(const Scheme& scheme);
+int DotStreams(const Isa& isa, const Scheme& scheme);
+
+// The least that is being fetched at a time, in all runs together.
+inline constexpr int kDotBytesAhead = 6144;
 
 // The most left rows that one call takes.
 int DotRows(const Isa& isa, const Scheme& scheme);

@@ -11,7 +11,7 @@ namespace tilejit::cpu {
 // Unless the scheme is quantized, a step is elements in order; if weights are split, first those of
 // even depth and then those of odd. A quantized step is `parts` groups side by side, each in its
 // own lanes of a vector: the codes in the order of the weight's, then the scales, then the
-// corrections. A correction is the integer from which a group's sum starts, to cancel the weights'
+// corrections. A correction is the integer that a group's sum needs, to cancel the weights'
 // bias; or, if they have offsets, what the sum gains for each unit of one.
 struct LeftLayout {
   // For products with whole vectors of the row, or with single words of it.

@@ -8,6 +8,15 @@ namespace tilejit::cpu {
 
 using llvm::Value;
 
+namespace {
+
+// An instruction that adds as it multiplies takes the correction for nothing.
+bool StartsCorrected(const Isa& isa, const Scheme& scheme) {
+  return scheme.bias != 0 && isa.byte_dot >= Isa::ByteDot::kMixed;
+}
+
+}  // namespace
+
 void CallOutlined(Emitter& e, const std::string& name, const std::vector<Value**>& arguments,
                   absl::FunctionRef<void(Emitter&)> write) {
   LlvmValues values;
@@ -34,12 +43,14 @@ void AddTo(Emitter& e, ir::DType dtype, Value* pointer, Value* vector) {
 }
 
 Value* StartGroup(Emitter& e, const Scheme& scheme, absl::FunctionRef<Value*()> correction) {
-  Value* empty = EmptySum(e, scheme);
-  return scheme.bias == 0 ? empty : e.CreateBitCast(correction(), empty->getType());
+  return StartsCorrected(e.isa(), scheme) ? correction() : EmptySum(e, scheme);
 }
 
 Value* AddScaled(Emitter& e, const Scheme& scheme, Value* sums, const GroupFactors& factors,
                  Value* total) {
+  if (scheme.bias != 0 && !StartsCorrected(e.isa(), scheme)) {
+    sums = e.CreateAdd(sums, e.CreateBitCast(factors.correction(), sums->getType()));
+  }
   const Lanes real = Lanes(e, FinishSum(e, scheme, sums)).ToFloat();
   const Lanes scaled = real * Lanes(e, factors.left_scale());
   const Lanes sum = scaled.MulAdd({e, factors.scale()}, {e, total});

@@ -185,6 +185,11 @@ int64_t PanelBytes(const Isa& isa, const Scheme& scheme, int64_t depth) {
   return lines * isa.panel_width() * kWordBytes;
 }
 
+// Narrow sums would take the very last of 16 registers, and LLVM then spills.
+int PanelRows(const Isa& isa, const Scheme& scheme) {
+  return isa.panel_rows - (scheme.narrow && isa.registers == 16);
+}
+
 int PanelTripDepth(const Scheme& scheme) { return 4 / scheme.splits() * scheme.depth_per_word(); }
 
 void CallPanels(Emitter& e, const Scheme& scheme, int rows, PanelCall call) {

@@ -15,6 +15,9 @@ inline constexpr int kTallRows = 256;
 int LinesPerGroup(const Scheme& scheme);
 int64_t PanelBytes(const Isa& isa, const Scheme& scheme, int64_t depth);
 
+// The most left rows that one call takes.
+int PanelRows(const Isa& isa, const Scheme& scheme);
+
 struct PanelCall {
   Rows acc;     // It writes whole panels' widths.
   Rows left;    // In LeftLayout::ForWords.

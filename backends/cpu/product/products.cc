@@ -2,13 +2,10 @@
 
 #include <algorithm>
 
+#include "backends/cpu/product/bias.h"
 #include "backends/cpu/product/dots.h"
-#include "backends/cpu/product/instructions.h"
-#include "backends/cpu/product/microkernel.h"
 #include "backends/cpu/product/pack.h"
 #include "backends/cpu/product/panels.h"
-#include "backends/cpu/row_reader.h"
-#include "backends/cpu/scalar_ops.h"
 
 namespace tilejit::cpu {
 
@@ -25,7 +22,7 @@ void ProductWriter::Write(const op::Mma& mma) {
   } else {
     WritePanels(mma, scheme, weights);
   }
-  if (scheme.bias != 0 && !scheme.format) RemoveBias(mma, scheme);
+  if (scheme.bias != 0 && !scheme.format) RemoveBias(frame_, mma, scheme);
   frame_.SetStored(mma.result, *frame_.stored(mma.acc));
 }
 
@@ -106,35 +103,6 @@ void ProductWriter::ForHeight(tile::Index rows, int height, const Strip& strip,
   e_.Switch(strip.count, heights, call);
 }
 
-// Biased weights have added the bias times a left row's sum to each of that row's results.
-void ProductWriter::RemoveBias(const op::Mma& mma, const Scheme& scheme) {
-  const tile::TileType& type = frame_.type(mma.left);
-  const int lanes = e_.isa().lanes;
-  const int step = lanes * scheme.depth_per_word();
-  Value* depth = frame_.Index(type.valid_cols);
-  Value* whole = e_.RoundDown(depth, step);
-  Value* ones = e_.As(ir::DType::kI32, llvm::ConstantInt::get(e_.VectorOf(scheme.right, step), 1));
-  e_.Loop(e_.Int(0), frame_.Index(type.valid_rows), 1, [&](Value* row) {
-    RowReader reader(frame_, mma.left, row);
-    const auto read = [&](Value* col, int count, ir::DType dtype) {
-      return EmitCast(e_, reader.Read(col, count), type.dtype, dtype);
-    };
-    LlvmValues sum = {EmptySum(e_, scheme)};
-    sum = e_.Loop(e_.Int(0), whole, step, sum, [&](Value* col, const LlvmValues& so_far) {
-      Value* words = e_.As(ir::DType::kI32, read(col, step, scheme.left));
-      return LlvmValues{MultiplyAdd(e_, scheme, words, ones, so_far[0])};
-    });
-    sum = {e_.CreateVectorSplat(1, e_.CreateAddReduce(sum[0]))};
-    sum = e_.Loop(whole, depth, 1, sum, [&](Value* col, const LlvmValues& so_far) {
-      return LlvmValues{e_.CreateAdd(so_far[0], read(col, 1, scheme.sum))};
-    });
-    Value* excess = e_.Repeat(Lanes(e_, sum[0]).Times(-scheme.bias), lanes);
-    Value* results = frame_.stored(mma.acc)->Row(e_, row);
-    e_.Loop(e_.Int(0), frame_.Index(frame_.type(mma.acc).valid_cols), lanes,
-            [&](Value* col) { AddTo(e_, scheme.sum, e_.At(results, col, kWordBytes), excess); });
-  });
-}
-
 // Each few weight rows are read once, and meet every left row while they are in cache.
 void ProductWriter::WriteDots(const op::Mma& mma, const Scheme& scheme, const Weights& weights) {
   const tile::TileType& type = frame_.type(mma.left);
@@ -143,9 +111,10 @@ void ProductWriter::WriteDots(const op::Mma& mma, const Scheme& scheme, const We
   const Rows left = Converted(mma.left, scheme, layout);
   const bool ragged = frame_.RangeOf(type.valid_cols).multiple % layout.step_depth != 0;
   const int height = DotRows(e_.isa(), scheme);
-  Value* length = e_.CeilDiv(weights.count, DotStreams(scheme));
+  Value* length = e_.CeilDiv(weights.count, DotStreams(e_.isa(), scheme));
   const int64_t row_bytes = scheme.WeightBytes(type.cols);
-  Value* ahead = e_.Mul(weights.rows.pitch, ir::CeilDiv(8192, row_bytes * DotStreams(scheme)));
+  Value* ahead = e_.Mul(weights.rows.pitch,
+                        ir::CeilDiv(kDotBytesAhead, row_bytes * DotStreams(e_.isa(), scheme)));
   e_.Loop(e_.Int(0), length, 1, [&](Value* index) {
     ForEachStrip(type.valid_rows, height, [&](const Strip& strip) {
       const DotCall call{acc.From(e_, strip.first),
@@ -169,7 +138,7 @@ void ProductWriter::WritePanels(const op::Mma& mma, const Scheme& scheme,
   const tile::TileType& type = frame_.type(mma.left);
   const tile::TileType& right = frame_.type(mma.right);
   const LeftLayout layout = LeftLayout::ForWords(scheme);
-  const int height = e_.isa().panel_rows;
+  const int height = PanelRows(e_.isa(), scheme);
   const int width = e_.isa().panel_width();
   const int64_t panel_bytes = PanelBytes(e_.isa(), scheme, right.rows);
   const int64_t all_panels = ir::CeilDiv(right.cols, width);
