@@ -1,5 +1,7 @@
 #include "engine/compiler.h"
 
+#include <malloc.h>
+
 #include <utility>
 
 #include "absl/strings/str_split.h"
@@ -22,6 +24,15 @@ void AppendStorage(std::string& key, absl::string_view what,
     absl::StrAppend(&key, storage.sliced ? " sliced," : " ", "strided=", storage.strided_axes + 0);
   }
   key += "\n";
+}
+
+// glibc keeps what a compile frees in that thread's arena, so resident memory would creep up while
+// many threads compile. Giving it back locks each arena in turn, which is why it is rare.
+void ReturnFreedMemoryNowAndThen() {
+#ifdef __GLIBC__
+  static std::atomic<unsigned> compiles = 0;
+  if (++compiles % 32 == 0) malloc_trim(0);
+#endif
 }
 
 }  // namespace
@@ -172,6 +183,7 @@ absl::Status Compiler::CompileAndSave(Code& code, const ir::PrimitiveGraph& prim
     code.settled_ = true;
   }
   if (disk_) SaveToDisk(code.key_, compiled);
+  ReturnFreedMemoryNowAndThen();
   return absl::OkStatus();
 }
 

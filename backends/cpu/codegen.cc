@@ -72,9 +72,9 @@ class KernelWriter {
       upcoming.push_back({RowsAt(at).From(e_, e_.Int(rows_on)), frame_.type(tile).dtype});
     };
     for (const tile::Op& op : frame_.kernel().body) {
-      if (const auto* load = op.As<op::Load>(); load && !load->ids && 1)
+      if (const auto* load = op.As<op::Load>(); load && !load->ids)
         add(load->result, load->from, type.rows);
-      if (const auto* store = op.As<op::Store>(); store && 1) add(store->tile, store->to, 0);
+      if (const auto* store = op.As<op::Store>()) add(store->tile, store->to, 0);
     }
     return upcoming;
   }
@@ -189,7 +189,7 @@ class KernelWriter {
   // What was computed here and stored is read back, which is cheaper than computing it again.
   void Write(const op::Store& store) {
     Sink sink{store.tile, RowsAt(store.to), store.to.col_stride};
-    if (store.to.col_stride == 1 && llvm::is_contained(computed_here_, store.tile) && 1)
+    if (store.to.col_stride == 1 && llvm::is_contained(computed_here_, store.tile))
       sink.defines = store.tile;
     Add(sink);
   }

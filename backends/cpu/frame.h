@@ -44,7 +44,7 @@ class Frame {
     return e_.Mul(Index(stride), ByteSize(dtype));
   }
 
-  // A tile is in scratch, or else is the recipe of its op.
+  // A tile is in scratch or in an output, or else is the recipe of its op.
   const std::optional<Rows>& stored(tile::Value value) const { return slots_[value].stored; }
   const tile::Op& recipe(tile::Value value) const { return *slots_[value].recipe; }
   void SetStored(tile::Value value, Rows rows) { slots_[value].stored = rows; }

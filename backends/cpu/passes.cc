@@ -22,9 +22,7 @@ class PassWriter {
 
   void WriteRow(Value* row) {
     RowReader reader(frame_, tiles_, row);
-    // A reduction waits on its own last step, so it takes more vectors at a time.
-    const bool wide = reduce_ && (sinks_.size() == 1 || e_.isa().registers > 16);
-    const VectorPlan plan = PlanVectors(frame_, type_.valid_cols, wide ? 4 : 2);
+    const VectorPlan plan = PlanVectors(frame_, type_.valid_cols, VectorsPerTrip());
     Value* end = frame_.Index(type_.valid_cols);
     Value* whole = plan.has_tail ? e_.RoundDown(end, plan.lanes) : end;
     const auto sweep = [&](Value* begin, Value* stop, int lanes, const LlvmValues& total) {
@@ -49,6 +47,12 @@ class PassWriter {
   }
 
  private:
+  // A reduction waits on its own last step, so it takes more. The count decides the order of a sum,
+  // so it must not depend on the other sinks, which vary with the batch.
+  int VectorsPerTrip() const {
+    return reduce_ && (*reduce_ != ir::ScalarOp::kAdd || e_.isa().registers > 16) ? 4 : 2;
+  }
+
   Value* Combine(Value* a, Value* b) {
     return EmitScalarOp(e_, *reduce_, {a, b}, type_.dtype, type_.dtype);
   }
@@ -63,13 +67,6 @@ class PassWriter {
   void Store(const Sink& sink, Value* row, Value* col, Value* vector) {
     const Rows columns{sink.to.Row(e_, row),
                        frame_.Bytes(sink.col_stride, frame_.type(sink.tile).dtype)};
-    if (sink.col_stride == 1 && 0 && !sink.defines && LaneCount(vector) > 1) {
-      e_.CreateAlignedStore(vector, columns.Row(e_, col), llvm::Align(64))
-          ->setMetadata(
-              llvm::LLVMContext::MD_nontemporal,
-              llvm::MDNode::get(e_.getContext(), llvm::ConstantAsMetadata::get(e_.getInt32(1))));
-      return;
-    }
     if (sink.col_stride == 1) return e_.Store(vector, columns.Row(e_, col));
     for (int lane = 0; lane < LaneCount(vector); ++lane) {
       e_.Store(e_.Part(vector, lane, 1), columns.Row(e_, e_.Add(col, lane)));
@@ -79,8 +76,9 @@ class PassWriter {
   void Fetch(Value* row, Value* col, int lanes) {
     for (const Ahead& ahead : ahead_) {
       Value* start = e_.At(ahead.rows.Row(e_, row), col, ByteSize(ahead.dtype));
-      for (int at = 0; at < lanes * ByteSize(ahead.dtype); at += kCacheLine)
-        e_.Prefetch(e_.At(start, at), 2);
+      for (int at = 0; at < lanes * ByteSize(ahead.dtype); at += kCacheLine) {
+        e_.Prefetch(e_.At(start, at), /*level=*/2);
+      }
     }
   }
 

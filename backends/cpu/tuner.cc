@@ -91,9 +91,12 @@ std::vector<ir::ProductSchedule> CandidateSchedules(const Isa& isa,
                                                     const ir::ProductProblem& problem,
                                                     bool batch_invariant) {
   const ir::ProductSchedule modelled = ModelledSchedule(isa, problem, batch_invariant);
-  std::vector<ir::ProductSchedule> candidates = {modelled, modelled, modelled};
-  candidates[1].cols *= 2;
-  candidates[2].cols = ir::RoundUp(modelled.cols / 2, 64);
+  std::vector<ir::ProductSchedule> candidates = {modelled};
+  // A trial has one thread, so it cannot see the cost of too few tasks.
+  if (4 * modelled.cols <= std::min(problem.cols, kTrialCols))
+    candidates.emplace_back(modelled).cols *= 2;
+  if (modelled.cols >= 128)
+    candidates.emplace_back(modelled).cols = ir::RoundUp(modelled.cols / 2, 64);
   // The rest change the order of sums.
   if (batch_invariant) return candidates;
 
@@ -146,7 +149,7 @@ size_t Winner(const std::vector<double>& seconds) {
   return *fastest < seconds[0] * (1 - kTimingNoise) ? fastest - seconds.begin() : 0;
 }
 
-// Tuning only ever saves time, so where it fails the model's choice stands.
+// Where a trial is refused, the model's choice stands.
 ir::ProductSchedule TunedSchedule(const Isa& isa, const ir::ProductProblem& problem,
                                   bool batch_invariant) {
   const std::vector<ir::ProductSchedule> candidates =

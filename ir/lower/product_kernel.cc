@@ -65,7 +65,6 @@ class ProductKernel {
                            .cols = context_.Typical(domain_.cols.extent),
                            .depth = context_.Typical(depth_),
                            .groups = grouped() ? experts() : 1,
-                           .products = static_cast<int>(products_.size()),
                            .left = context_.node(first_.operands[0]).dtype,
                            .right = TypeOf(first_.operands[1]),
                            .depth_contiguous = true,

@@ -23,14 +23,13 @@ class RowKernel {
       : context_(context),
         group_(group),
         domain_(ChooseDomain(context, group)),
-        whole_rows_(group.kind == Kind::kRows || group.kind == Kind::kTopK),
         schedule_(context.target().Schedule(Problem())),
         out_(context),
         tiles_(out_, group, domain_) {}
 
   void Emit(std::string name) && {
     tiles_.set_rows(out_.Spread(domain_.rows.extent, {schedule_.rows}));
-    if (whole_rows_) {
+    if (group_.kind == Kind::kRows || group_.kind == Kind::kTopK) {
       std::ranges::remove_copy_if(group_.stores, std::back_inserter(unstored_),
                                   [&](const auto& store) { return IsTopK(store); });
       EmitColumns();
@@ -49,8 +48,8 @@ class RowKernel {
   }
 
   RowProblem Problem() const {
-    RowProblem problem{context_.Typical(domain_.rows.extent), context_.Typical(domain_.cols.extent),
-                       whole_rows_, static_cast<int>(group_.nodes.size())};
+    RowProblem problem{context_.Typical(domain_.rows.extent),
+                       context_.Typical(domain_.cols.extent)};
     for (NodeId id : group_.nodes) {
       const Node& node = context_.node(id);
       const bool sweeps = node.As<primitive::Reduce>() || node.As<primitive::TopK>();
@@ -185,7 +184,6 @@ class RowKernel {
   LoweringContext& context_;
   const FusionGroup& group_;
   const Domain domain_;
-  const bool whole_rows_;
   const RowSchedule schedule_;
   LaunchBuilder out_;
   Evaluator tiles_;

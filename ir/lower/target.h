@@ -12,9 +12,7 @@ namespace tilejit::ir {
 // What a schedule is chosen for. Dynamic sizes appear as the typical value of their size class.
 struct RowProblem {
   int64_t rows;
-  int64_t cols;     // Of the widest row.
-  bool whole_rows;  // A task walks whole rows, because they are reduced.
-  int ops;          // How many primitives were fused.
+  int64_t cols;  // Of the widest row.
 };
 
 struct ProductProblem {
@@ -22,7 +20,6 @@ struct ProductProblem {
   int64_t cols;
   int64_t depth;
   int64_t groups;  // 1 for a plain product.
-  int products;    // How many share the left operand.
   DType left;
   DType right;            // The widest of them. May be coded.
   bool depth_contiguous;  // Every right operand is stored as [N, K], with unit stride along K.

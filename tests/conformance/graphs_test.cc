@@ -163,7 +163,17 @@ constexpr char kDeepLayer[] = R"(
   output y = combine(linear(rows, gate, groups=groups), groups, weights)
 )";
 
+// With one static token, the weight's tile has the shape of a row's, and may share its loop.
+constexpr char kSharedLoop[] = R"(
+  input x: f32[tokens, 1024]
+  weight g: f32[1024]
+  e = exp(g)
+  output y = row_sum(x * e) * e
+)";
+
 TEST_P(GraphTest, BitsDoNotDependOnBatchMates) {
+  for (int64_t tokens : {10, 11, 12})
+    EXPECT_TRUE(Passes(CheckBatchMates(target(), kSharedLoop, tokens)));
   std::vector<std::string> texts = Examples();
   texts.insert(texts.begin(), kDeepLayer);
   for (int i = 0; i < texts.size(); i += target().thinning) {

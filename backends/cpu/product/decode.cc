@@ -255,8 +255,10 @@ void DecodeBlock(Emitter& e, const Scheme& scheme, const Weights& weights, const
   Value* start = row.Block(block);
   ScaleReader scales(e, scheme, weights, {row.ScalesOf(block, start)});
   for (int group = 0; group < scheme.groups_per_block(); ++group) {
-    Value* bytes = e.Load(DType::kI8, kGroupValues, e.At(start, scheme.format->codes_at));
-    if (scheme.format->nibble_span > 0) {
+    Value* bytes = nullptr;
+    if (scheme.format->nibble_span == 0) {
+      bytes = e.Load(DType::kI8, kGroupValues, e.At(start, scheme.format->codes_at));
+    } else {
       std::array<Value*, 2> halves{};
       const auto load = [&](int half) {
         return LlvmValues{e.Load(DType::kI32, kHalfGroup / kWordBytes,

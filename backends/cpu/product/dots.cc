@@ -244,7 +244,8 @@ class DotWriter {
       Value* offset = e_.CreateAdd(ahead, e_.CreateMul(step, pace_));
       const int lines = ir::CeilDiv(scheme_.WeightBytes(step_), kCacheLine);
       for (int i = 0; i < cols_ * lines && fetches; ++i) {
-        e_.Prefetch(e_.At(e_.At(weights[i / lines].start(), offset), i % lines * kCacheLine), 1);
+        e_.Prefetch(e_.At(e_.At(weights[i / lines].start(), offset), i % lines * kCacheLine),
+                    /*level=*/1);
       }
       return Step(weights, step, false, carried);
     });

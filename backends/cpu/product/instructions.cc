@@ -82,8 +82,10 @@ Lanes HalfOfPair(Lanes words, int index) {
 
 Value* DotBf16(Emitter& e, Value* a, Value* b, Value* sum) {
   if (e.isa().emulated) {
+    const auto flushed = [](Lanes x) { return x.Abs().Below(0x1p-126).Select(x.Times(0), x); };
     for (int index : {1, 0}) {
-      sum = HalfOfPair({e, a}, index).MulAdd(HalfOfPair({e, b}, index), {e, sum});
+      sum = flushed(
+          flushed(HalfOfPair({e, a}, index)).MulAdd(flushed(HalfOfPair({e, b}, index)), {e, sum}));
     }
     return sum;
   }

@@ -63,8 +63,9 @@ class PanelWriter {
                          e_.CreateLShr(within, kFractionBits));
     const int64_t bytes =
         scheme_.WeightBytes(int64_t{256} * width_ * PanelTripDepth(scheme_)) / 256;
+    // Enough for two turns to fetch it all. More turns overlap, which costs little.
     for (int line = 0; line * kCacheLine * 2 < bytes; ++line)
-      e_.Prefetch(e_.At(start, line * kCacheLine), 2);
+      e_.Prefetch(e_.At(start, line * kCacheLine), /*level=*/2);
   }
 
   // Multiplies `words` lines from `line` on by the left words that start `left_at` into each row.

@@ -118,6 +118,18 @@ TEST_P(Numerics, EveryHalfWidensExactlyAndEveryMidpointRoundsToEven) {
   }
 }
 
+class Subnormals : public Numerics {};
+
+TEST_P(Subnormals, CountInProductsExceptWithTheBf16Instruction) {
+  // 2^-127 times 2^125, twice, is 0.5.
+  const std::vector<uint16_t> y = Apply<uint16_t>(
+      "bf16", "linear(reshape(slice(x, 0, 2), [1, 2]), reshape(slice(x, 2, 4), [1, 2]))",
+      std::vector<uint16_t>{0x0040, 0x0040, 0x7E00, 0x7E00});
+  EXPECT_EQ(y[0], HostIsa(GetParam())->bf16_dot ? 0 : 0x3F00);
+}
+
+INSTANTIATE_TEST_SUITE_P(Isa, Subnormals,
+                         testing::Values("avx512-bf16", "avx512-bf16-emulated", "avx512-vnni"));
 INSTANTIATE_TEST_SUITE_P(Isa, Numerics, testing::Values("avx512", "avx2", "sse2"),
                          [](const auto& info) { return info.param; });
 

@@ -21,7 +21,7 @@ using ir::DType;
 using ir::tile::Layout;
 
 ir::ProductProblem Problem(int64_t rows, DType left, DType right, int64_t groups = 1) {
-  return {rows, 768, 2048, groups, 1, left, right, true, IsCoded(right)};
+  return {rows, 768, 2048, groups, left, right, true, IsCoded(right)};
 }
 
 TEST(CostModel, FewRowsReadTheWeightsInPlaceAndManyPackThem) {
@@ -96,8 +96,8 @@ TEST(Tuner, EveryCandidateGivesTheProduct) {
     WholeProduct product(rows, 300, 1500);
     ASSERT_OK_AND_ASSIGN(const auto graph, test::Specialized(product.text));
     const auto candidates =
-        CandidateSchedules(isa, {rows, 300, 1500, 1, 1, DType::kF32, DType::kF32, true}, false);
-    EXPECT_GE(candidates.size(), 5);
+        CandidateSchedules(isa, {rows, 300, 1500, 1, DType::kF32, DType::kF32, true}, false);
+    EXPECT_GE(candidates.size(), 4);
     for (const ir::ProductSchedule& schedule : candidates) {
       ASSERT_OK_AND_ASSIGN(const auto lowered,
                            ir::Lower(graph, CpuTarget([&](const auto&) { return schedule; })));
