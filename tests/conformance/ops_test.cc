@@ -66,7 +66,9 @@ TEST_P(OpTest, MatchesTheReference) {
   // Cases differ in which layout meets which type or size.
   const int shift = one.name.size();
   std::vector<int> all_points;
-  for (int point = 0; point < kPoints; ++point) all_points.push_back(point);
+  // Under qemu each launch is a process, so a case takes a quarter of the sizes.
+  const int stride = target.on_qemu() ? 4 : 1;
+  for (int point = shift % stride; point < kPoints; point += stride) all_points.push_back(point);
 
   Sharpness sharpness;
   for (int variant = 0; variant < variants; variant += target.thinning) {
