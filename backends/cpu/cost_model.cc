@@ -110,7 +110,7 @@ ProductSchedule PanelSchedule(const Isa& isa, const ProductProblem& problem) {
   // A task packs all its weights, so an expert that is more popular than most is still one task.
   const int64_t rows = TypicalRows(problem) > kTallRows
                            ? kPanelBoxRows
-                           : std::clamp<int64_t>(3 * TypicalRows(problem), 96, kTallRows);
+                           : std::clamp<int64_t>(8 * TypicalRows(problem), 96, kTallRows);
   const bool all_at_once =
       std::min(rows, problem.most_rows) > kTallRows || !problem.depth_contiguous;
   const int64_t cols = all_at_once ? EvenStep(problem.cols, 128, 64) : ColumnStep(problem);
