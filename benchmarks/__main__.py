@@ -56,7 +56,7 @@ def _parse_arguments(cores: int) -> argparse.Namespace:
     add("--seconds", type=float, default=0.7, help="of rounds in each cell (default: %(default)s)")
     add("--json", type=Path, default=host.ROOT / "build/bench.json", metavar="FILE")
     add("--chart", type=Path, default=host.ROOT / "build/bench.svg", metavar="FILE")
-    add("--show", type=Path, nargs="+", metavar="JSON", help="print and chart earlier runs")
+    add("--show", type=Path, nargs="+", metavar="JSON", help="print and chart earlier runs' medians")
     arguments = parser.parse_args()
     asked = [name for names in arguments.parts for name in names] or list(GROUPS)
     arguments.parts = [part for name in asked for part in GROUPS.get(name, [name])]
@@ -133,6 +133,7 @@ def main() -> int:
                 results.add(path)
             except (OSError, ValueError, KeyError, TypeError) as error:
                 sys.exit(f"bench: cannot show {path}: {error}")
+        results.keep_medians()
         print(table.HEADER, *(table.row(cell, results.cells) for cell in results.cells), sep="\n")
     elif not host.LIBRARY.is_file():
         sys.exit(f"bench: there is no {host.LIBRARY}; run ./dev build")

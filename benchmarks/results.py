@@ -69,3 +69,13 @@ class Results:
         self.memory |= stored["memory"]
         self.calls |= stored["calls"]
         self.failures += stored["failures"]
+
+    def keep_medians(self) -> None:
+        """Of a cell that several runs measured, keeps the median ratio, or the lower of two."""
+        runs: dict[tuple[str, str, int, int], list[Cell]] = {}
+        for cell in self.cells:
+            runs.setdefault((cell.case, cell.format, cell.tokens, cell.threads), []).append(cell)
+        self.cells = [
+            sorted(cells, key=lambda cell: cell.ratio or 0)[(len(cells) - 1) // 2]
+            for cells in runs.values()
+        ]
