@@ -56,7 +56,9 @@ def _parse_arguments(cores: int) -> argparse.Namespace:
     add("--seconds", type=float, default=0.7, help="of rounds in each cell (default: %(default)s)")
     add("--json", type=Path, default=host.ROOT / "build/bench.json", metavar="FILE")
     add("--chart", type=Path, default=host.ROOT / "build/bench.svg", metavar="FILE")
-    add("--show", type=Path, nargs="+", metavar="JSON", help="print and chart earlier runs' medians")
+    add(
+        "--show", type=Path, nargs="+", metavar="JSON", help="print and chart earlier runs' medians"
+    )
     arguments = parser.parse_args()
     asked = [name for names in arguments.parts for name in names] or list(GROUPS)
     arguments.parts = [part for name in asked for part in GROUPS.get(name, [name])]

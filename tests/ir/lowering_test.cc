@@ -71,7 +71,8 @@ int Count(const tile::Kernel& kernel) {
 TEST(Fusion, GateAndUpShareOneGatheringPass) {
   const Lowered layer = LowerText(Example("qwen3"));
   ASSERT_THAT(Launches(layer),
-              ElementsAre("linear_0", "route_1", "route_2", "sort_by_expert_3", "work_table_4", "linear_silu_mul_5", "linear_6", "combine_7"));
+              ElementsAre("linear_0", "route_1", "route_2", "sort_by_expert_3", "work_table_4",
+                          "linear_silu_mul_5", "linear_6", "combine_7"));
   const tile::Kernel& kernel = layer.module.kernels[5];
   EXPECT_EQ(Count<tile::op::Mma>(kernel), 2);
   EXPECT_EQ(Count<tile::op::Store>(kernel), 1);
