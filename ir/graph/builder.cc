@@ -36,20 +36,13 @@ void MarkAncestors(const std::vector<Node>& nodes, std::vector<bool>& marked) {
   }
 }
 
-std::vector<bool> LiveNodes(const PrimitiveGraph& graph) {
-  std::vector<bool> live(graph.nodes.size());
-  for (size_t id = 0; id < live.size(); ++id) live[id] = graph.nodes[id].As<primitive::Exchange>();
-  for (NodeId result : graph.results) live[result] = true;
-  MarkAncestors(graph.nodes, live);
-  return live;
-}
-
-// The live id checks and the exchanges, and all that they need.
+// The id checks and the exchanges, and all that they need. They stay even if no result reads them,
+// as when it is empty.
 std::vector<bool> NodesUpToChecks(const PrimitiveGraph& graph) {
-  std::vector<bool> marked = LiveNodes(graph);
+  std::vector<bool> marked(graph.nodes.size());
   for (size_t id = 0; id < marked.size(); ++id) {
     const Node& node = graph.nodes[id];
-    marked[id] = marked[id] && (node.As<primitive::CheckIds>() || node.As<primitive::Exchange>());
+    marked[id] = node.As<primitive::CheckIds>() || node.As<primitive::Exchange>();
   }
   MarkAncestors(graph.nodes, marked);
   return marked;
@@ -145,7 +138,9 @@ PrimitiveGraph PrimitiveBuilder::Finish() && {
   }
   early.resize(graph_.nodes.size());
 
-  const std::vector<bool> live = LiveNodes(graph_);
+  std::vector<bool> live = early;
+  for (NodeId result : graph_.results) live[result] = true;
+  MarkAncestors(graph_.nodes, live);
   std::vector<NodeId> renamed(live.size());
   std::vector<Node> ordered;
   for (const bool first_pass : {true, false}) {

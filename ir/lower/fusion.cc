@@ -192,7 +192,7 @@ class Fuser {
     const bool repeated = facts.repeat_depth > 0;
     if (repeated && uses.any()) UseOperands(n, uses.first);
     const bool loaded = repeated ? uses.any_reads_memory : uses.any();
-    if (!loaded && facts.outputs.empty()) return;
+    if (!loaded && facts.outputs.empty() && !n.As<primitive::CheckIds>()) return;
 
     std::optional<Kind> joined;
     if (!repeated && uses.any() && !uses.first_reads_memory) {
