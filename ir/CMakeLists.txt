@@ -4,7 +4,7 @@ tilejit_layer(ir
     graph/builder.cc graph/expr.cc graph/graph.cc graph/microscaling.cc graph/packed_weights.cc
     graph/primitives.cc graph/print.cc graph/ranks.cc graph/specialize.cc graph/view.cc
     ops/activations.cc ops/bind.cc ops/elementwise.cc ops/expansion.cc ops/experts.cc ops/ids.cc
-    ops/op_table.cc ops/products.cc ops/ranks.cc ops/rows.cc ops/views.cc
+    ops/op_table.cc ops/products.cc ops/ranks.cc ops/row_order.cc ops/rows.cc ops/views.cc
     tile/parse.cc tile/pitch.cc tile/print.cc tile/ranges.cc tile/scanner.cc tile/structure.cc
     tile/builder.cc tile/tile_ir.cc tile/verify.cc
     lower/context.cc lower/decode_kernel.cc lower/domain.cc lower/encode_kernel.cc

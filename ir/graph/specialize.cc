@@ -34,7 +34,8 @@ class Specializer {
   absl::StatusOr<PrimitiveGraph> Run() && {
     for (size_t i = 0; i < graph_.inputs().size(); ++i) TJ_RETURN_IF_ERROR(AddInput(i));
     for (const Graph::Call& call : graph_.calls()) {
-      absl::StatusOr<std::vector<Value>> results = Expansion(builder_, call, values_, dims_).Run();
+      absl::StatusOr<std::vector<Value>> results =
+          Expansion(builder_, orders_, call, values_, dims_).Run();
       if (!results.ok()) return Prefixed(results.status(), graph_.Where(call.place));
       for (size_t i = 0; i < results->size(); ++i) values_[call.results[i].index] = (*results)[i];
     }
@@ -120,6 +121,7 @@ class Specializer {
   const Graph& graph_;
   const Specialization& specialization_;
   PrimitiveBuilder builder_;
+  RowOrders orders_{builder_};
   std::vector<Dim> dims_;
   std::vector<Value> values_;
 };
@@ -143,6 +145,10 @@ absl::Status CheckDimsAreInInputs(const Graph& graph) {
 
 int SizeClass(int64_t size) {
   return std::ranges::lower_bound(kSizeRanges, size, {}, &SizeRange::highest) - kSizeRanges;
+}
+
+int64_t LowestSize(int size_class) {
+  return size_class == 0 ? 0 : kSizeRanges[size_class - 1].highest + 1;
 }
 
 int64_t TypicalSize(int size_class) { return kSizeRanges[size_class].typical; }

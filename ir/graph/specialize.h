@@ -17,6 +17,7 @@ inline constexpr int64_t kMaxElements = int64_t{1} << 44;
 // A dynamic dimension's size class picks its schedules: up to 1, 16, 128, 1024, or more.
 inline constexpr int kSizeClasses = 5;
 int SizeClass(int64_t size);
+int64_t LowestSize(int size_class);
 int64_t TypicalSize(int size_class);
 
 // How one named dimension enters a specialization.

@@ -46,6 +46,7 @@ absl::StatusOr<std::vector<Value>> Expansion::Run() {
   builder_.BeginCall(call_.op->name);
   absl::Status status = CheckKinds();
   if (status.ok()) status = call_.op->expand(*this);
+  if (status.ok()) status = orders_.Check();
   if (!status.ok()) return Prefixed(status, Describe(), ": ");
   return std::move(results_);
 }

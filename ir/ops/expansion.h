@@ -9,6 +9,7 @@
 
 #include "ir/graph/expr.h"
 #include "ir/graph/graph.h"
+#include "ir/ops/row_order.h"
 #include "ir/status.h"
 
 namespace tilejit::ir {
@@ -47,6 +48,8 @@ struct Groups {
   Expr expert;           // [rows, 1]
   bool has_empty_slots;  // Whose rows must be 0.
   std::optional<Routes> routes;
+  RowOrder order;                     // Of the rows.
+  std::vector<RowOrder> token_order;  // Of each axis of x but the last.
 };
 
 using Value = std::variant<Tensor, Groups>;
@@ -59,14 +62,16 @@ DType ResultType(const std::vector<Tensor>& tensors);
 class Expansion {
  public:
   // `values` and `dims` are what the graph's ValueRefs and named dimensions stand for.
-  Expansion(PrimitiveBuilder& builder, const Graph::Call& call, absl::Span<const Value> values,
-            absl::Span<const Dim> dims)
-      : builder_(builder), call_(call), values_(values), dims_(dims) {}
+  Expansion(PrimitiveBuilder& builder, RowOrders& orders, const Graph::Call& call,
+            absl::Span<const Value> values, absl::Span<const Dim> dims)
+      : builder_(builder), orders_(orders), call_(call), values_(values), dims_(dims) {}
 
   // Runs the op.
   absl::StatusOr<std::vector<Value>> Run();
 
   PrimitiveBuilder& builder() const { return builder_; }
+  RowOrders& orders() const { return orders_; }
+  Place place() const { return call_.place; }
   bool Has(absl::string_view param) const;
   Tensor tensor(absl::string_view param) const;
   // A tensor that has axes and can be computed with.
@@ -106,6 +111,7 @@ class Expansion {
   std::string Describe() const;
 
   PrimitiveBuilder& builder_;
+  RowOrders& orders_;
   const Graph::Call& call_;
   absl::Span<const Value> values_;
   absl::Span<const Dim> dims_;

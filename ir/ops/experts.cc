@@ -104,7 +104,9 @@ absl::Status ExpandDispatch(Expansion& call) {
   if (experts < 1 || experts > kMaxExperts) return BadInput("experts must be 1 to ", kMaxExperts);
   TJ_ASSIGN_OR_RETURN(Expr ids, CheckedIds(call, call.tensor("ids"), experts, true));
   std::optional<Routes> routes;
+  std::optional<Expr> map;
   if (call.Has("map")) {
+    map = call.tensor("map").held;
     TJ_ASSIGN_OR_RETURN(routes, ShareRoutes(call, Reshape(ids, *slots), experts));
     experts = routes->local_experts;
     slots = routes->received.shape();
@@ -119,10 +121,24 @@ absl::Status ExpandDispatch(Expansion& call) {
   const auto part = [&](int index, Shape shape) {
     return Reshape(Slice(sorted, 0, rows * index + experts + 1, rows), std::move(shape));
   };
+  RowOrders& orders = call.orders();
+  const RowOrder order = orders.SortedBy(call.tensor("ids").held, map, call.place());
+  const auto per_row = [&](int index) {
+    const Expr column = part(index, {rows, 1});
+    orders.Align(column, 0, order);
+    return column;
+  };
+  std::vector<RowOrder> token_order;
+  for (int axis = 0; axis < std::ssize(leading); ++axis) {
+    token_order.push_back(orders.Of(call.tensor("ids").held, axis));
+  }
   const auto rows_of = [&](const Tensor& tensor, const Dim& width) {
+    for (int axis = 0; axis < std::ssize(leading); ++axis) {
+      token_order[axis] = orders.Align(token_order[axis], orders.Of(tensor.held, axis));
+    }
     const Expr flat = Reshape(tensor.Rounded(), {ElementCount(leading), width});
     const Expr tokens = routes ? SendTokens(*routes, flat) : flat;
-    return Tensor{Gather(tokens, part(1, {rows, 1}), 0), tensor.dtype};
+    return Tensor{Gather(tokens, per_row(1), 0), tensor.dtype};
   };
 
   std::vector<Value> results = {rows_of(x, x.held.width())};
@@ -134,8 +150,8 @@ absl::Status ExpandDispatch(Expansion& call) {
     results.emplace_back(rows_of(call.tensor("scale"), 1));
   }
   results.emplace_back(Groups{experts, Slice(sorted, 0, 0, experts + 1), part(0, *slots),
-                              part(2, {rows, 1}), ids.node().As<primitive::CheckIds>() != nullptr,
-                              routes});
+                              per_row(2), ids.node().As<primitive::CheckIds>() != nullptr, routes,
+                              order, token_order});
   return call.Return(std::move(results));
 }
 
@@ -147,6 +163,8 @@ absl::Status ExpandCombine(Expansion& call) {
     return BadInput("'rows' must have the ", call.Text(count),
                     " rows that dispatch gave, in rank 2");
   }
+  RowOrders& orders = call.orders();
+  orders.Align(orders.Of(rows.held, 0), groups.order);
   if (groups.routes) {
     rows.held = ReturnRows(groups, rows.Rounded());
     groups.place = groups.routes->place;
@@ -181,7 +199,11 @@ absl::Status ExpandCombine(Expansion& call) {
     }
     sum = slot == 0 ? term : sum + term;
   }
-  return call.Return(Reshape(sum, groups.place.WithWidth(rows.held.width())), dtype);
+  const Expr y = Reshape(sum, groups.place.WithWidth(rows.held.width()));
+  for (int axis = 0; axis < std::ssize(groups.token_order); ++axis) {
+    orders.Align(y, axis, groups.token_order[axis]);
+  }
+  return call.Return(y, dtype);
 }
 
 absl::Status ExpandGroupSizes(Expansion& call) {

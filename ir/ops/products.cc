@@ -22,6 +22,7 @@ class Product {
     }
     if (dtype == DType::kI8) dtype = DType::kI32;
     Tensor y{Multiply(dtype), dtype};
+    if (groups_) call_.orders().Align(y.held, 0, groups_->order);
 
     if (call_.Has("x_scale")) {
       TJ_ASSIGN_OR_RETURN(const Tensor scale, PerRow("x_scale"));

@@ -223,6 +223,33 @@ TEST_P(FaultTest, BadIdLeavesOutputsUntouched) {
   }
 }
 
+TEST_P(FaultTest, BadIdIsFoundThoughTheResultIsEmpty) {
+  const Arrays inputs = {Literal(kF32, {3, 0}, {0}), Literal(kI32, {3, 1}, {0, 77, 1})};
+  for (const char* dynamic : {"", "dynamic width\n"}) {
+    for (const char* result :
+         {"output y = gather(x, ids)", "output y = slice(take_along(row_sum(x), ids), 0, 0)",
+          "rows, groups = dispatch(x, ids, experts=4)\noutput y = combine(rows, groups)"}) {
+      const std::string text =
+          absl::StrCat(dynamic, "input x: f32[3, width]\ninput ids: i32[3, 1]\n", result);
+      EXPECT_TRUE(Passes(RejectsId(text, inputs, 77))) << text;
+    }
+  }
+}
+
+// The weights are sorted as rows of their own, by the same ids in another shape and type.
+TEST_P(FaultTest, TwoDispatchesByTheSameIdsMix) {
+  EXPECT_TRUE(Passes(Gives(R"(
+      input x: f32[2, 1]
+      input ids: i32[2, 2]
+      input weights: f32[2, 2]
+      rows, groups = dispatch(x, ids, experts=4)
+      shares, same = dispatch(reshape(weights, [4, 1]), cast(reshape(ids, [4]), i64), experts=9)
+      output y = combine(rows * shares, groups))",
+                           {Literal(kF32, {2, 1}, {1, 100}), Literal(kI32, {2, 2}, {3, 1, 0, 2}),
+                            Literal(kF32, {2, 2}, {1, 2, 3, 4})},
+                           {Literal(kF32, {2, 1}, {3, 700})})));
+}
+
 TEST_P(FaultTest, RowOffsetsPassThirtyTwoBits) {
   if (target().on_qemu()) GTEST_SKIP() << "each launch would copy gigabytes";
   constexpr int64_t kStride = int64_t{1} << 30;

@@ -25,6 +25,7 @@ struct Value {
   Shape shape;
   bool is_float = true;  // Otherwise a signed integer of up to 32 bits.
   bool used = false;
+  bool is_sorted = false;  // Made from the rows of a dispatch, so it may not meet older values.
 
   int64_t width() const { return shape.back(); }
   int64_t rows() const { return Count(WithWidth(shape, 1)); }
@@ -56,7 +57,10 @@ class Generator {
            &G::Reduce, &G::Reduce, &G::Normalize, &G::Rank, &G::Product, &G::Product, &G::Quantized,
            &G::Experts, &G::Transpose, &G::Reshape, &G::Slice, &G::Gather});
       const int64_t back = random_.OneIn(3) ? random_.Below(values_.size()) : 0;
-      (this->*step)(Use(values_[values_.size() - 1 - back]));
+      const size_t known = values_.size();
+      const Value x = Use(values_[known - 1 - back]);
+      (this->*step)(x);
+      for (size_t i = known; i < values_.size(); ++i) values_[i].is_sorted |= x.is_sorted;
     }
     return Finish();
   }
@@ -130,6 +134,7 @@ class Generator {
   Value Partner(const Value& x) {
     for (int tries = 0; tries < 4; ++tries) {
       Value& other = values_[random_.Below(values_.size())];
+      if (x.is_sorted || other.is_sorted) continue;
       if (other.name != x.name && Broadcasts(other.shape, x.shape)) return Use(other);
     }
     Shape shape(x.shape.begin() + random_.Below(x.shape.size()), x.shape.end());
@@ -255,7 +260,7 @@ class Generator {
     if (random_.OneIn(2)) hidden += " * " + linear(sorted[0], inner, x.width());
     if (random_.OneIn(4)) hidden = StrCat("rms_norm(", hidden, ")");
     Define(hidden, {x.rows() * k, inner});
-    values_.back().used = true;
+    values_.back().used = values_.back().is_sorted = true;
     const std::string down = linear(values_.back().name, x.width(), inner);
     Define(Substitute("combine($0, $1, $2)", down, sorted[1], routing[0]), x.shape);
   }
