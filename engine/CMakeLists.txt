@@ -21,8 +21,9 @@ tilejit_layer(engine
     background.cc bound_call.cc compiler.cc dims.cc emit.cc engine.cc executable.cc fork_safety.cc
     jit_function.cc lane_pool.cc layout.cc meters.cc operands.cc options.cc packing.cc phases.cc
     prometheus.cc residents.cc targets.cc tensor.cc thread_pool.cc trace.cc variants.cc warm_list.cc
-    workspace.cc
-    device/device_calls.cc device/evidence.cc device/pending.cc device/queue.cc device/staging.cc
+    warm_ranges.cc workspace.cc
+    device/device_calls.cc device/device_map.cc device/evidence.cc device/pending.cc device/queue.cc
+    device/staging.cc
     ranks/collective.cc ranks/communicator.cc ranks/local_transport.cc ranks/move.cc ranks/terms.cc
     ${build_id}
   PUBLIC tilejit_backend tilejit_cache absl::inlined_vector

@@ -4,11 +4,13 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "absl/container/inlined_vector.h"
 #include "absl/types/span.h"
 
 #include "engine/counters.h"
+#include "engine/device/device_map.h"
 #include "engine/executable.h"
 #include "engine/operands.h"
 #include "engine/ranks/collective.h"
@@ -55,6 +57,7 @@ class BoundCall {
   // What the host lends to a call on a device.
   void* stream = nullptr;
   std::byte* device_workspace = nullptr;
+  std::vector<DeviceMap> device_maps;
   int64_t run_ns = 0;
   int untimed_repeats = 0;  // How many more are taken to last as long, with no look at the clock.
 

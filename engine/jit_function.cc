@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_join.h"
 
 #include "backends/eigen/evaluate.h"
 #include "engine/emit.h"
@@ -41,6 +42,17 @@ ir::Storage StorageAt(const std::vector<ir::Storage>& storages, size_t index) {
   return storages.empty() ? ir::Storage() : storages[index];
 }
 
+// Equal only for equal specializations of one graph.
+std::vector<int64_t> Flatten(const ir::Specialization& specialization) {
+  std::vector<int64_t> numbers;
+  for (const auto [dynamic, value] : specialization.dims)
+    numbers.push_back(dynamic ? ~value : value);
+  for (const auto* storages : {&specialization.inputs, &specialization.outputs}) {
+    for (const ir::Storage& storage : *storages) numbers.push_back(storage.strided_axes);
+  }
+  return numbers;
+}
+
 }  // namespace
 
 JitFunction::JitFunction(std::shared_ptr<Runtime> runtime, ir::Graph graph, std::string name)
@@ -67,14 +79,16 @@ JitFunction::~JitFunction() {
 }
 
 absl::StatusOr<std::vector<TensorType>> JitFunction::InferOutputs(absl::Span<const Tensor> inputs) {
-  return Guarded([&] { return Infer(inputs, /*changing=*/0); });
+  return Guarded([&] {
+    Choice choice;
+    return Infer(inputs, /*changing=*/0, choice);
+  });
 }
 
 absl::StatusOr<std::vector<TensorType>> JitFunction::Infer(absl::Span<const Tensor> inputs,
-                                                           uint64_t changing) {
+                                                           uint64_t changing, Choice& choice) {
   Operands operands(graph_);
   TJ_RETURN_IF_ERROR(operands.BindInputs(inputs));
-  Choice choice;
   TJ_RETURN_IF_ERROR(variants_.Choose(operands, choice, Dynamism::kChanging, changing));
   std::vector<TensorType> types;
   for (const ir::Parameter& output : choice.primitives().outputs) {
@@ -150,49 +164,101 @@ absl::StatusOr<int64_t> JitFunction::PrepareUpTo(absl::Span<const Tensor> inputs
       TJ_RETURN_IF_ERROR(runtime_->devices->Prepare(code->executable()->code(), operands.device(),
                                                     context.stream));
     }
+    const std::lock_guard lock(runtime_->mutex);
+    prepared_code_.merge(prepared.code);
     return prepared.workspace_bytes;
   });
 }
 
 absl::Status JitFunction::Warm(const WarmCall& call, int workers, Prepared& prepared) {
-  TJ_ASSIGN_OR_RETURN(const auto samples, SampleSizes(call));
-  for (const std::vector<int64_t>& sizes : samples) {
-    const absl::Status status = WarmAt(call, sizes, workers, prepared);
-    // A graph need not be valid at every size below the one given.
-    if (absl::IsInvalidArgument(status) && &sizes != &samples.front()) continue;
-    TJ_RETURN_IF_ERROR(Prefixed(status, meters_->name, AtSizes(graph_, sizes), ": "));
+  std::vector<int64_t> given;
+  std::vector<SizeRange> ranges;
+  for (const WarmSize size : call.dims) {
+    given.push_back(size.value);
+    ranges.push_back(RangeOf(size));
   }
-  return absl::OkStatus();
+  const auto placed = [&](const absl::Status& status, absl::Span<const int64_t> sizes) {
+    return Prefixed(status, meters_->name, AtSizes(graph_, sizes.first(given.size())), ": ");
+  };
+  Probe first;
+  TJ_RETURN_IF_ERROR(placed(WarmAt(call, given, workers, &prepared, first), given));
+
+  std::vector<std::string> compiled_in;
+  bool is_endless = false;
+  for (int dim = 0; dim < std::ssize(given); ++dim) {
+    if (ranges[dim].low < ranges[dim].high && first.reason[dim] >= 0) {
+      compiled_in.push_back(graph_.dim_names()[dim]);
+      is_endless |= call.dims[dim].unbounded;
+    }
+    // A rank runs the code of the busiest one's size class.
+    const bool follows = graph_.is_dynamic(dim) && call.dims[dim].kind == WarmSize::kUpTo;
+    if (contract_) ranges.push_back({0, follows ? ir::SizeClass(given[dim]) : 0});
+  }
+  const auto cover = [&](Prepared* into) {
+    return CoverRanges(ranges, [&](absl::Span<const int64_t> sizes) -> absl::StatusOr<Probe> {
+      Probe probe;
+      const absl::Status status = WarmAt(call, sizes, workers, into, probe);
+      // A graph need not be valid at every size of a range.
+      if (!absl::IsInvalidArgument(status)) TJ_RETURN_IF_ERROR(placed(status, sizes));
+      return probe;
+    });
+  };
+  // The first pass compiles nothing, so a range that is too wide is refused at once.
+  absl::Status status =
+      is_endless ? absl::OutOfRangeError("it has no upper bound") : cover(nullptr);
+  if (status.ok()) status = cover(&prepared);
+  if (!absl::IsOutOfRange(status)) return status;
+  const std::string cause = compiled_in.empty()
+                                ? "too many dimensions vary"
+                                : absl::StrCat("each size of ", absl::StrJoin(compiled_in, " and "),
+                                               " is compiled by itself");
+  return placed(BadInput("the range cannot be warmed up: ", cause, ", and ", status.message(),
+                         "; give a smaller range, or warm up the calls that occur one by one"),
+                given);
 }
 
 absl::Status JitFunction::WarmAt(const WarmCall& call, absl::Span<const int64_t> sizes, int workers,
-                                 Prepared& prepared) {
+                                 Prepared* prepared, Probe& probe) {
   Dims dims(graph_);
   uint64_t changing = 0;
-  for (size_t dim = 0; dim < sizes.size(); ++dim) {
+  Demand busiest;
+  const size_t count = call.dims.size();
+  for (size_t dim = 0; dim < count; ++dim) {
     TJ_RETURN_IF_ERROR(dims.Set(graph_.dim_names()[dim], sizes[dim]));
     changing |= uint64_t{call.dims[dim].kind != WarmSize::kExactly} << dim;
+    if (sizes.size() > count) busiest.size_classes[dim] = sizes[count + dim];
   }
   std::vector<Tensor> inputs, outputs;
   for (int i = 0; i < graph_.inputs().size(); ++i) {
+    probe.reason = {0, -1 - i};  // The input has no shape at these sizes.
     TJ_ASSIGN_OR_RETURN(Extents shape, dims.InputShape(i));
     inputs.push_back(
         StandIn({graph_.inputs()[i].dtype, std::move(shape)}, StorageAt(call.inputs, i)));
   }
-  TJ_ASSIGN_OR_RETURN(const std::vector<TensorType> types, Infer(inputs, changing));
-  for (const TensorType& type : types) {
+  BoundCall bound;
+  const absl::StatusOr<std::vector<TensorType>> types = Infer(inputs, changing, bound.choice);
+  // With no guard to go by, a failure says nothing of any other size.
+  probe.reason = {bound.choice.broken_guard};
+  if (bound.choice.broken_guard == 0)
+    probe.reason.insert(probe.reason.end(), sizes.begin(), sizes.end());
+  TJ_RETURN_IF_ERROR(types.status());
+  for (const TensorType& type : *types) {
     outputs.push_back(StandIn(type, StorageAt(call.outputs, outputs.size())));
   }
 
   Operands operands(graph_);
   TJ_RETURN_IF_ERROR(operands.BindInputs(inputs));
   TJ_RETURN_IF_ERROR(operands.BindOutputs(outputs));
-  BoundCall bound;
-  TJ_RETURN_IF_ERROR(ChooseCode(operands, {.preparing = true, .changing = changing}, bound));
-  if (const auto& code = bound.choice.variant().code) prepared.code.insert(code);
+  bound.choice.demand = &busiest;
+  TJ_RETURN_IF_ERROR(prepared
+                         ? ChooseCode(operands, {.preparing = true, .changing = changing}, bound)
+                         : variants_.Choose(operands, bound.choice, Dynamism::kChanging, changing));
+  probe = {.is_valid = true, .reason = Flatten(bound.choice.variant().specialization)};
+  if (prepared == nullptr) return absl::OkStatus();
+  if (const auto& code = bound.choice.variant().code) prepared->code.insert(code);
   if (!bound.execution) return absl::OkStatus();
   TJ_ASSIGN_OR_RETURN(const int64_t bytes, bound.execution->WorkspaceBytes(workers));
-  prepared.workspace_bytes = std::max(prepared.workspace_bytes, bytes);
+  prepared->workspace_bytes = std::max(prepared->workspace_bytes, bytes);
   return absl::OkStatus();
 }
 
@@ -392,7 +458,21 @@ absl::Status JitFunction::BindWithPeers(absl::Span<const Tensor> inputs,
   TJ_RETURN_IF_ERROR(operands.BindOutputs(outputs));
   TJ_RETURN_IF_ERROR(operands.CheckMemory(context.workspace.value_or(absl::Span<std::byte>())));
   TJ_RETURN_IF_ERROR(variants_.Choose(operands, call.choice));
-  const Contract::Call mine{inputs, operands.dims(), call.choice.primitives(), call.choice.symbols};
+
+  call.device_maps.clear();
+  for (const auto& [input, experts] : contract_->maps()) {
+    if (operands.IsOnHost(input) || !runtime_->devices) continue;
+    call.device_maps.push_back({input, experts.Evaluate(SizesOf(graph_, operands)), inputs[input],
+                                operands.buffers()[input]});
+  }
+  MapCopies copies{.inputs = {inputs.begin(), inputs.end()}};
+  if (!call.device_maps.empty()) TJ_RETURN_IF_ERROR(runtime_->devices->ReadMaps(call, copies));
+  const auto refresh_maps = [&] {
+    if (call.device_maps.empty()) return absl::OkStatus();
+    return runtime_->devices->ReadMaps(call, copies, context.stream);
+  };
+  const Contract::Call mine{copies.inputs, operands.dims(), call.choice.primitives(),
+                            call.choice.symbols, refresh_maps};
   TJ_RETURN_IF_ERROR(collective.Agree(*contract_, &mine));
   call.choice.demand = &collective.demand();
   return ChooseCode(operands, {}, call);

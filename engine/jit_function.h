@@ -74,9 +74,13 @@ class JitFunction final : public Function {
     return runtime_->devices ? 1 : PoolOf(context).workers();
   }
 
-  absl::StatusOr<std::vector<TensorType>> Infer(absl::Span<const Tensor> inputs, uint64_t changing);
+  absl::StatusOr<std::vector<TensorType>> Infer(absl::Span<const Tensor> inputs, uint64_t changing,
+                                                Choice& choice);
+  // Chooses the variant for `call` at `sizes`, and with `prepared` also gets its code. Fails if the
+  // call is invalid there, and `probe` then says why. `sizes` may go on with a busier rank's
+  // classes.
   absl::Status WarmAt(const WarmCall& call, absl::Span<const int64_t> sizes, int workers,
-                      Prepared& prepared);
+                      Prepared* prepared, Probe& probe);
 
   absl::Status BindAfresh(absl::Span<const Tensor> inputs, absl::Span<const Tensor> outputs,
                           absl::Span<const std::byte> workspace, BoundCall& call);
@@ -101,6 +105,8 @@ class JitFunction final : public Function {
   Variants variants_;
   std::optional<Contract> contract_;  // If the graph spans ranks.
   std::atomic<bool> has_code_ = false;
+  // What PrepareUpTo has promised, whatever max_loaded is. Under the runtime's mutex.
+  std::set<std::shared_ptr<Code>> prepared_code_;
   // Serves one call at a time. A call that finds it taken uses one on its own stack.
   BoundCall last_call_;
   std::atomic_flag last_call_taken_;

@@ -19,6 +19,14 @@ void InsertCapacity(Choice& choice) {
   choice.symbols.insert(choice.symbols.begin() + capacity->symbol, most);
 }
 
+void NoteBrokenGuard(Choice& choice) {
+  const std::vector<ir::Guard>& guards = choice.primitives().guards;
+  for (int i = 0; i < std::ssize(guards); ++i) {
+    const int64_t value = guards[i].value.Evaluate(choice.symbols);
+    if (!guards[i].HoldsFor(value)) choice.broken_guard = value < 0 ? -(i + 1) : i + 1;
+  }
+}
+
 }  // namespace
 
 // An ir::Specialization that lives on the stack.
@@ -55,9 +63,14 @@ Variants::~Variants() { runtime_.residents.Forget(this); }
 
 absl::Status Variants::Choose(const Operands& operands, Choice& choice, Dynamism most,
                               uint64_t changing) {
-  for (Dynamism dynamism : {Dynamism::kChanging, Dynamism::kDeclared, Dynamism::kNone}) {
+  // Sizes of 0 and 1 are the ones that break guards in valid calls: a sum is empty, or an axis
+  // broadcasts. Compiling in only those leaves the other dimensions dynamic.
+  using enum Dynamism;
+  constexpr std::pair<Dynamism, int64_t> kAttempts[] = {
+      {kChanging, 0}, {kChanging, 2}, {kDeclared, 0}, {kDeclared, 2}, {kNone, 0}};
+  for (const auto& [dynamism, least_dynamic] : kAttempts) {
     if (dynamism < most) continue;
-    const Signature signature = Sign(operands, dynamism, changing, choice);
+    const Signature signature = Sign(operands, dynamism, least_dynamic, changing, choice);
     choice.pin = Find(signature);
     if (choice.pin == nullptr) {
       TJ_ASSIGN_OR_RETURN(choice.pin, Add(signature));
@@ -65,7 +78,10 @@ absl::Status Variants::Choose(const Operands& operands, Choice& choice, Dynamism
     runtime_.residents.MarkUsed(*choice.pin);
     if (!choice.variant().primitives) continue;
     InsertCapacity(choice);
-    if (!ir::GuardsHold(choice.primitives(), choice.symbols)) continue;
+    if (!ir::GuardsHold(choice.primitives(), choice.symbols)) {
+      NoteBrokenGuard(choice);
+      continue;
+    }
     if (dynamism != most && !warned_of_static_.test_and_set()) {
       runtime_.log.Warn(
           "the graph needs the value of a dimension that is dynamic or keeps changing, so each "
@@ -89,8 +105,8 @@ bool Variants::KeepsStatic(int dim, int64_t size, bool changing) {
   return false;
 }
 
-Variants::Signature Variants::Sign(const Operands& operands, Dynamism dynamism, uint64_t changing,
-                                   Choice& choice) {
+Variants::Signature Variants::Sign(const Operands& operands, Dynamism dynamism,
+                                   int64_t least_dynamic, uint64_t changing, Choice& choice) {
   Signature signature;
   choice.symbols.clear();
   choice.adapted = false;
@@ -99,11 +115,11 @@ Variants::Signature Variants::Sign(const Operands& operands, Dynamism dynamism, 
     const bool declared = dynamism != Dynamism::kNone && graph_.is_dynamic(dim);
     const bool adapted = dynamism == Dynamism::kChanging && !declared &&
                          !KeepsStatic(dim, size, changing >> dim & 1);
-    const bool dynamic = declared || adapted;
+    const bool dynamic = (declared || adapted) && size >= least_dynamic;
     const int busiest = choice.demand ? choice.demand->size_classes[dim] : 0;
     signature.dims.push_back({dynamic, dynamic ? std::max(ir::SizeClass(size), busiest) : size});
     if (dynamic) choice.symbols.push_back(size);
-    choice.adapted |= adapted;
+    choice.adapted |= adapted && dynamic;
   }
   for (const Layout& layout : operands.layouts()) {
     const bool is_input = signature.inputs.size() < graph_.inputs().size();

@@ -27,6 +27,9 @@ struct Choice {
   Seat::Pin pin;
   absl::InlinedVector<int64_t, 32> symbols;
   bool adapted = false;  // A dimension is dynamic only because it keeps changing.
+  // For warming up, which learns from it why a call was invalid: the last guard that failed,
+  // counted from 1, and negative if its value was.
+  int broken_guard = 0;
   // If set beforehand, the choice is for the busiest of several ranks.
   const Demand* demand = nullptr;
 };
@@ -54,8 +57,9 @@ class Variants {
   using StaticSizes = std::array<std::atomic<int64_t>, kStaticSizes>;
 
   bool KeepsStatic(int dim, int64_t size, bool changing);
-  // Also fills in the symbols of `choice`.
-  Signature Sign(const Operands& operands, Dynamism dynamism, uint64_t changing, Choice& choice);
+  // Sizes below `least_dynamic` are compiled in. Also fills in the symbols of `choice`.
+  Signature Sign(const Operands& operands, Dynamism dynamism, int64_t least_dynamic,
+                 uint64_t changing, Choice& choice);
   Seat::Pin Find(const Signature& signature);
   absl::StatusOr<Seat::Pin> Add(const Signature& signature);
 

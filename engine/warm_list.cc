@@ -1,7 +1,6 @@
 #include "engine/warm_list.h"
 
 #include <algorithm>
-#include <ranges>
 #include <utility>
 
 #include "absl/strings/str_join.h"
@@ -11,9 +10,6 @@
 
 namespace tilejit::engine {
 namespace {
-
-// Four dimensions, each at 0 and in every class.
-constexpr size_t kMaxSamples = 1296;
 
 // In the order of WarmSize::Kind.
 constexpr const char* kRelations[] = {"=", "~", "<="};
@@ -41,25 +37,12 @@ void AppendStorage(std::string& line, absl::string_view side,
 std::string PrintCall(const ir::Graph& graph, const WarmCall& call) {
   std::string line = "call";
   for (size_t dim = 0; dim < call.dims.size(); ++dim) {
-    const auto [kind, value] = call.dims[dim];
-    absl::StrAppend(&line, " ", graph.dim_names()[dim], kRelations[kind], value);
+    const WarmSize size = call.dims[dim];
+    absl::StrAppend(&line, " ", graph.dim_names()[dim], kRelations[size.kind], size.value);
   }
   AppendStorage(line, "in", graph.inputs(), call.inputs);
   AppendStorage(line, "out", graph.outputs(), call.outputs);
   return line + "\n";
-}
-
-// Largest first. An empty tensor has no strides, so 0 may need code of its own.
-std::vector<int64_t> SamplesOf(WarmSize size) {
-  std::vector<int64_t> samples = {size.value};
-  while (size.kind == WarmSize::kUpTo && samples.back() > 0) {
-    const int size_class = ir::SizeClass(samples.back());
-    const auto smaller = std::views::iota(int64_t{1}, samples.back());
-    const auto first_of_class = std::ranges::partition_point(
-        smaller, [&](int64_t other) { return ir::SizeClass(other) < size_class; });
-    samples.push_back(static_cast<int64_t>(first_of_class - smaller.begin()));
-  }
-  return samples;
 }
 
 }  // namespace
@@ -80,20 +63,12 @@ std::string PrintWarmList(const WarmList& list) {
   return text;
 }
 
-absl::StatusOr<std::vector<std::vector<int64_t>>> SampleSizes(const WarmCall& call) {
-  std::vector<std::vector<int64_t>> rows(1);
-  for (WarmSize size : call.dims) {
-    std::vector<std::vector<int64_t>> longer;
-    for (int64_t sample : SamplesOf(size)) {
-      for (const std::vector<int64_t>& row : rows) longer.emplace_back(row).push_back(sample);
-    }
-    if (longer.size() > kMaxSamples) {
-      return BadInput("the dimensions that vary have more than ", kMaxSamples,
-                      " combinations of size classes; prepare the calls that occur one by one");
-    }
-    rows = std::move(longer);
-  }
-  return rows;
+SizeRange RangeOf(WarmSize size) {
+  if (size.kind != WarmSize::kLike)
+    return {size.kind == WarmSize::kUpTo ? 0 : size.value, size.value};
+  const int size_class = ir::SizeClass(size.value);
+  const bool is_last = size_class + 1 == ir::kSizeClasses;
+  return {ir::LowestSize(size_class), is_last ? size.value : ir::LowestSize(size_class + 1) - 1};
 }
 
 Tensor StandIn(TensorType type, ir::Storage storage) {

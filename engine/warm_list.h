@@ -13,6 +13,7 @@
 #include "engine/fork_safety.h"
 #include "engine/log.h"
 #include "engine/tensor.h"
+#include "engine/warm_ranges.h"
 #include "ir/graph/specialize.h"
 
 // Calls described by their shapes alone. docs/operations.md gives the text form.
@@ -29,11 +30,12 @@ struct WarmSize {
   };
   Kind kind = kExactly;
   int64_t value = 0;
+  bool unbounded = false;  // With kUpTo: larger sizes too, which must need no other code.
   bool operator==(const WarmSize&) const = default;
 };
 
 // Reaches into the last size class.
-inline constexpr WarmSize kAnySize{WarmSize::kUpTo, 4096};
+inline constexpr WarmSize kAnySize{WarmSize::kUpTo, 4096, true};
 
 struct WarmCall {
   std::vector<WarmSize> dims;
@@ -53,9 +55,7 @@ using WarmList = std::vector<WarmGraph>;
 std::string PrintWarmGraph(const ir::Graph& graph);
 std::string PrintWarmList(const WarmList& list);
 
-// Values for the dimensions: the call's own first, and then enough others to reach each size class
-// that it covers, at that class's largest size.
-absl::StatusOr<std::vector<std::vector<int64_t>>> SampleSizes(const WarmCall& call);
+SizeRange RangeOf(WarmSize size);
 // A tensor with no data that is stored in this way.
 Tensor StandIn(TensorType type, ir::Storage storage);
 

@@ -38,6 +38,24 @@ absl::Status DeviceCalls::Prepare(const LoadedCode& code, std::optional<int> ind
   return static_cast<const DeviceCode&>(code).LoadOnto(**device);
 }
 
+absl::Status DeviceCalls::ReadMaps(const BoundCall& call, MapCopies& copies, void* after) {
+  const absl::StatusOr<std::shared_ptr<Accelerator>> device = Open(call.operands->device());
+  // Running the call reports these, with their evidence.
+  if (!device.ok() || !(*device)->CheckUsable().ok()) return absl::OkStatus();
+  if (after != nullptr) {
+    TJ_ASSIGN_OR_RETURN(const std::shared_ptr<Queue> queue, QueueFor(*device, after));
+    TJ_RETURN_IF_ERROR(queue->WaitForStream());
+  }
+  const auto download = [&](std::byte* to, const void* from, int64_t bytes) {
+    return (*device)->Download(to, from, bytes);
+  };
+  for (const DeviceMap& map : call.device_maps) {
+    std::byte* memory = copies.memory.emplace_back(map.bytes()).data();
+    TJ_ASSIGN_OR_RETURN(copies.inputs[map.input], map.CopyTo(memory, download));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status DeviceCalls::Run(const BoundCall& call) {
   const absl::StatusOr<std::shared_ptr<Accelerator>> device = Open(call.operands->device());
   if (absl::Status usable = device.ok() ? (*device)->CheckUsable() : absl::OkStatus();

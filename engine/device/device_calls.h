@@ -14,6 +14,7 @@ namespace tilejit::engine {
 
 class BoundCall;
 class Queue;
+struct MapCopies;
 struct Runtime;
 
 // Runs the calls of an engine whose target is a device. Safe to call from many threads. It refers
@@ -33,6 +34,9 @@ class DeviceCalls {
   absl::StatusOr<std::shared_ptr<Accelerator>> Open(std::optional<int> index);
   // Leaves a call of `code` nothing to set up but its workspace. With no card, it does nothing.
   absl::Status Prepare(const LoadedCode& code, std::optional<int> index, void* stream);
+  // Copies the call's maps as they are now, or once all that is enqueued on `after` has run. With
+  // no usable card, it does nothing.
+  absl::Status ReadMaps(const BoundCall& call, MapCopies& copies, void* after = nullptr);
   absl::Status Run(const BoundCall& call);
   absl::Status Wait(void* stream);
 

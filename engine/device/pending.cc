@@ -3,6 +3,7 @@
 #include <cstring>
 #include <utility>
 
+#include "engine/ranks/terms.h"
 #include "ir/status.h"
 
 namespace tilejit::engine {
@@ -33,6 +34,18 @@ int64_t LayOutReport(const Origin& origin, OnCheck on_check, OnSort on_sort) {
 
 constexpr auto kSkip = [](const auto&...) {};
 
+// Calls `on_map(map, offset)`, and returns the size of the report with the maps.
+template <typename OnMap>
+int64_t LayOutMaps(const Origin& origin, absl::Span<const DeviceMap> maps, OnMap on_map) {
+  int64_t offset = LayOutReport(origin, kSkip, kSkip);
+  for (const DeviceMap& map : maps) {
+    if (offset + map.bytes() > Pending::kMostReportBytes) continue;
+    on_map(map, offset);
+    offset += ir::RoundUp(map.bytes(), kPartAlignment);
+  }
+  return offset;
+}
+
 }  // namespace
 
 Incident Origin::ToIncident(absl::Span<const int64_t> symbols) const {
@@ -40,7 +53,9 @@ Incident Origin::ToIncident(absl::Span<const int64_t> symbols) const {
           plan(),       symbols,       device_code().Files()};
 }
 
-int64_t Pending::ReportBytes(const Origin& origin) { return LayOutReport(origin, kSkip, kSkip); }
+int64_t Pending::ReportBytes(const Origin& origin, absl::Span<const DeviceMap> maps) {
+  return LayOutMaps(origin, maps, kSkip);
+}
 
 Pending::Pending(std::shared_ptr<const Origin> origin, absl::Span<const int64_t> symbols,
                  std::byte* report)
@@ -51,6 +66,20 @@ Pending::Pending(std::shared_ptr<const Origin> origin, absl::Span<const int64_t>
       [&](const ir::Plan::Sort&, int64_t at, int64_t bytes) {
         std::memset(report_ + at, 0, bytes);
       });
+}
+
+// The maps were checked when the call was made, but work that was enqueued then may change them.
+absl::Status Pending::CopyMaps(absl::Span<const DeviceMap> maps, DeviceStream& stream) {
+  const auto enqueue = [&](std::byte* to, const void* from, int64_t bytes) {
+    return stream.CopyToPinned(to, from, bytes);
+  };
+  absl::Status status;
+  LayOutMaps(*origin_, maps, [&](const DeviceMap& map, int64_t at) {
+    const absl::StatusOr<Tensor> copy = map.CopyTo(report_ + at, enqueue);
+    if (copy.ok()) maps_.push_back({map.input, map.experts, *copy, {}});
+    status.Update(copy.status());
+  });
+  return status;
 }
 
 // At once, since a later launch may reuse the status's slot of the workspace.
@@ -77,6 +106,10 @@ absl::Status Pending::CopyOffsets(const Execution& execution, DeviceStream& stre
 
 absl::Status Pending::CheckIds() const {
   absl::Status status;
+  for (const DeviceMap& map : maps_) {
+    const std::string& name = origin_->primitives.inputs[map.input].name;
+    status.Update(ReadExpertMap(name, map.tensor, map.tensor.shape[0], map.experts).status());
+  }
   const auto check = [&](int launch, int64_t at) {
     ir::IdStatus found;
     std::memcpy(&found, report_ + at, sizeof(found));

@@ -13,6 +13,7 @@
 
 #include "backends/device.h"
 #include "engine/compiler.h"
+#include "engine/device/device_map.h"
 #include "engine/device/evidence.h"
 #include "engine/executable.h"
 #include "engine/meters.h"
@@ -36,23 +37,25 @@ struct Origin {
 };
 
 // A call on a stream. What the engine would read between launches on the host, the stream copies to
-// a report in pinned memory: an IdStatus for each check, and then the offsets of each sort.
+// a report in pinned memory: an IdStatus for each check, the offsets of each sort, and the expert
+// maps as the kernels see them.
 class Pending {
  public:
   // No report is longer. The rows of a sort that would not fit go uncounted.
   static constexpr int64_t kMostReportBytes = 512 << 10;
 
-  static int64_t ReportBytes(const Origin& origin);
+  static int64_t ReportBytes(const Origin& origin, absl::Span<const DeviceMap> maps);
   // Until it is overwritten, the report says that all ids were good and no expert had a row.
   Pending(std::shared_ptr<const Origin> origin, absl::Span<const int64_t> symbols,
           std::byte* report);
 
   // Each does nothing if there is nothing to copy.
+  absl::Status CopyMaps(absl::Span<const DeviceMap> maps, DeviceStream& stream);
   absl::Status CopyIdStatus(const Execution& execution, int launch, DeviceStream& stream) const;
   absl::Status CopyOffsets(const Execution& execution, DeviceStream& stream) const;
 
   // These read the report, so the stream must have passed the copies.
-  absl::Status CheckIds() const;
+  absl::Status CheckIds() const;  // Those in the maps too.
   void CountRows() const;
 
   void NoteExchange(int launch, const DeviceCode& kernel) {
@@ -69,6 +72,7 @@ class Pending {
   std::shared_ptr<const Origin> origin_;
   absl::InlinedVector<int64_t, 32> symbols_;
   std::byte* report_;
+  std::vector<DeviceMap> maps_;  // Whose tensors are the copies in the report.
   absl::InlinedVector<std::pair<int, const DeviceCode*>, 4> exchanges_;  // By launch.
 };
 

@@ -64,7 +64,7 @@ absl::Status Queue::Run(const BoundCall& call) {
 absl::Status Queue::Submit(const BoundCall& call, Clues& clues) {
   const std::shared_ptr<const Origin>& origin = call.choice.variant().origin;
   TJ_RETURN_IF_ERROR(origin->device_code().LoadOnto(*device_));
-  const int64_t report_bytes = Pending::ReportBytes(*origin);
+  const int64_t report_bytes = Pending::ReportBytes(*origin, call.device_maps);
   TJ_RETURN_IF_ERROR(MakeRoom(report_bytes));
 
   Execution execution = *call.execution;
@@ -83,7 +83,8 @@ absl::Status Queue::Submit(const BoundCall& call, Clues& clues) {
   Pending& pending = batch.calls.emplace_back(origin, call.choice.symbols,
                                               batch.reports.get() + batch.report_bytes);
   batch.report_bytes += report_bytes;
-  absl::Status status = LaunchAll(call, execution, pending, clues);
+  absl::Status status = pending.CopyMaps(call.device_maps, *stream_);
+  if (status.ok()) status = LaunchAll(call, execution, pending, clues);
   // Even after a failure, since some kernels may have been enqueued.
   status.Update(stream_->Mark(filling_));
   if (Blocks(call)) status.Update(stream_->Wait());
@@ -241,6 +242,11 @@ absl::Status Queue::Wait() {
   TJ_RETURN_IF_ERROR(Blame(Drain(), nullptr, {}));
   TJ_RETURN_IF_ERROR(device_->CheckUsable());
   return std::exchange(unreported_, absl::OkStatus());
+}
+
+absl::Status Queue::WaitForStream() {
+  const std::lock_guard lock(mutex_);
+  return Blame(stream_->Wait(), nullptr, {});
 }
 
 bool Queue::IsIdle() {

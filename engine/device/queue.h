@@ -34,6 +34,8 @@ class Queue {
   absl::Status Run(const BoundCall& call);
   // The first failure of the calls that were only enqueued, since the last wait.
   absl::Status Wait();
+  // Waits for all that is on the stream, the host's work included. Bad ids are left for Wait.
+  absl::Status WaitForStream();
   bool IsIdle();
 
  private:

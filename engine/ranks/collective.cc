@@ -52,10 +52,24 @@ absl::Status Collective::Agree(const Contract& contract, const Contract::Call* c
   if (!claimed_) {
     return BadInput("another call is using the communicator; give each thread that calls its own");
   }
-  TJ_ASSIGN_OR_RETURN(const Terms terms, contract.TermsOf(communicator_, call));
-  TJ_RETURN_IF_ERROR(Meet({.terms = terms}, "", [&](Terms::Part part) {
-    return contract.Describe(communicator_, part, call);
-  }));
+  const auto meet = [&]() -> absl::Status {
+    TJ_ASSIGN_OR_RETURN(const Terms terms, contract.TermsOf(communicator_, call));
+    return Meet({.terms = terms}, "",
+                [&](Terms::Part part) { return contract.Describe(communicator_, part, call); });
+  };
+  // A map on a device may look wrong, or unlike another rank's, only because a copy to it is still
+  // enqueued. Every rank sees a dispute, so all of them meet again.
+  absl::Status status = meet();
+  if (!status.ok() && call && meetings_held_ == 0) {
+    TJ_RETURN_IF_ERROR(call->refresh_maps());
+    status = meet();
+  }
+  if (disputed_ == Terms::kMaps && call) {
+    meetings_due_ = meetings_held_ + 1;
+    TJ_RETURN_IF_ERROR(call->refresh_maps());
+    status = meet();
+  }
+  TJ_RETURN_IF_ERROR(status);
   for (const Header& header : headers_) {
     const Demand& theirs = header.terms.demand;
     demand_.capacity = std::max(demand_.capacity, theirs.capacity);
@@ -154,7 +168,9 @@ absl::Status Collective::Judge(absl::string_view failure, Describe describe) {
   for (int index = 0; index < Terms::kParts; ++index) {
     const auto part = static_cast<Terms::Part>(index);
     const int other = first_unlike([&](const Header& one) { return one.terms.digests[part]; });
-    if (other < ranks) return dispute(kDisputes[part], other, describe(part));
+    if (other == ranks) continue;
+    disputed_ = part;
+    return dispute(kDisputes[part], other, describe(part));
   }
   return absl::OkStatus();
 }

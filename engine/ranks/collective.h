@@ -75,6 +75,7 @@ class Collective {
   const bool claimed_;
   int meetings_held_ = 0;
   int meetings_due_ = 1;
+  std::optional<Terms::Part> disputed_;
   Demand demand_;
 };
 

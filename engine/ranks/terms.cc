@@ -121,7 +121,7 @@ absl::StatusOr<Terms> Contract::TermsOf(const Peers& peers, const Call* call) co
   }
   for (const auto& [input, experts] : maps_) {
     const Tensor& map = call->inputs[input];
-    // Only its shape can be seen from here, and a wrong one is rejected before any entry is read.
+    // A map is left on its device only if there is no card to read it from, so the call will fail.
     if (map.device.kind != Device::kHost && map.shape[0] == peers.ranks()) continue;
     TJ_ASSIGN_OR_RETURN(
         const std::vector<int64_t> entries,

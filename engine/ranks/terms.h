@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
@@ -49,7 +50,11 @@ class Contract {
     const Dims& dims;
     const ir::PrimitiveGraph& primitives;
     absl::Span<const int64_t> symbols;
+    // Brings the maps in `inputs` up to date, if they are copies of what a device may yet change.
+    absl::FunctionRef<absl::Status()> refresh_maps;
   };
+
+  const std::vector<ir::ExpertMap>& maps() const { return maps_; }
 
   // With no `call`, those that need no tensors. Fails if an expert map is wrong.
   absl::StatusOr<Terms> TermsOf(const Peers& peers, const Call* call) const;

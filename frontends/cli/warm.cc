@@ -1,4 +1,5 @@
 #include <iostream>
+#include <optional>
 #include <utility>
 
 #include "absl/strings/match.h"
@@ -23,7 +24,8 @@ absl::StatusOr<engine::WarmList> ListOfGraph(ir::Graph graph, const Arguments& a
   engine::WarmCall dense;
   for (int dim = 0; dim < graph.dim_names().size(); ++dim) {
     const auto kind = graph.is_dynamic(dim) ? engine::WarmSize::kUpTo : engine::WarmSize::kExactly;
-    dense.dims.push_back({kind, dims.value(dim).value_or(engine::kAnySize.value)});
+    const std::optional<int64_t> size = dims.value(dim);
+    dense.dims.push_back(size ? engine::WarmSize{kind, *size} : engine::kAnySize);
   }
   std::vector<engine::WarmCall> calls = {dense};
   // A checkpoint that stores each expert by itself gives these as tables of slices.

@@ -141,11 +141,6 @@ absl::StatusOr<bool> ReadWarmList(absl::string_view bytes) {
   const absl::StatusOr<engine::WarmList> list = warm::ParseList(bytes, kTextFile);
   if (!list.ok()) return RejectedAtAPlace(list.status());
   TJ_RETURN_IF_ERROR(CheckRoundTrip(PrintWarmList(*list), warm::ParseList, engine::PrintWarmList));
-  for (const engine::WarmGraph& graph : *list) {
-    for (const engine::WarmCall& call : graph.calls) {
-      TJ_RETURN_IF_ERROR(Accepted(SampleSizes(call).status()).status());
-    }
-  }
   return true;
 }
 

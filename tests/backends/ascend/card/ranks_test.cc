@@ -170,6 +170,67 @@ TEST_F(CardRanks, AMapOnTheDeviceNeedsARowForEachRank) {
   EXPECT_THAT(layer({x, ids, map}, {y}), FailsSaying(TILEJIT_BAD_INPUT, HasSubstr("has 1 rank")));
 }
 
+constexpr char kMapped[] = R"(
+  input x: f32[1, 1]
+  input ids: i32[1, 1]
+  input map: i32[ranks, local]
+  rows, groups = dispatch(x, ids, experts=2, map=map)
+  output y = combine(rows, groups))";
+
+TEST_F(CardRanks, AMapOnTheDeviceIsCheckedAtEachCall) {
+  const Tensor x = OnDevice(std::vector{5.f}, {1, 1}), y = OnDevice(Pattern(1), {1, 1});
+  const Tensor ids = OnDevice(std::vector{1}, {1, 1});
+  const Function& layer = Make(kMapped);
+  Context enqueued;
+  enqueued.stream = HostStream();
+  for (const Context& context : {Context(), enqueued}) {
+    const auto with_map = [&](const std::vector<int32_t>& map) {
+      return layer({x, ids, OnDevice(map, {1, 3})}, {y}, context);
+    };
+    EXPECT_THAT(with_map({1, -1, 0}), IsOk());
+    EXPECT_THAT(with_map({0, -1, -1}), FailsSaying(TILEJIT_BAD_INPUT, HasSubstr("lacks expert 1")));
+    EXPECT_THAT(with_map({0, 1, 1}), FailsSaying(TILEJIT_BAD_INPUT, HasSubstr("and again")));
+    EXPECT_THAT(with_map({0, 1, 2}), FailsSaying(TILEJIT_BAD_INPUT, HasSubstr("holds 2")));
+    EXPECT_THAT(engine_->wait(context), IsOk());
+    EXPECT_THAT(FromDevice(y), ElementsAre(5));
+  }
+}
+
+TEST_F(CardRanks, AMapIsJudgedAsEarlierWorkOnTheStreamLeavesIt) {
+  const Tensor x = OnDevice(std::vector{5.f}, {1, 1}), y = OnDevice(Pattern(1), {1, 1});
+  const Tensor ids = OnDevice(std::vector{1}, {1, 1}), map = OnDevice(std::vector{7, 7}, {1, 2});
+  const Function& layer = Make(kMapped);
+  const Function write(*engine_, Graph("input x: i32[1, 2]\noutput y = x + 0"));
+  Context context;
+  context.stream = HostStream();
+  ASSERT_THAT(write({OnDevice(std::vector{1, 0}, {1, 2})}, {map}, context), IsOk());
+  EXPECT_THAT(layer({x, ids, map}, {y}, context), IsOk());
+  EXPECT_THAT(engine_->wait(context), IsOk());
+  ASSERT_THAT(write({OnDevice(std::vector{0, 0}, {1, 2})}, {map}, context), IsOk());
+  EXPECT_THAT(layer({x, ids, map}, {y}, context), IsOk());
+  EXPECT_THAT(engine_->wait(context), FailsSaying(TILEJIT_BAD_INPUT, HasSubstr("and again")));
+}
+
+TEST_F(CardRanks, MapsOnTheDevicesAreCompared) {
+  OnEachRank([&](int rank, const Context& context) {
+    const Function layer = FunctionOf(kMapped);
+    void* memory = nullptr;
+    aclrtMalloc(&memory, 64, 0);
+    const Tensor map =
+        Tensor(static_cast<int32_t*>(memory), {2, 1}).on({TILEJIT_DEVICE_ASCEND, rank});
+    const auto with_map = [&](int32_t first) {
+      const int32_t entries[] = {first, 1 - first}, id = 1;
+      aclrtMemcpy(memory, 64, entries, sizeof(entries), /*host to device*/ 1);
+      float x = 5, y = 0;
+      return layer({{&x, {1, 1}}, {&id, {1, 1}}, map}, {{&y, {1, 1}}}, context);
+    };
+    EXPECT_THAT(with_map(rank),
+                FailsSaying(TILEJIT_BAD_INPUT, HasSubstr("disagree on the expert map")));
+    EXPECT_THAT(with_map(1), IsOk());
+    aclrtFree(memory);
+  });
+}
+
 TEST_F(CardRanks, AWindowThatOneRankCannotOpenFailsAllAndMayOpenLater) {
   stand_in_fail_call("aclrtMemset", 207001, 1);
   OnEachRank([&](int rank, const Context& context) {
