@@ -1,6 +1,7 @@
 #include "backends/eigen/elementwise.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/container/inlined_vector.h"
 
@@ -79,13 +80,19 @@ Tensor Densify(Machine& machine, const Tensor& tensor, DType dtype) {
 
 void Reduce(Machine& machine, ScalarOp op, const Tensor& in, const Tensor& out) {
   if (in.width() > 0 && in.width() <= kNarrowRow) return ReduceByColumns(machine, op, in, out);
+  const bool is_long_sum = op == ScalarOp::kAdd && in.dtype == DType::kF32 && in.width() > kPiece;
   machine.ForEach(in.rows(), in.width(), kPieceBytes, [&](int64_t row, std::byte* scratch) {
     std::byte* const total = out.At(out.RowStart(row));
     StoreIdentity(machine.kernels(), op, in.dtype, total);
+    // An f32 total would drift over many pieces, so their sums are added in f64.
+    double sum = -0.0;
     for (int64_t column = 0; column < in.width(); column += kPiece) {
       const Line line = Line::OfRow(in, row, column, kPiece);
       machine.kernels().reduce(op, in.dtype, machine.Read(line, scratch), total, line.count);
+      if (is_long_sum)
+        sum += std::exchange(*reinterpret_cast<float*>(total), ir::FloatIdentity(op));
     }
+    if (is_long_sum) *reinterpret_cast<float*>(total) = static_cast<float>(sum);
   });
 }
 

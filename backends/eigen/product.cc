@@ -36,6 +36,10 @@ constexpr int64_t kPanelBytes = kPackedPanel.columns * kPackedPanel.depth * size
 // The largest panel, and one line of it before it is widened.
 constexpr int64_t kScratchBytes = kPanelBytes + kLongRun * sizeof(int64_t);
 
+// An f32 sum drifts as it outgrows its terms, so the sums of this many terms are added in f64.
+constexpr int64_t kF32SumDepth = 4096;
+static_assert(kF32SumDepth % kLongRun == 0 && kF32SumDepth % kPackedPanel.depth == 0);
+
 // A block of the result. How the result is cut does not depend on the pool, so no bit does.
 struct Task {
   int64_t group;
@@ -92,13 +96,35 @@ class Product {
       if (!RunTask(tasks_[task], scratch)) out_of_memory = true;
     };
     const int64_t task_weights = std::min(out_.width(), kPackedPanel.columns) * x_.width();
-    machine_.ForEach(tasks_.size(), task_weights, kScratchBytes, run_task);
+    int64_t totals = 0;
+    for (const Task& task : tasks_) {
+      if (IsDeep())
+        totals = std::max(totals, task.rows * std::min(task.panel.columns, task.columns));
+    }
+    machine_.ForEach(tasks_.size(), task_weights, kScratchBytes + totals * sizeof(double),
+                     run_task);
     if (out_of_memory) throw std::bad_alloc();
   }
 
  private:
   std::byte* Element(const Tensor& matrix, int64_t row, int64_t column) const {
     return matrix.At(matrix.origin + matrix.unit() * (row * matrix.width() + column));
+  }
+
+  bool IsDeep() const { return x_.dtype == DType::kF32 && x_.width() > kF32SumDepth; }
+
+  // Called after each panel, whose terms end at `end`. Moves the block's f32 sums to `totals` at
+  // every kF32SumDepth terms, and back after the last.
+  void CarrySums(const BlockProduct& block, int64_t end, double* totals) const {
+    const bool first = end == kF32SumDepth, last = end == x_.width();
+    if (end % kF32SumDepth != 0 && !last) return;
+    for (int64_t row = 0; row < block.rows; ++row, totals += block.columns) {
+      float* const sums = static_cast<float*>(block.out) + row * block.out_stride;
+      for (int64_t i = 0; i < block.columns; ++i) {
+        totals[i] = first ? sums[i] : totals[i] + sums[i];
+        sums[i] = last ? static_cast<float>(totals[i]) : 0;
+      }
+    }
   }
 
   bool RunTask(const Task& task, std::byte* scratch) const {
@@ -125,6 +151,9 @@ class Product {
           LoadPanel(matrix + column_step_ * column + depth_step_ * k, scratch, block);
         }
         if (!machine_.kernels().multiply(x_.dtype, block, task.row_by_row)) return false;
+        if (IsDeep()) {
+          CarrySums(block, k + block.depth, reinterpret_cast<double*>(scratch + kScratchBytes));
+        }
       }
     }
     return true;

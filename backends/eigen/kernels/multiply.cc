@@ -29,7 +29,9 @@ void MultiplyFloats(const BlockProduct& block, bool row_by_row) {
   for (int64_t row = 0; row < block.rows; ++row) {
     // Eigen takes a one-row w for a dot product, whose order of sums depends on x's address.
     if (block.columns == 1) {
-      for (int64_t k = 0; k < block.depth; ++k) out(0, row) += w(0, k) * x(k, row);
+      double sum = 0;
+      for (int64_t k = 0; k < block.depth; ++k) sum += double{w(0, k)} * x(k, row);
+      out(0, row) += static_cast<float>(sum);
     } else {
       out.col(row).noalias() += w * x.col(row);
     }

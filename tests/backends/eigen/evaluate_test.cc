@@ -9,7 +9,10 @@
 #include <cstdlib>
 #include <limits>
 #include <new>
+#include <string>
 #include <vector>
+
+#include "absl/strings/match.h"
 
 #include "frontends/text/parse.h"
 #include "ir/graph/specialize.h"
@@ -166,6 +169,29 @@ TEST_F(EvaluateTest, EachBuildRunsWhenItShould) {
 #endif
 }
 #endif
+
+// Equal terms are the worst case: once the sum is large, each one is rounded the same way.
+TEST_F(EvaluateTest, LongSumsDoNotDrift) {
+  constexpr int64_t kTerms = 1 << 23;
+  std::vector<float> ones(kTerms, 1), tenths(kTerms, 0.1f);
+  const auto expect_sums = [&](const char* op, int rows, int columns, int64_t depth) {
+    const std::string w = absl::StartsWith(op, "matmul") ? absl::StrCat(depth, ", ", columns)
+                                                         : absl::StrCat(columns, ", ", depth);
+    const std::string text = absl::StrCat("input x: f32[", rows, ", ", depth, "]\ninput w: f32[", w,
+                                          "]\noutput y = ", op);
+    std::vector<float> y(rows * columns);
+    ASSERT_OK(Run(text.c_str(), {ones.data(), tenths.data()}, y));
+    const double exact = double{0.1f} * depth;
+    EXPECT_THAT(y, Each(testing::FloatNear(exact, exact * 1e-5))) << text;
+  };
+  expect_sums("row_sum(x * w)", 1, 1, kTerms - 1);
+  for (const char* op : {"linear(x, w)", "matmul(x, w)"}) {
+    expect_sums(op, 1, 1, kTerms - 1);
+    expect_sums(op, 2, 3, kTerms / 3);
+    expect_sums(op, 12, 2, kTerms / 12);
+    expect_sums(op, 13, 200, 2 * 4096);
+  }
+}
 
 }  // namespace
 }  // namespace tilejit::eigen
