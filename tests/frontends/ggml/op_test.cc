@@ -3,8 +3,10 @@
 
 #include <cmath>
 #include <filesystem>
+#include <functional>
 #include <iterator>
 #include <random>
+#include <thread>
 #include <vector>
 
 #include "gmock/gmock.h"
@@ -105,6 +107,30 @@ TEST_F(GgmlOp, ServesManyNodesOfAnyGraphAndStartsNoThread) {
   const auto ggmls = count_threads();
   EXPECT_LT(Error(Compute(y, 2), values), 1e-5);
   EXPECT_LE(count_threads(), ggmls);
+}
+
+TEST_F(GgmlOp, ServesComputationsThatRunAtOnce) {
+  Op op(engine_, Graph("input x: f32[n, n]\noutput y = linear(x, x)"));
+  std::vector<std::function<void()>> computations;
+  for (int i = 0; i < 2; ++i) {
+    ggml_tensor* x = Random(GGML_TYPE_F32, 200, 200);
+    ggml_tensor* y = nullptr;
+    ASSERT_TRUE(op.add(c_, {x}, &y).ok());
+    ggml_cgraph* graph = ggml_new_graph(c_);
+    ggml_build_forward_expand(graph, y);
+    computations.emplace_back([graph, y, expected = Compute(ggml_mul_mat(c_, x, x), 1)] {
+      ggml_cplan plan = ggml_graph_plan(graph, 2, nullptr);
+      std::vector<uint8_t> work(plan.work_size);
+      plan.work_data = work.data();
+      for (int repeat = 0; repeat < 20; ++repeat) {
+        ggml_graph_compute(graph, &plan);
+        const float* values = ggml_get_data_f32(y);
+        ASSERT_LT(Error({values, values + expected.size()}, expected), 1e-5);
+      }
+    });
+  }
+  std::vector<std::jthread>(computations.begin(), computations.end()).clear();
+  EXPECT_STREQ(op.take_failure().message(), "");
 }
 
 TEST_F(GgmlOp, NamesWhatItCannotRun) {

@@ -11,6 +11,7 @@
 #include <cstdint>
 #include <cstring>
 #include <iterator>
+#include <mutex>
 #include <string>
 #include <thread>
 #include <utility>
@@ -88,8 +89,8 @@ class Barrier {
 
 }  // namespace detail
 
-// A graph with one output, as any number of ggml's nodes. It must outlive them, and serves one
-// ggml_graph_compute at a time.
+// A graph with one output, as any number of ggml's nodes. It must outlive them. Computations that
+// run at once take turns at its nodes.
 class Op {
  public:
   Op(const Engine& engine, const Graph& graph, const char* name = nullptr)
@@ -134,7 +135,10 @@ class Op {
 
   // A node cannot tell ggml that it failed, as on an id out of range. It fills its output with NaN,
   // or -1, and this gives the first such failure since it was last asked.
-  Status take_failure() { return std::exchange(failure_, Status()); }
+  Status take_failure() {
+    const std::lock_guard lock(failure_mutex_);
+    return std::exchange(failure_, Status());
+  }
 
   const Function& function() const { return function_; }
 
@@ -160,12 +164,21 @@ class Op {
     return phases_.begin(views_, {detail::ViewOf(node, output_rank_)}, context);
   }
 
+  void WaitForTurn(const ggml_tensor* node, int thread) {
+    while (turn_.load() != node) {
+      const ggml_tensor* nobody = nullptr;
+      if (thread != 0 || !turn_.compare_exchange_weak(nobody, node)) std::this_thread::yield();
+    }
+  }
+
   static void Compute(ggml_tensor* node, int thread, int threads, void* user) {
     Op& op = *static_cast<Op*>(user);
+    op.WaitForTurn(node, thread);
     Status status;
     if (thread == 0) {
       status = op.Begin(node, threads);
-      op.phase_count_ = status.ok() ? op.phases_.count() : 0;
+      // With no phase, no barrier would keep the count until every thread has read it.
+      op.phase_count_ = std::max(op.phases_.count(), 1);
     }
     op.barrier_.Wait(threads);
     for (int phase = 0, count = op.phase_count_; phase < count; ++phase) {
@@ -174,8 +187,10 @@ class Op {
     }
     if (thread != 0) return;
     if (status.ok()) status = op.phases_.end();
+    op.turn_ = nullptr;
     if (status.ok()) return;
     std::memset(node->data, 0xFF, ggml_nbytes(node));
+    const std::lock_guard lock(op.failure_mutex_);
     if (op.failure_.ok()) op.failure_ = std::move(status);
   }
 
@@ -185,6 +200,8 @@ class Op {
   int output_rank_ = 0;
   int phase_count_ = 0;
   detail::Barrier barrier_;
+  std::atomic<const ggml_tensor*> turn_ = nullptr;  // The node that is being computed.
+  std::mutex failure_mutex_;
   Status failure_;
 };
 
