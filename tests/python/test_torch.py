@@ -132,3 +132,37 @@ assert spent[-3] > spent[-1] / 50, f"PyTorch's threads did not share the work: {
 def test_runs_on_pytorchs_threads_and_starts_none() -> None:
     sleeping = os.environ | {"OMP_WAIT_POLICY": "passive"}  # So that an idle thread takes no time.
     subprocess.run([sys.executable, "-c", ON_THREE_THREADS], env=sleeping, check=True)
+
+
+IN_TROUBLE = r"""
+import os, resource, signal, sys, numpy, torch
+
+torch.set_num_threads(2)
+x = torch.from_numpy(numpy.ones((300, 300), "f4"))
+
+def call():
+    import tilejit
+
+    y = tilejit.Function("input x: f32[n, n]\noutput y = linear(x, x)")(x)
+    assert (y.numpy() == 300).all()
+
+def fork():
+    if os.fork():
+        sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+    signal.alarm(30)
+"""
+
+
+@pytest.mark.parametrize(
+    "story",
+    [
+        "call(); fork()",
+        "x.exp(); fork()",  # So tilejit is first imported in the child.
+        # The limit does not bind root, and another user may be unable to read the modules.
+        "import tilejit._tensors; tilejit.set_default_engine(tilejit.Engine(disk_cache=False));"
+        "os.getuid() or os.setuid(65534); resource.setrlimit(resource.RLIMIT_NPROC, (0, 0))",
+    ],
+    ids=["our team", "their team", "no thread may start"],
+)
+def test_runs_where_openmp_cannot(story: str) -> None:
+    subprocess.run([sys.executable, "-c", f"{IN_TROUBLE}\n{story}\ncall()"], check=True)

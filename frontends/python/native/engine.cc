@@ -1,5 +1,7 @@
 #include "frontends/python/native/engine.h"
 
+#include <pthread.h>
+
 namespace tilejit::python {
 namespace {
 
@@ -60,9 +62,16 @@ nb::str ReadText(const Engine& engine) {
 
 }  // namespace
 
+std::mutex Log::mutex_;
+
+void Log::WatchForks() {
+  const auto unlock = [] { mutex_.unlock(); };
+  pthread_atfork([] { mutex_.lock(); }, unlock, unlock);
+}
+
 void Log::Add(void* user, int32_t level, const char* message) {
   Log& log = *static_cast<Log*>(user);
-  const std::lock_guard lock(log.mutex_);
+  const std::lock_guard lock(mutex_);
   log.messages_.emplace_back(level, message);
   log.pending_ = true;
 }
@@ -82,6 +91,7 @@ void Log::Deliver() {
 }
 
 void BindEngine(nb::module_& module) {
+  Log::WatchForks();
   nb::class_<Engine>(module, "Engine")
       .def("__init__", &CreateEngine)
       .def("set_on_miss",

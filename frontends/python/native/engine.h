@@ -30,10 +30,14 @@ class Log {
     if (status != TILEJIT_OK) Raise(status, error);
   }
 
+  // Called once, before any log is used.
+  static void WatchForks();
+
  private:
   void Deliver();
 
-  std::mutex mutex_;
+  // One for all logs, so that fork() can wait for it.
+  static std::mutex mutex_;
   std::vector<std::pair<int32_t, std::string>> messages_;
   std::atomic<bool> pending_ = false;
 };

@@ -1,6 +1,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -59,8 +60,8 @@ class Function {
             int threads) const {
     const Tensors in = Inputs(inputs);
     const Tensors out(nb::cast<nb::list>(allocate(Types(in))), outputs_, /*writable=*/true);
-    const tilejit_pool pool = openmp ? openmp->Pool(threads) : tilejit_pool{};
-    const tilejit_context context{.struct_size = sizeof(context), .pool = openmp ? &pool : nullptr};
+    const std::optional<tilejit_pool> pool = openmp ? openmp->Pool(threads) : std::nullopt;
+    const tilejit_context context{.struct_size = sizeof(context), .pool = pool ? &*pool : nullptr};
     log_->Run([&] {
       return tilejit_function_call(handle_.get(), in.data(), in.size(), out.data(), out.size(),
                                    &context);

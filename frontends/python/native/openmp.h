@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "tilejit/tilejit.h"
 
 namespace tilejit::python {
@@ -10,8 +12,9 @@ struct OpenMp {
   // GOMP_parallel, which the runtimes of GCC, LLVM and Intel all export.
   void (*parallel)(void (*body)(void*), void* state, unsigned threads, unsigned flags);
 
-  // The calling thread's team, which has this many threads.
-  tilejit_pool Pool(int threads) const;
+  // The calling thread's team, which has this many threads. Returns nothing if using it could hang
+  // or end the process.
+  std::optional<tilejit_pool> Pool(int threads) const;
 };
 
 }  // namespace tilejit::python

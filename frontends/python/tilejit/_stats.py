@@ -1,5 +1,6 @@
 """Totals over every function of the process."""
 
+import os
 import threading
 import weakref
 from typing import TypedDict, cast
@@ -29,6 +30,10 @@ class Counters(Stats):
 
 
 _lock = threading.RLock()  # A collection may retire a function while this thread holds it.
+# Or a child could inherit it from a thread that it does not have.
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
 _live: set[_native.Function] = set()
 _retired = dict.fromkeys(Stats.__annotations__, 0)
 

@@ -14,7 +14,8 @@ OnMiss: TypeAlias = Literal["compile", "warn", "background", "frozen"]
 class Engine:
     """The options are those of tilejit_options. Messages go to the logger "tilejit".
 
-    Calls on PyTorch's tensors run on PyTorch's threads, whatever `threads` is.
+    Calls on PyTorch's tensors run on PyTorch's threads, whatever `threads` is, except in a forked
+    process.
     """
 
     def __init__(
