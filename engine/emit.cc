@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "engine/ranks/terms.h"
 #include "ir/graph/print.h"
 #include "ir/graph/specialize.h"
 #include "ir/status.h"
@@ -18,6 +19,13 @@ absl::Status NoValueError(const ir::Graph& graph, int dim) {
                   "' is compiled in, but has no value; give it one");
 }
 
+// `sizes` are those of the dynamic dimensions. Dense tensors add no symbol but a sharded graph's
+// capacity, which is taken from this rank's tokens.
+bool GuardsHoldAt(const ir::PrimitiveGraph& primitives, std::vector<int64_t> sizes) {
+  if (primitives.capacity) sizes.push_back(OwnCapacity(*primitives.capacity, sizes));
+  return ir::GuardsHold(primitives, sizes);
+}
+
 absl::StatusOr<Expanded> ExpandStatic(const ir::Graph& graph, const Dims& dims) {
   Expanded expanded;
   for (int dim = 0; dim < graph.dim_names().size(); ++dim) {
@@ -25,7 +33,8 @@ absl::StatusOr<Expanded> ExpandStatic(const ir::Graph& graph, const Dims& dims) 
     expanded.specialization.dims.push_back({.value = *dims.value(dim)});
   }
   TJ_ASSIGN_OR_RETURN(expanded.primitives, ir::Specialize(graph, expanded.specialization));
-  return expanded;
+  if (GuardsHoldAt(expanded.primitives, {})) return expanded;
+  return BadInput("the ranks have too many tokens in all; split the call");
 }
 
 }  // namespace
@@ -45,7 +54,7 @@ absl::StatusOr<Expanded> Expand(const ir::Graph& graph, const Dims& dims) {
     if (dynamic) symbols.push_back(size);
   }
   absl::StatusOr<ir::PrimitiveGraph> primitives = ir::Specialize(graph, specialization);
-  if (primitives.ok() && (!all_given || ir::GuardsHold(*primitives, symbols))) {
+  if (primitives.ok() && (!all_given || GuardsHoldAt(*primitives, symbols))) {
     return Expanded{std::move(specialization), *std::move(primitives)};
   }
   if (!all_given && !absl::IsFailedPrecondition(primitives.status())) return primitives.status();

@@ -12,10 +12,8 @@ namespace {
 void InsertCapacity(Choice& choice) {
   const std::optional<ir::Capacity>& capacity = choice.primitives().capacity;
   if (!capacity) return;
-  int64_t most = choice.demand ? choice.demand->capacity : 0;
-  for (const ir::Dim& tokens : capacity->tokens) {
-    most = std::max(most, tokens.Evaluate(choice.symbols));
-  }
+  const int64_t most =
+      std::max(choice.demand ? choice.demand->capacity : 0, OwnCapacity(*capacity, choice.symbols));
   choice.symbols.insert(choice.symbols.begin() + capacity->symbol, most);
 }
 

@@ -45,6 +45,12 @@ void ForEachExchange(const Contract::Call& call,
 
 }  // namespace
 
+int64_t OwnCapacity(const ir::Capacity& capacity, absl::Span<const int64_t> symbols) {
+  int64_t most = 0;
+  for (const ir::Dim& tokens : capacity.tokens) most = std::max(most, tokens.Evaluate(symbols));
+  return most;
+}
+
 uint64_t Digest(absl::string_view text, uint64_t seed) {
   return XXH64(text.data(), text.size(), seed);
 }

@@ -24,6 +24,9 @@ struct Demand {
   std::array<uint8_t, ir::kMaxNamedDims> size_classes{};  // Of the dimensions declared dynamic.
 };
 
+// The least capacity that this rank's own tokens need. `symbols` need not have the capacity yet.
+int64_t OwnCapacity(const ir::Capacity& capacity, absl::Span<const int64_t> symbols);
+
 // What they must agree on, as digests that are the same on any machine.
 struct Terms {
   enum Part : uint8_t { kGraph, kSchedule, kSizes, kMaps, kParts };

@@ -34,7 +34,7 @@ absl::Status OwnExperts::ReadMaps(files::TensorStore& store, engine::Dims& dims)
     if (stored) {
       map.found = *stored;
     } else {
-      Deal(map, dims);
+      TJ_RETURN_IF_ERROR(Deal(map, dims));
     }
     const engine::Tensor& tensor = map.found.tensor;
     const absl::Status fits = dims.Bind(index, tensor.dtype, tensor.shape);
@@ -47,12 +47,22 @@ absl::Status OwnExperts::ReadMaps(files::TensorStore& store, engine::Dims& dims)
   return absl::OkStatus();
 }
 
-void OwnExperts::Deal(Map& map, const engine::Dims& dims) const {
+absl::Status OwnExperts::Deal(Map& map, const engine::Dims& dims) const {
   const ir::Graph::Input& input = graph_->inputs()[map.input];
   const int64_t experts = map.share.experts;
   const int64_t fewest = ir::CeilDiv(experts, ranks_);
-  const int64_t local =
-      std::clamp(KnownSize(input.shape[1], dims).value_or(0), fewest, ir::kMaxExperts);
+  const int64_t rows = KnownSize(input.shape[0], dims).value_or(ranks_);
+  if (rows != ranks_) {
+    return BadInput(graph_->Where(input.place), "'", input.name, "' is sized for ", rows,
+                    " ranks, but the tool is running on ", ranks_, "; size it for ", ranks_,
+                    ", or use 'mpirun -n ", rows, " tilejit run'");
+  }
+  const int64_t local = KnownSize(input.shape[1], dims).value_or(fewest);
+  if (local < fewest || local > ir::kMaxExperts) {
+    return BadInput(graph_->Where(input.place), "'", input.name, "' has ", local,
+                    " places for each rank; to deal out ", experts, " experts, give it at least ",
+                    fewest, " and at most ", ir::kMaxExperts);
+  }
   const int bytes = ir::ByteSize(input.dtype);
   map.dealt.assign(ranks_ * local * bytes, -1);
   for (int64_t rank = 0; rank < ranks_; ++rank) {
@@ -62,6 +72,7 @@ void OwnExperts::Deal(Map& map, const engine::Dims& dims) const {
     }
   }
   map.found = {{input.dtype, {ranks_, local}, map.dealt.data()}, "dealt out in even runs"};
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::optional<files::TensorStore::Found>> OwnExperts::Find(files::TensorStore& store,

@@ -35,7 +35,7 @@ class OwnExperts {
     std::vector<char> dealt;  // The tensor's memory, if no file gave it.
   };
 
-  void Deal(Map& map, const engine::Dims& dims) const;
+  absl::Status Deal(Map& map, const engine::Dims& dims) const;
 
   const ir::Graph* graph_;
   int rank_;

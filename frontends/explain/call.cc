@@ -12,11 +12,6 @@ namespace tilejit::explain {
 absl::StatusOr<Call> Call::Specialize(const Subject& subject, const Backend* backend) {
   Call call(subject);
   TJ_ASSIGN_OR_RETURN(engine::Expanded expanded, engine::Expand(subject.graph, subject.dims));
-  if (std::ranges::any_of(expanded.primitives.nodes, &ir::Node::As<ir::primitive::Exchange>)) {
-    return Refused(
-        "explain follows one device, and this graph exchanges data with other ranks; "
-        "explain the graph without its sharding");
-  }
   call.packings_.resize(subject.inputs.size());
   if (subject.pack && backend != nullptr) {
     call.packings_ = engine::ChoosePackings(*backend, subject.graph, expanded.primitives);

@@ -99,5 +99,21 @@ TEST_F(RanksToolTest, TheExamplesRunAsOneRank) {
               Prints("bf16[3, 32]"));
 }
 
+TEST_F(RanksToolTest, CompilesAShardedGraphAtGivenSizes) {
+  const std::string compile = "compile layer.tj --emit tile --dim ranks=3 --dim local=2";
+  EXPECT_THAT(Tool(compile + " --dim tokens=7"), Prints("ranks.capacity"));
+  EXPECT_THAT(Tool(compile + " --dim tokens=300000000"), Exits(2, "too many tokens"));
+}
+
+TEST_F(RanksToolTest, SizesThatDoNotFitTheRanksAreNamed) {
+  const std::string sized = " layer.tj --random 1 --dim tokens=7 ";
+  EXPECT_THAT(Tool("run" + sized + "--dim ranks=3"), Exits(2, "mpirun -n 3"));
+  EXPECT_THAT(Tool("run" + sized + "--dim local=2"), Exits(2, "at least 5"));
+  for (const char* ranks : {"1", "3"}) {
+    EXPECT_THAT(Tool("explain" + sized + "--dim ranks=" + ranks).err,
+                testing::HasSubstr("follows one device"));
+  }
+}
+
 }  // namespace
 }  // namespace tilejit::test
