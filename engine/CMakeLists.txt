@@ -18,16 +18,16 @@ add_custom_command(
 
 tilejit_layer(engine
   SOURCES
-    background.cc bound_call.cc compiler.cc dims.cc emit.cc engine.cc executable.cc fork_safety.cc
-    jit_function.cc lane_pool.cc layout.cc meters.cc operands.cc options.cc packing.cc phases.cc
-    prometheus.cc residents.cc targets.cc tensor.cc thread_pool.cc trace.cc variants.cc warm_list.cc
-    warm_ranges.cc workspace.cc
+    background.cc bound_call.cc compiler.cc cpu_quota.cc dims.cc emit.cc engine.cc executable.cc
+    fork_safety.cc jit_function.cc lane_pool.cc layout.cc meters.cc operands.cc options.cc
+    packing.cc phases.cc prometheus.cc residents.cc targets.cc tensor.cc thread.cc thread_pool.cc
+    trace.cc variants.cc warm_list.cc warm_ranges.cc workspace.cc
     device/device_calls.cc device/device_map.cc device/evidence.cc device/pending.cc device/queue.cc
     device/staging.cc
     ranks/collective.cc ranks/communicator.cc ranks/local_transport.cc ranks/move.cc ranks/terms.cc
     ${build_id}
   PUBLIC tilejit_backend tilejit_cache absl::inlined_vector
   PRIVATE
-    tilejit_ascend tilejit_ascend_card tilejit_cpu tilejit_eigen absl::leak_check TBB::tbb
-    Threads::Threads)
+    tilejit_ascend tilejit_ascend_card tilejit_ascend_comm tilejit_cpu tilejit_eigen
+    tilejit_memory_claim absl::leak_check absl::time TBB::tbb Threads::Threads)
 target_include_directories(tilejit_engine SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})

@@ -1,7 +1,8 @@
 #include "engine/background.h"
 
-#include <csignal>
 #include <utility>
+
+#include "engine/thread.h"
 
 namespace tilejit::engine {
 
@@ -11,13 +12,13 @@ Background::~Background() {
     ForgetParentsThread();
     waiting_.clear();
   }
-  if (joinable_) pthread_join(thread_, nullptr);
+  if (thread_) pthread_join(*thread_, nullptr);
 }
 
 bool Background::Submit(std::function<void()> job) {
   const std::lock_guard lock(mutex_);
   ForgetParentsThread();
-  if (waiting_.size() >= kMaxJobs || !(working_ || StartThread())) return false;
+  if (waiting_.size() >= kMaxJobs || !(working_ || StartWorking())) return false;
   waiting_.push_back(std::move(job));
   return true;
 }
@@ -30,27 +31,21 @@ int64_t Background::jobs() {
 
 void Background::ForgetParentsThread() {
   if (std::exchange(generation_, ForkGeneration()) == ForkGeneration()) return;
-  joinable_ = working_ = in_job_ = false;
+  thread_.reset();
+  working_ = in_job_ = false;
   waiting_.clear();
 }
 
-bool Background::StartThread() {
-  if (joinable_) pthread_join(thread_, nullptr);
-  // Signals are for the host's threads, and a new thread has the mask of its maker.
-  sigset_t all, usual;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &usual);
-  const auto work = [](void* self) -> void* {
-    static_cast<Background*>(self)->Work();
-    return nullptr;
-  };
-  joinable_ = working_ = pthread_create(&thread_, nullptr, work, this) == 0;
-  pthread_sigmask(SIG_SETMASK, &usual, nullptr);
-  return working_;
+bool Background::StartWorking() {
+  if (thread_) pthread_join(*std::exchange(thread_, std::nullopt), nullptr);
+  thread_ = StartThread(thread_name_, [this](absl::FunctionRef<void()> ready) {
+    ready();
+    Work();
+  });
+  return working_ = thread_.has_value();
 }
 
 void Background::Work() {
-  pthread_setname_np(pthread_self(), "tilejit-compile");
   while (true) {
     std::function<void()> job;
     {
@@ -63,7 +58,7 @@ void Background::Work() {
     try {
       job();
     } catch (...) {
-      // There is nobody to tell, and an exception that left the thread would end the host.
+      // There is nobody to tell, and the other jobs must still run.
     }
   }
 }

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <optional>
 
 #include "engine/fork_safety.h"
 
@@ -16,7 +17,8 @@ class Background {
  public:
   static constexpr int kMaxJobs = 1024;
 
-  Background() = default;
+  // `thread_name` is a literal of at most 15 characters.
+  explicit Background(const char* thread_name) : thread_name_(thread_name) {}
   Background(const Background&) = delete;
   Background& operator=(const Background&) = delete;
   // Waits for the job that is running, and drops the rest.
@@ -29,14 +31,14 @@ class Background {
 
  private:
   void ForgetParentsThread();
-  bool StartThread();
+  bool StartWorking();
   void Work();
 
+  const char* const thread_name_;
   Mutex mutex_;
   std::deque<std::function<void()>> waiting_;
   int64_t generation_ = 0;
-  pthread_t thread_{};
-  bool joinable_ = false;
+  std::optional<pthread_t> thread_;
   bool working_ = false;  // The thread will look for another job before it ends.
   bool in_job_ = false;
 };

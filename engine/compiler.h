@@ -125,7 +125,7 @@ class Compiler final : public CodeStore {
 
   Mutex known_mutex_;
   std::map<std::string, std::weak_ptr<Code>> known_;
-  Background background_;  // Last, since its thread uses the rest.
+  Background background_{"tilejit-compile"};  // Last, since its thread uses the rest.
 };
 
 }  // namespace tilejit::engine

@@ -22,21 +22,6 @@ namespace {
 
 constexpr size_t kLongestName = 48;
 
-absl::Status CheckOptions(const Options& options) {
-  if (options.threads < 0 || options.threads > kMaxThreads) {
-    return BadInput("cannot use ", options.threads, " threads; give 1 to ", kMaxThreads,
-                    ", or 0 for one on each CPU");
-  }
-  if (options.max_loaded < 1) {
-    return BadInput("max_loaded is ", options.max_loaded, "; give 1 or more");
-  }
-  if (options.trace_events < 0 || options.trace_events > Trace::kMaxEvents) {
-    return BadInput("a trace cannot hold ", options.trace_events, " events; give 1 to ",
-                    Trace::kMaxEvents, ", or 0 for no trace");
-  }
-  return absl::OkStatus();
-}
-
 absl::StatusOr<std::shared_ptr<Runtime>> MakeRuntime(
     Options options, absl::StatusOr<std::unique_ptr<Backend>> backend) {
   TJ_RETURN_IF_ERROR(CheckOptions(options));

@@ -4,6 +4,8 @@
 
 #include <atomic>
 
+#include "engine/thread.h"
+
 namespace tilejit::engine {
 namespace {
 
@@ -26,6 +28,7 @@ void InChild() {
 }  // namespace
 
 void ForkDelay::Begin() {
+  AllocateThreadLocals();  // All work that may run out of memory starts with a delay.
   pthread_once(&watching, [] { pthread_atfork(BeforeFork, InParent, InChild); });
   if (depth++ == 0) pthread_rwlock_rdlock(&gate);
 }

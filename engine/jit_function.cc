@@ -426,7 +426,8 @@ absl::Status JitFunction::Bind(absl::Span<const Tensor> inputs, absl::Span<const
     if (!lent || workspace.size() >= bytes) return absl::OkStatus();
   }
   if (!context.workspace) {
-    TJ_ASSIGN_OR_RETURN(call.loan, runtime_->workspaces.Borrow(bytes));
+    const bool may_start_thread = context.pool == nullptr && options().threads != 1;
+    TJ_ASSIGN_OR_RETURN(call.loan, runtime_->workspaces.Borrow(bytes, may_start_thread));
   } else if (workspace.size() < bytes) {
     return BadInput("the workspace has ", workspace.size(), " bytes, but this call needs ", bytes,
                     "; prepare the call to learn its size, or pass no workspace");

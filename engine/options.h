@@ -40,7 +40,8 @@ struct Options {
   Target target = Target::kCpu;
   // Whether Eigen may run a call that the target has no code for.
   bool allow_fallback = true;
-  // 0 means one for each CPU that the process may use. With 1, no thread is started.
+  // 0 means one for each CPU that the process may use, within its cgroup's quota. With 1, no thread
+  // is started.
   int threads = 0;
   bool disk_cache = true;
   // Empty means $TILEJIT_CACHE_DIR, else "tilejit" in $XDG_CACHE_HOME or ~/.cache.

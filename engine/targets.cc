@@ -9,6 +9,8 @@
 #include "backends/ascend/card/card_backend.h"
 #include "backends/cpu/code_names.h"
 #include "backends/cpu/cpu_backend.h"
+#include "cache/settings.h"
+#include "engine/trace.h"
 #include "ir/status.h"
 
 namespace tilejit::engine {
@@ -27,6 +29,33 @@ absl::StatusOr<std::unique_ptr<Backend>> MakeCardBackend(ascend::Chip chip,
 }
 
 }  // namespace
+
+absl::Status CheckOptions(const Options& options) {
+  if (options.threads < 0 || options.threads > kMaxThreads) {
+    return BadInput("cannot use ", options.threads, " threads; give 1 to ", kMaxThreads,
+                    ", or 0 for one on each CPU");
+  }
+  if (options.max_loaded < 1) {
+    return BadInput("max_loaded is ", options.max_loaded, "; give 1 or more");
+  }
+  if (options.trace_events < 0 || options.trace_events > Trace::kMaxEvents) {
+    return BadInput("a trace cannot hold ", options.trace_events, " events; give 1 to ",
+                    Trace::kMaxEvents, ", or 0 for no trace");
+  }
+  // The rest are judged by the code that would use them.
+  if (!options.cpu_isa.empty()) {
+    // A level that this host lacks is no mistake.
+    const absl::Status isa = cpu::MakeBackend(options.cpu_isa).status();
+    if (!absl::IsUnimplemented(isa)) TJ_RETURN_IF_ERROR(isa);
+  }
+  if (options.cores != 0) TJ_RETURN_IF_ERROR(ascend::MakeBackend("a2a3", options.cores).status());
+  if (options.device_timeout_ms != 0) {
+    TJ_RETURN_IF_ERROR(ascend::card::ReadSettings(options.device_timeout_ms).status());
+  }
+  if (options.cache_max_bytes == 0) return absl::OkStatus();
+  return cache::ResolveSettings(options.cache_dir, options.cache_layers, options.cache_max_bytes)
+      .status();
+}
 
 absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(const Options& options) {
   switch (options.target) {

@@ -10,6 +10,9 @@
 
 namespace tilejit::engine {
 
+// Fails on a wrong value, even of an option that the target has no use for.
+absl::Status CheckOptions(const Options& options);
+
 // The back end of `options.target`; null for Eigen, which compiles nothing.
 absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(const Options& options);
 

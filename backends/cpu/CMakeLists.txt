@@ -12,5 +12,5 @@ tilejit_layer(cpu
     product/left_rows.cc product/microkernel.cc product/pack.cc product/panels.cc
     product/products.cc product/scheme.cc product/transpose.cc
   PUBLIC tilejit_backend
-  PRIVATE ${llvm_libraries})
+  PRIVATE tilejit_memory_claim ${llvm_libraries})
 target_include_directories(tilejit_cpu SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})

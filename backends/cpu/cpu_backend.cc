@@ -1,6 +1,7 @@
 #include "backends/cpu/cpu_backend.h"
 
 #include "backends/cpu/cost_model.h"
+#include "backends/cpu/llvm_guard.h"
 #include "backends/cpu/loader.h"
 #include "backends/cpu/machine_code.h"
 #include "backends/cpu/schedule.h"
@@ -11,6 +12,8 @@
 
 namespace tilejit::cpu {
 namespace {
+
+constexpr int64_t kHostFeatureBytes = 16 << 10;
 
 class CpuBackend final : public Backend {
  public:
@@ -70,7 +73,7 @@ std::unique_ptr<Backend> MakeBackendFor(const Isa& isa) {
 }
 
 absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(absl::string_view isa) {
-  TJ_ASSIGN_OR_RETURN(const Isa level, HostIsa(isa));
+  TJ_ASSIGN_OR_RETURN(const Isa level, EnterLlvm(kHostFeatureBytes, [&] { return HostIsa(isa); }));
   return MakeBackendFor(level);
 }
 

@@ -7,12 +7,17 @@
 
 #include "backends/cpu/code_names.h"
 #include "backends/cpu/kernel_table.h"
+#include "backends/cpu/llvm_guard.h"
 #include "ir/status.h"
 
 namespace tilejit::cpu {
 namespace {
 
 namespace orc = llvm::orc;
+
+// Several times the most that ORC was seen to take.
+constexpr int64_t kSessionBytes = 256 << 10;
+constexpr int64_t kBytesPerObjectByte = 32;
 
 // Notes where the linker puts each section and function.
 class Surveyor final : public orc::ObjectLinkingLayer::Plugin {
@@ -48,18 +53,19 @@ class Surveyor final : public orc::ObjectLinkingLayer::Plugin {
   CodeMap& map_;
 };
 
-class LoadedObject final : public LoadedCode {
+// An object that ORC has linked. Making, linking and destroying one all enter LLVM.
+class LinkedObject {
  public:
-  explicit LoadedObject(std::unique_ptr<orc::ExecutorProcessControl> process)
+  explicit LinkedObject(std::unique_ptr<orc::ExecutorProcessControl> process)
       : session_(std::move(process)), linker_(session_) {
     // ORC would print these.
     session_.setErrorReporter(
         [this](llvm::Error error) { reported_ += toString(std::move(error)) + "; "; });
     linker_.addPlugin(std::make_unique<Surveyor>(map_));
   }
-  LoadedObject(const LoadedObject&) = delete;
-  LoadedObject& operator=(const LoadedObject&) = delete;
-  ~LoadedObject() override {
+  LinkedObject(const LinkedObject&) = delete;
+  LinkedObject& operator=(const LinkedObject&) = delete;
+  ~LinkedObject() {
     names_.reset();
     consumeError(session_.endSession());
   }
@@ -77,17 +83,7 @@ class LoadedObject final : public LoadedCode {
     return absl::OkStatus();
   }
 
-  int64_t scratch_bytes() const override { return table_->scratch_bytes; }
-
-  absl::Status Launch(const LaunchRequest& request) const override {
-    if (request.kernel >= table_->count) return Bug("the plan names a kernel that the code lacks");
-    const KernelFunction kernel = table_->kernels[request.kernel];
-    request.pool->Run(request.tasks, [&](int64_t task, int worker) {
-      kernel(request.buffers.data(), request.symbols.data(),
-             request.scratch + worker * table_->scratch_bytes, task);
-    });
-    return absl::OkStatus();
-  }
+  const KernelTable* table() const { return table_; }
 
  private:
   // A refusal, since the usual cause is a system that forbids executable memory.
@@ -103,16 +99,49 @@ class LoadedObject final : public LoadedCode {
   const KernelTable* table_ = nullptr;
 };
 
-}  // namespace
+class LoadedObject final : public LoadedCode {
+ public:
+  explicit LoadedObject(std::unique_ptr<LinkedObject> linked)
+      : linked_(std::move(linked)), table_(linked_->table()) {}
+  ~LoadedObject() override {
+    // Ending a session allocates, so without the memory for that the code has to stay.
+    const MemoryClaim claim(HeapFootprint(kSessionBytes));
+    if (claim.granted()) linked_.reset();
+    [[maybe_unused]] const LinkedObject* const kept = linked_.release();
+  }
 
-absl::StatusOr<std::unique_ptr<LoadedCode>> LoadObject(absl::string_view object) {
+  int64_t scratch_bytes() const override { return table_->scratch_bytes; }
+
+  absl::Status Launch(const LaunchRequest& request) const override {
+    if (request.kernel >= table_->count) return Bug("the plan names a kernel that the code lacks");
+    const KernelFunction kernel = table_->kernels[request.kernel];
+    request.pool->Run(request.tasks, [&](int64_t task, int worker) {
+      kernel(request.buffers.data(), request.symbols.data(),
+             request.scratch + worker * table_->scratch_bytes, task);
+    });
+    return absl::OkStatus();
+  }
+
+ private:
+  std::unique_ptr<LinkedObject> linked_;
+  const KernelTable* const table_;
+};
+
+absl::StatusOr<std::unique_ptr<LoadedCode>> LinkAndLoad(absl::string_view object) {
   // Linking happens on the calling thread: we start none.
   auto process = orc::SelfExecutorProcessControl::Create(
       nullptr, std::make_unique<orc::InPlaceTaskDispatcher>());
   if (!process) return Refused("cannot start ORC: ", toString(process.takeError()));
-  auto loaded = std::make_unique<LoadedObject>(std::move(*process));
-  TJ_RETURN_IF_ERROR(loaded->Link(object));
-  return loaded;
+  auto linked = std::make_unique<LinkedObject>(std::move(*process));
+  TJ_RETURN_IF_ERROR(linked->Link(object));
+  return std::make_unique<LoadedObject>(std::move(linked));
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<LoadedCode>> LoadObject(absl::string_view object) {
+  return EnterLlvm(kSessionBytes + kBytesPerObjectByte * object.size(),
+                   [&] { return LinkAndLoad(object); });
 }
 
 }  // namespace tilejit::cpu

@@ -1,6 +1,8 @@
 #include "backends/cpu/machine_code.h"
 
+#include <algorithm>
 #include <mutex>
+#include <optional>
 
 #include "llvm/Config/llvm-config.h"
 #include "llvm/IR/LegacyPassManager.h"
@@ -12,6 +14,7 @@
 #include "llvm/Target/TargetMachine.h"
 
 #include "backends/cpu/codegen.h"
+#include "backends/cpu/llvm_guard.h"
 #include "ir/status.h"
 
 namespace tilejit::cpu {
@@ -50,23 +53,38 @@ absl::StatusOr<std::unique_ptr<llvm::TargetMachine>> MakeMachine(const Isa& isa)
       llvm::Reloc::PIC_, llvm::CodeModel::Small, llvm::CodeGenOptLevel::Default));
 }
 
-}  // namespace
+// These two are several times the most that LLVM 19 was seen to take. A product unrolls into
+// thousands of instructions, and machine code is made for one function at a time.
+int64_t BytesToWrite(const ir::tile::Region& region) {
+  int64_t bytes = 0;
+  for (const ir::tile::Op& op : region) {
+    bytes += op.As<ir::tile::op::Mma>() ? 4 << 20 : 32 << 10;
+    if (const ir::tile::Region* body = BodyOf(op)) bytes += BytesToWrite(*body);
+  }
+  return bytes;
+}
 
-absl::StatusOr<std::string> GenerateCode(const ir::tile::Module& source, const Isa& isa,
-                                         CodeForm form) {
+int64_t BytesToEmit(const llvm::Module& module) {
+  int64_t total = 0, longest = 0;
+  for (const llvm::Function& function : module) {
+    const int64_t instructions = function.getInstructionCount();
+    total += instructions;
+    longest = std::max(longest, instructions);
+  }
+  return (8 << 20) + 512 * total + 8192 * longest;
+}
+
+absl::StatusOr<std::string> EmitModule(llvm::Module& module, const Isa& isa, CodeForm form) {
   TJ_ASSIGN_OR_RETURN(const std::unique_ptr<llvm::TargetMachine> machine, MakeMachine(isa));
-  llvm::LLVMContext context;
-  context.setDiscardValueNames(form == CodeForm::kObject);
-  const std::unique_ptr<llvm::Module> module = GenerateLlvm(source, isa, context);
-  module->setTargetTriple(TripleOf(isa));
-  module->setDataLayout(machine->createDataLayout());
+  module.setTargetTriple(TripleOf(isa));
+  module.setDataLayout(machine->createDataLayout());
 
   llvm::SmallVector<char, 0> bytes;
   llvm::raw_svector_ostream stream(bytes);
   // LLVM aborts on invalid IR, so it never gets any.
-  if (llvm::verifyModule(*module, &stream)) return Bug("invalid LLVM IR: ", stream.str().str());
+  if (llvm::verifyModule(module, &stream)) return Bug("invalid LLVM IR: ", stream.str().str());
   if (form == CodeForm::kLlvmText) {
-    module->print(stream, nullptr);
+    module.print(stream, nullptr);
     return stream.str().str();
   }
   llvm::legacy::PassManager passes;
@@ -74,8 +92,28 @@ absl::StatusOr<std::string> GenerateCode(const ir::tile::Module& source, const I
                                               : llvm::CodeGenFileType::AssemblyFile;
   if (machine->addPassesToEmitFile(passes, stream, nullptr, type))
     return Bug("LLVM cannot emit code");
-  passes.run(*module);
+  passes.run(module);
   return std::string(bytes.begin(), bytes.end());
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> GenerateCode(const ir::tile::Module& source, const Isa& isa,
+                                         CodeForm form) {
+  int64_t bytes_to_write = 1 << 20;
+  for (const ir::tile::Kernel& kernel : source.kernels) bytes_to_write += BytesToWrite(kernel.body);
+  std::optional<llvm::LLVMContext> context;  // It owns the module.
+  llvm::Module* module = nullptr;
+  TJ_RETURN_IF_ERROR(EnterLlvm(bytes_to_write, [&] {
+    context.emplace().setDiscardValueNames(form == CodeForm::kObject);
+    module = GenerateLlvm(source, isa, *context).release();
+    return absl::OkStatus();
+  }));
+  return EnterLlvm(BytesToEmit(*module), [&] {
+    absl::StatusOr<std::string> code = EmitModule(*module, isa, form);
+    context.reset();
+    return code;
+  });
 }
 
 absl::string_view LlvmVersion() { return LLVM_VERSION_STRING; }

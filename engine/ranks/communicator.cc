@@ -7,12 +7,15 @@
 #include "absl/debugging/leak_check.h"
 #include "absl/strings/str_join.h"
 
+#include "backends/ascend/comm/collective.h"
 #include "engine/guarded.h"
+#include "ir/dim.h"
 #include "ir/status.h"
 
 namespace tilejit::engine {
 
 absl::Status CommunicatorOptions::Check() const {
+  TJ_RETURN_IF_ERROR(ascend::ParseAlgorithm(allreduce_schedule).status());
   if (timeout.count() > 0 && timeout <= kLongestTimeout) return absl::OkStatus();
   return BadInput("the time-out is ", timeout.count(), " ms; give 1 ms to 24 hours");
 }
@@ -26,9 +29,7 @@ Communicator::Communicator(std::unique_ptr<Transport> transport, CommunicatorOpt
       missing_(send_bytes_.size()) {}
 
 Communicator::~Communicator() {
-  if (!in_flight_) return;
-  absl::IgnoreLeak(outbox_.data.release());
-  absl::IgnoreLeak(inbox_.data.release());
+  if (in_flight_) absl::IgnoreLeak(buffers_.release());
 }
 
 absl::Status Communicator::AllGather(absl::Span<const std::byte> mine, absl::Span<std::byte> all) {
@@ -55,13 +56,6 @@ absl::Status Communicator::Break(absl::Status cause) {
   return cause;
 }
 
-// With room to spare, since the routing of each call is a little different.
-void Communicator::Box::Reserve(size_t wanted) {
-  if (wanted <= bytes) return;
-  data = std::make_unique_for_overwrite<std::byte[]>(wanted + wanted / 4);
-  bytes = wanted + wanted / 4;
-}
-
 absl::Status Communicator::Swap(const Messages& messages) {
   for (int peer = 0; peer < ranks(); ++peer) {
     if (peer == rank_) continue;
@@ -69,22 +63,26 @@ absl::Status Communicator::Swap(const Messages& messages) {
     receive_bytes_[peer] = messages.receive_bytes(peer);
   }
   const size_t total = std::reduce(send_bytes_.begin(), send_bytes_.end());
-  outbox_.Reserve(total);
-  inbox_.Reserve(std::reduce(receive_bytes_.begin(), receive_bytes_.end()));
+  const size_t inbox_offset = ir::RoundUp(total, alignof(std::max_align_t));
+  const size_t bytes = std::reduce(receive_bytes_.begin(), receive_bytes_.end(), inbox_offset);
+  TJ_ASSIGN_OR_RETURN(Workspaces::Loan loan, buffers_->Borrow(bytes));
+  std::byte* const outbox = loan->memory().data();
+  std::byte* const inbox = outbox + inbox_offset;
 
-  std::byte* message = outbox_.data.get();
+  std::byte* message = outbox;
   for (int peer = 0; peer < ranks(); message += send_bytes_[peer++]) {
     if (peer != rank_) messages.write(peer, message);
   }
   in_flight_ = true;
-  const absl::Status status =
-      transport_->AllToAll({outbox_.data.get(), send_bytes_, inbox_.data.get(), receive_bytes_,
-                            options_.timeout, absl::MakeSpan(missing_)});
+  Workspaces::Block* const lent = loan.release();  // For ever, unless the round completes.
+  const absl::Status status = transport_->AllToAll(
+      {outbox, send_bytes_, inbox, receive_bytes_, options_.timeout, absl::MakeSpan(missing_)});
   if (!status.ok()) return Blame(status);
   in_flight_ = false;
+  loan.reset(lent);
   sent_bytes_ += total;
 
-  message = inbox_.data.get();
+  message = inbox;
   for (int peer = 0; peer < ranks(); message += receive_bytes_[peer++]) {
     if (peer != rank_) messages.read(peer, message);
   }

@@ -14,6 +14,7 @@
 
 #include "backends/peers.h"
 #include "engine/ranks/transport.h"
+#include "engine/workspace.h"
 
 namespace tilejit::engine {
 
@@ -58,13 +59,6 @@ class Communicator final : public Peers {
   int64_t sent_bytes() const { return sent_bytes_; }
 
  private:
-  struct Box {
-    void Reserve(size_t wanted);
-
-    std::unique_ptr<std::byte[]> data;
-    size_t bytes = 0;
-  };
-
   absl::Status Swap(const Messages& messages);
   absl::Status Blame(const absl::Status& failure) const;
 
@@ -74,9 +68,8 @@ class Communicator final : public Peers {
   std::vector<size_t> send_bytes_;
   std::vector<size_t> receive_bytes_;
   std::vector<uint8_t> missing_;
-  Box outbox_;
-  Box inbox_;
-  bool in_flight_ = false;  // The transport has not given the boxes back.
+  std::unique_ptr<Workspaces> buffers_ = std::make_unique<Workspaces>();
+  bool in_flight_ = false;  // The transport has not given a buffer back.
   absl::Status broken_;
   int64_t sent_bytes_ = 0;
   std::atomic_flag claimed_;

@@ -1,8 +1,10 @@
 #include "frontends/c/boundary.h"
 
+#include <pthread.h>
+
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
-#include <string>
 
 #include "engine/guarded.h"
 
@@ -21,8 +23,23 @@ static_assert(std::size(kDTypeOfCode) == std::size(ir::kAllDTypes) + std::size(i
 // Far more than any version will need, so that an unset struct_size is caught before it is used.
 constexpr size_t kLargestStruct = 1024;
 
-thread_local std::string last_message;
 thread_local const char* last_error = "";
+
+// Keeps a copy until the thread's next failure or its end. A thread_local string would have glibc
+// register a destructor, which ends the process if there is no memory for that.
+const char* KeepMessage(absl::string_view message) {
+  static pthread_key_t key;
+  static const bool has_key = pthread_key_create(&key, std::free) == 0;
+  if (!has_key) return "the process has too many pthread keys for tilejit to keep a message";
+  void* const old = pthread_getspecific(key);
+  char* const copy = strndup(message.data(), message.size());
+  if (copy == nullptr || pthread_setspecific(key, copy) != 0) {
+    std::free(copy);
+    return "out of memory";
+  }
+  std::free(old);
+  return copy;
+}
 
 tilejit_status StatusCodeOf(const absl::Status& status) {
   if (absl::IsInvalidArgument(status)) return TILEJIT_BAD_INPUT;
@@ -46,8 +63,7 @@ tilejit_status Report(absl::FunctionRef<absl::Status()> work) {
   try {
     const absl::Status status = engine::Guarded(work);
     if (status.ok()) return TILEJIT_OK;
-    last_message = std::string(status.message());
-    last_error = last_message.c_str();
+    last_error = status.message().empty() ? "" : KeepMessage(status.message());
     return StatusCodeOf(status);
   } catch (const std::bad_alloc&) {
     last_error = "out of memory";

@@ -84,7 +84,9 @@ absl::Status CallArguments::ReadContext(const tilejit_context* given) {
   if (given == nullptr) return absl::OkStatus();
   TJ_ASSIGN_OR_RETURN(const tilejit_context context, ReadSized("tilejit_context", given));
   context_.stream = context.stream;
-  if (context.communicator != nullptr) context_.communicator = &context.communicator->impl;
+  if (context.communicator != nullptr) {
+    TJ_ASSIGN_OR_RETURN(context_.communicator, ReadCommunicator(*context.communicator));
+  }
   if (context.workspace_bytes > PTRDIFF_MAX ||
       (context.workspace_bytes > 0 && !context.workspace)) {
     return BadInput("the context has no workspace of ", context.workspace_bytes,

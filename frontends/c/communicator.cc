@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <new>
 #include <utility>
 #include <vector>
 
@@ -31,15 +32,27 @@ absl::StatusOr<engine::CommunicatorOptions> ReadCommunicatorOptions(
   return options;
 }
 
+// Stands for every failed communicator whose cause is not known, or finds no memory.
+tilejit_communicator shared_failure;
+
 }  // namespace
+
+absl::StatusOr<engine::Communicator*> ReadCommunicator(const tilejit_communicator& given) {
+  if (given.impl) return given.impl.get();
+  return BadInput("the communicator could not be made",
+                  given.failure.empty()
+                      ? ", or was moved from; check its status, and make a new one"
+                      : absl::StrCat(": ", given.failure));
+}
 
 tilejit_status TellPeers(tilejit_status code, const engine::Function* function,
                          const tilejit_context* context) {
   Report([&] {
     const absl::StatusOr<tilejit_context> given = ReadSized("tilejit_context", context);
-    if (given.ok() && given->communicator && (!function || ir::SpansRanks(function->graph()))) {
+    if (!given.ok() || !given->communicator || !given->communicator->impl) return absl::OkStatus();
+    if (!function || ir::SpansRanks(function->graph())) {
       const char* const cause = tilejit_last_error();
-      engine::Collective(&given->communicator->impl)
+      engine::Collective(given->communicator->impl.get())
           .Withdraw(code == TILEJIT_REFUSED ? Refused(cause) : BadInput(cause));
     }
     return absl::OkStatus();
@@ -66,8 +79,8 @@ tilejit_status tilejit_communicator_create(const tilejit_transport* transport,
                                given.ranks - 1);
     }
     TJ_ASSIGN_OR_RETURN(auto chosen, c::ReadCommunicatorOptions(options));
-    *communicator =
-        new tilejit_communicator{engine::Communicator(std::move(owned), std::move(chosen))};
+    *communicator = new tilejit_communicator{
+        std::make_unique<engine::Communicator>(std::move(owned), std::move(chosen))};
     return absl::OkStatus();
   });
 }
@@ -83,21 +96,32 @@ tilejit_status tilejit_communicator_create_local(int32_t ranks,
     std::vector<std::unique_ptr<tilejit_communicator>> made(ranks);
     for (auto& transport : engine::MakeLocalTransports(ranks)) {
       const int rank = transport->rank();
-      made[rank].reset(
-          new tilejit_communicator{engine::Communicator(std::move(transport), chosen)});
+      made[rank].reset(new tilejit_communicator{
+          std::make_unique<engine::Communicator>(std::move(transport), chosen)});
     }
     for (int rank = 0; rank < ranks; ++rank) communicators[rank] = made[rank].release();
     return absl::OkStatus();
   });
 }
 
-void tilejit_communicator_destroy(tilejit_communicator* communicator) { delete communicator; }
+tilejit_communicator* tilejit_communicator_failed(const char* cause) {
+  try {
+    return cause ? new tilejit_communicator{nullptr, cause} : &c::shared_failure;
+  } catch (const std::bad_alloc&) {
+    return &c::shared_failure;
+  }
+}
+
+void tilejit_communicator_destroy(tilejit_communicator* communicator) {
+  if (communicator != &c::shared_failure) delete communicator;
+}
 
 tilejit_status tilejit_communicator_withdraw(tilejit_communicator* communicator,
                                              const char* reason) {
   return c::Report([&] {
     TJ_RETURN_IF_ERROR(c::CheckNotNull("communicator", communicator));
-    engine::Collective(&communicator->impl).Withdraw(tilejit::Fault(c::OrEmpty(reason)));
+    TJ_ASSIGN_OR_RETURN(engine::Communicator* const impl, c::ReadCommunicator(*communicator));
+    engine::Collective(impl).Withdraw(tilejit::Fault(c::OrEmpty(reason)));
     return absl::OkStatus();
   });
 }

@@ -10,6 +10,7 @@
 
 #include "backends/ascend/program/chip.h"
 #include "backends/ascend/program/costs.h"
+#include "engine/targets.h"
 #include "frontends/cli/commands.h"
 #include "frontends/cli/inputs.h"
 #include "frontends/cli/print.h"
@@ -19,6 +20,7 @@
 #include "frontends/files/mapped_file.h"
 #include "frontends/files/write_file.h"
 #include "frontends/text/parse.h"
+#include "ir/graph/ranks.h"
 #include "ir/status.h"
 
 namespace tilejit::cli {
@@ -28,6 +30,7 @@ using explain::KernelReport;
 using explain::Report;
 
 absl::StatusOr<Report> MakeReport(const Arguments& arguments) {
+  TJ_RETURN_IF_ERROR(engine::CheckOptions(arguments.engine));
   const Progress progress("compiling and timing");
   TJ_ASSIGN_OR_RETURN(std::string text, ReadText(arguments.file));
   if (OpensWith(text, "program")) {
@@ -39,6 +42,11 @@ absl::StatusOr<Report> MakeReport(const Arguments& arguments) {
     return explain::ExplainProgram(text, arguments.file, sizes, arguments.engine.cores);
   }
   TJ_ASSIGN_OR_RETURN(const ir::Graph graph, text::ParseGraph(text, arguments.file));
+  if (ir::SpansRanks(graph)) {
+    return Refused(
+        "explain follows one device, and this graph exchanges data with other ranks; "
+        "explain the graph without its sharding");
+  }
   TJ_ASSIGN_OR_RETURN(Inputs inputs, Inputs::Find(graph, arguments));
   TJ_RETURN_IF_ERROR(RequireDims(graph, inputs.dims(), Needed::kAll));
   const auto fill = [&](const std::vector<bool>& wanted) {

@@ -5,8 +5,9 @@ find_package(nlohmann_json REQUIRED)
 find_package(TBB REQUIRED)
 tilejit_test(engine
   SOURCES
-    caching_test.cc fake_backend.cc fleet_test.cc hosts_test.cc observing_test.cc running_test.cc
-    serving_test.cc targets_test.cc validation_test.cc warm_ranges_test.cc
+    caching_test.cc cpu_quota_test.cc fake_backend.cc fleet_test.cc hosts_test.cc observing_test.cc
+    running_test.cc serving_test.cc targets_test.cc validation_test.cc warm_ranges_test.cc
+    workspace_test.cc
   LIBS tilejit_engine tilejit_text tilejit_warm allocation_watch
        nlohmann_json::nlohmann_json TBB::tbb)
 

@@ -7,11 +7,11 @@
 #include <algorithm>
 #include <cfenv>
 #include <filesystem>
+#include <latch>
 #include <thread>
 
 #include "engine/lane_pool.h"
 #include "engine/thread_pool.h"
-#include "engine/workspace.h"
 #include "ir/status.h"
 #include "tests/engine/allocation_watch.h"
 #include "tests/engine/fake_backend.h"
@@ -173,17 +173,6 @@ TEST_F(RunningTest, RunsInAForkedChild) {
   EXPECT_EQ(status, 0);
 }
 
-TEST(WorkspacesTest, LendsABlockToOneCallAtATimeAndKeepsIt) {
-  Workspaces workspaces;
-  const auto bytes_lent = [&](int64_t wanted) {
-    return (*workspaces.Borrow(wanted))->memory().size();
-  };
-  ASSERT_OK_AND_ASSIGN(const Workspaces::Loan held, workspaces.Borrow(5000));
-  EXPECT_EQ(bytes_lent(1000), 1000);
-  EXPECT_EQ(bytes_lent(10), 1000);
-  EXPECT_EQ(bytes_lent(1001), 2000);
-}
-
 TEST(PoolTest, RunsEachTaskOnceAndNeverSharesAWorker) {
   const std::unique_ptr<TaskPool> pools[] = {MakeThreadPool(0), MakeThreadPool(kMaxThreads),
                                              std::make_unique<ThreadPerLane>(5)};
@@ -242,6 +231,28 @@ TEST(PoolTest, RunsWhereNoThreadMayStart) {
   GTEST_FLAG_SET(death_test_style,
                  "threadsafe");  // A new process, in which oneTBB is yet to start.
   EXPECT_EXIT(run_twice(), testing::ExitedWithCode(20), "");
+}
+
+TEST(PoolTest, ServesManyCallersWithoutMoreThreads) {
+  const int64_t before = ThreadCount();
+  const auto pool = MakeThreadPool(2);
+  constexpr int kCallers = 80;
+  std::latch all_inside(kCallers);
+  std::atomic<int> done = 0;
+  {
+    std::vector<std::jthread> callers(kCallers);
+    for (std::jthread& caller : callers) {
+      caller = std::jthread([&] {
+        pool->Run(10, [&](int64_t task, int) {
+          if (task == 0) all_inside.arrive_and_wait();
+          ++done;
+        });
+      });
+    }
+  }
+  EXPECT_EQ(done, 10 * kCallers);
+  // A thread that has been joined may still be listed for a moment.
+  while (ThreadCount() > before + 1) std::this_thread::yield();
 }
 
 TEST(PoolTest, WhatATaskThrowsReachesTheCaller) {

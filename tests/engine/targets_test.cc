@@ -116,5 +116,24 @@ TEST_F(TargetsTest, ACardFallsBackOrFailsWithWhatIsMissing) {
   }
 }
 
+TEST(OptionsTest, AWrongValueIsRefusedOnEveryTarget) {
+  const std::pair<Options, const char*> cases[] = {
+      {{.cpu_isa = "avx3"}, "no instruction set 'avx3'"},
+      {{.cores = -1}, "cores must be"},
+      {{.cores = 1 << 20}, "cores must be"},
+      {{.device_timeout_ms = -1}, "cannot be given -1 ms"},
+      {{.disk_cache = false, .cache_max_bytes = -1}, "cannot be limited to -1"},
+  };
+  for (const Target target : kAllTargets) {
+    for (auto [options, cause] : cases) {
+      options.target = target;
+      EXPECT_THAT(Engine::Create(options).status(),
+                  test::FailsWith(absl::StatusCode::kInvalidArgument, cause))
+          << Name(target);
+    }
+    EXPECT_OK(Engine::Create({.target = target, .cores = 2, .cpu_isa = "neon"}));
+  }
+}
+
 }  // namespace
 }  // namespace tilejit::engine

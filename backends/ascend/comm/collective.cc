@@ -34,6 +34,13 @@ absl::StatusOr<Kernel> GenerateKernel(Chip chip, const Collective& collective) {
 
 }  // namespace
 
+absl::StatusOr<std::optional<Algorithm>> ParseAlgorithm(absl::string_view name) {
+  const std::optional<Algorithm> algorithm = FromName<Algorithm>(name);
+  if (algorithm || name.empty()) return algorithm;
+  return BadInput("there is no allreduce schedule '", name, "'; choose one of ",
+                  absl::StrJoin(kNames<Algorithm>, ", "));
+}
+
 absl::StatusOr<CollectiveCall> PlanCollective(const ir::Exchange& exchange,
                                               absl::Span<const int64_t> symbols,
                                               const WindowLayout& window, int rank, int64_t ticks,
@@ -44,11 +51,7 @@ absl::StatusOr<CollectiveCall> PlanCollective(const ir::Exchange& exchange,
     return BadInput("the windows join ", ranks, " ranks, and this is rank ", rank, " of ",
                     exchange.ranks != 0 ? exchange.ranks : ranks);
   }
-  const std::optional<Algorithm> chosen = FromName<Algorithm>(algorithm);
-  if (!chosen && !algorithm.empty()) {
-    return BadInput("there is no allreduce schedule '", algorithm, "'; choose one of ",
-                    absl::StrJoin(kNames<Algorithm>, ", "));
-  }
+  TJ_ASSIGN_OR_RETURN(const std::optional<Algorithm> chosen, ParseAlgorithm(algorithm));
   const Type type = TypeOf(exchange.dtype);
   const int64_t width = exchange.width.Evaluate(symbols);
   const int64_t positions = exchange.positions.Evaluate(symbols);

@@ -2,6 +2,7 @@
 
 #include <compare>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -15,6 +16,9 @@
 #include "ir/plan.h"
 
 namespace tilejit::ascend {
+
+// The empty name gives nothing, which leaves the choice to ChooseAlgorithm.
+absl::StatusOr<std::optional<Algorithm>> ParseAlgorithm(absl::string_view name);
 
 // All that the kernel of an exchange depends on. Sizes come with the launch.
 struct Collective {

@@ -1,6 +1,7 @@
 tilejit_test(api SOURCES c_test.cc cpp_test.cc packing_test.cc ranks_test.cc serving_test.cc
   LIBS tilejit tilejit_ir allocation_watch)
 tilejit_test(warm_call SOURCES warm_call_test.cc LIBS tilejit ${CMAKE_DL_LIBS})
+tilejit_test(shortage SOURCES shortage_test.cc LIBS tilejit ${CMAKE_DL_LIBS})
 
 add_executable(soak soak.cc)
 target_link_libraries(soak PRIVATE tilejit Threads::Threads)

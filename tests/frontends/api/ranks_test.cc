@@ -374,5 +374,34 @@ TEST_F(Ranks, AHostsTransportIsCheckedAndDestroyedOnce) {
   EXPECT_EQ(mirror.destroyed, 3);
 }
 
+TEST_F(Ranks, ACommunicatorThatWasNotMadeFailsEveryCall) {
+  const tj::Function sum = FunctionOn("eigen", kSum);
+  float x = 1, y = -1;
+  const auto expect_refusals = [&](const tj::Communicator& communicator, const char* cause) {
+    tj::Context by_hand;
+    by_hand.communicator = communicator.handle();
+    const auto fails = FailsAs(TILEJIT_BAD_INPUT, cause);
+    EXPECT_THAT(sum({{&x, {1}}}, {{&y, {1}}}, communicator.context()), fails);
+    EXPECT_THAT(sum({{&x, {1}}}, {{&y, {1}}}, by_hand), fails);
+    EXPECT_THAT(tj::Phases(sum).begin({{&x, {1}}}, {{&y, {1}}}, by_hand), fails);
+    EXPECT_FALSE(communicator.withdraw("no reason").ok());
+    EXPECT_EQ(y, -1);
+  };
+  expect_refusals(tj::Communicator(tj::Transport()), "could not be made: a communicator has 1 to");
+
+  tj::CommunicatorOptions options;
+  options.allreduce_schedule = "spiral";
+  tilejit_communicator* handle;
+  EXPECT_THAT(tj::Status(tilejit_communicator_create_local(1, &options, &handle)),
+              FailsAs(TILEJIT_BAD_INPUT, "no allreduce schedule 'spiral'"));
+  expect_refusals(tj::Communicator(handle), "could not be made");
+
+  ASSERT_EQ(tilejit_communicator_create_local(1, nullptr, &handle), TILEJIT_OK);
+  std::vector<tj::Communicator> first;
+  first.emplace_back(handle);
+  const tj::Communicator second = std::move(first[0]);
+  expect_refusals(first[0], "moved from");
+}
+
 }  // namespace ranks_test
 }  // namespace

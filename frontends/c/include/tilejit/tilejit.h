@@ -229,7 +229,7 @@ typedef struct tilejit_options {
   const char* target;    /* "cpu" (NULL), "eigen", "a2a3-sim", "a5-sim", "a2a3" or "a5". */
   const char* cache_dir; /* NULL: $TILEJIT_CACHE_DIR, else under $XDG_CACHE_HOME or ~/.cache. */
   const char* cpu_isa;   /* The newest that code may use, such as "avx2". NULL: the host's. */
-  int32_t threads;       /* At most this many, the caller's included. 0: one for each CPU. */
+  int32_t threads;       /* At most this many, the caller's included. 0: one for each usable CPU. */
   int32_t cores;         /* Ascend clusters. 0: all that the chip has. */
   tilejit_log_callback log;
   void* log_user; /* Needed until the engine and all its functions are destroyed. */
@@ -242,7 +242,7 @@ typedef struct tilejit_options {
   const char* failure_dir;   /* For evidence. NULL: $TILEJIT_FAILURE_DIR, else in `cache_dir`. */
 } tilejit_options;
 
-/* `options` may be NULL. No thread is started and no file is touched before a call needs it. */
+/* `options` may be NULL. No thread is started and no cache is touched before a call needs it. */
 TILEJIT_API tilejit_status tilejit_engine_create(const tilejit_options* options,
                                                  tilejit_engine** engine);
 TILEJIT_API void tilejit_engine_destroy(tilejit_engine* engine);
@@ -476,6 +476,10 @@ TILEJIT_API tilejit_status tilejit_communicator_create(const tilejit_transport* 
 TILEJIT_API tilejit_status
 tilejit_communicator_create_local(int32_t ranks, const tilejit_communicator_options* options,
                                   tilejit_communicator** communicators);
+/* Stands for a communicator that could not be made, where NULL would let each rank run alone: every
+ * call that is given it fails with TILEJIT_BAD_INPUT and this cause. Never returns NULL. If `cause`
+ * is NULL, the result is a constant that need not be destroyed. */
+TILEJIT_API tilejit_communicator* tilejit_communicator_failed(const char* cause);
 TILEJIT_API void tilejit_communicator_destroy(tilejit_communicator* communicator);
 
 /* In place of a call that this rank cannot make. Waits for the other ranks' calls, and fails them
