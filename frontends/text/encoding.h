@@ -8,7 +8,7 @@
 
 namespace tilejit::text {
 
-// Turns a text file's bytes (UTF-8 or UTF-16, with or without a byte order mark, with any line
+// Turns a text file's bytes (UTF-8, or UTF-16 with a byte order mark, with any line
 // ends) into UTF-8 whose lines end in '\n'. `file` is for messages. More than `max_bytes` are
 // refused unread.
 absl::StatusOr<std::string> DecodeText(absl::string_view bytes, absl::string_view file,

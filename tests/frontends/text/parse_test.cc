@@ -121,27 +121,21 @@ TEST(Parse, OrdinaryFilesMeanTheSame) {
     big += {'\0', c};
   }
   ASSERT_THAT(Canonical(plain), HasSubstr("output ids = v1"));
-  for (const std::string& variant : {with("\n", "\r\n"),
-                                     with("\n", "\r"),
-                                     with("\n", " \n\n  "),
-                                     with(" ", "\t"),
-                                     with(" ", "\u00A0"),
-                                     with("ids\n", "ids"),
-                                     with("ids\n", "ids,\n"),
-                                     with("note", "n\xF6te"),
-                                     with(", k=2, ", ",  # Why.\r\n  k = 2,\n\n"),
-                                     with("true)", "True,\n)"),
-                                     with("n]", "n,]"),
-                                     with("f32", "float32"),
-                                     with("f32", "F32"),
-                                     with("bf16", "bfloat16"),
-                                     with("bf16", "\"bf16\""),
-                                     "\xEF\xBB\xBF" + plain,
-                                     "\xFF\xFE" + little,
-                                     "\xFE\xFF" + big,
-                                     little,
-                                     big}) {
+  for (const std::string& variant :
+       {with("\n", "\r\n"), with("\n", "\r"), with("\n", " \n\n  "), with(" ", "\t"),
+        with(" ", "\u00A0"), with("ids\n", "ids"), with("ids\n", "ids,\n"), with("note", "n\xF6te"),
+        with(", k=2, ", ",  # Why.\r\n  k = 2,\n\n"), with("true)", "True,\n)"), with("n]", "n,]"),
+        with("f32", "float32"), with("f32", "F32"), with("bf16", "bfloat16"),
+        with("bf16", "\"bf16\""), "\xEF\xBB\xBF" + plain, "\xFF\xFE" + little, "\xFE\xFF" + big}) {
     EXPECT_EQ(Canonical(variant), Canonical(plain)) << variant;
+  }
+  for (const std::string& unmarked : {little, big}) {
+    EXPECT_THAT(ParseGraph(unmarked, "g.tj"),
+                test::FailsWith(absl::StatusCode::kInvalidArgument, "it holds zero bytes"));
+  }
+  for (const char* broken : {"#", "\x3D\xD8"}) {  // Half a unit, and half a surrogate pair.
+    EXPECT_THAT(ParseGraph("\xFF\xFE" + little + broken, "g.tj"),
+                test::FailsWith(absl::StatusCode::kInvalidArgument, "UTF-16 cannot be decoded"));
   }
 }
 
