@@ -14,6 +14,24 @@
 #include "ir/suggest.h"
 
 namespace tilejit::cli {
+namespace {
+
+std::string StoredName(const ir::Graph::Input& input) {
+  return input.source.empty() ? input.name : files::ExpertName(input.source, /*expert=*/0);
+}
+
+}  // namespace
+
+// A path may have '=' in it too, as in runs/lr=0.1/model.safetensors.
+InputFile SplitInput(const std::string& argument) {
+  const std::string name = argument.substr(0, argument.find('='));
+  std::error_code error;
+  if (name == argument || absl::StrContains(name, '/') ||
+      std::filesystem::exists(argument, error)) {
+    return {.path = argument};
+  }
+  return {name, argument.substr(name.size() + 1)};
+}
 
 absl::StatusOr<Inputs> Inputs::Load(const ir::Graph& graph, const Arguments& arguments,
                                     const Peers* peers) {
@@ -30,8 +48,13 @@ absl::StatusOr<Inputs> Inputs::Find(const ir::Graph& graph, const Arguments& arg
                                     const Peers* peers) {
   TJ_ASSIGN_OR_RETURN(engine::Dims dims, ReadDims(graph, arguments.dims));
   Inputs inputs(graph, std::move(dims), peers);
-  for (const std::string& file : arguments.inputs) TJ_RETURN_IF_ERROR(inputs.AddFile(file));
+  const std::string* unused = nullptr;
+  for (const std::string& file : arguments.inputs) {
+    TJ_ASSIGN_OR_RETURN(const bool is_used, inputs.AddFile(file));
+    if (!is_used && !unused) unused = &file;
+  }
   TJ_RETURN_IF_ERROR(inputs.FindStored());
+  if (unused) return inputs.GivesNothing(*unused);
   return inputs;
 }
 
@@ -62,22 +85,23 @@ Inputs::Inputs(const ir::Graph& graph, engine::Dims dims, const Peers* peers)
       origins_(tensors_.size(), "random"),
       own_experts_(graph, peers ? peers->rank() : 0, peers ? peers->ranks() : 1) {}
 
-// A path may have '=' in it too, as in runs/lr=0.1/model.safetensors.
-absl::Status Inputs::AddFile(const std::string& argument) {
-  const std::string name = argument.substr(0, argument.find('='));
-  std::error_code error;
-  if (name == argument || absl::StrContains(name, '/') ||
-      std::filesystem::exists(argument, error)) {
-    return store_.Add(argument);
+absl::StatusOr<bool> Inputs::AddFile(const std::string& argument) {
+  const auto [name, path] = SplitInput(argument);
+  if (!name) {
+    TJ_ASSIGN_OR_RETURN(const std::vector<absl::string_view> stored, store_.Add(path));
+    return std::ranges::any_of(graph_->inputs(), [&](const ir::Graph::Input& input) {
+      return std::ranges::any_of(stored, [&](auto it) { return files::NameMatches(it, input); });
+    });
   }
   std::vector<absl::string_view> known;
   for (const ir::Graph::Input& input : graph_->inputs()) known.push_back(input.name);
-  if (std::ranges::find(known, name) == known.end()) {
-    return BadInput("--in ", argument, ": ", graph_->file(), " has no input '", name, "'",
-                    ir::DidYouMean(name, known));
+  if (std::ranges::find(known, *name) == known.end()) {
+    return BadInput("--in ", argument, ": ", graph_->file(), " has no input '", *name, "'",
+                    ir::DidYouMean(*name, known));
   }
-  if (argument.size() == name.size() + 1) return BadInput("--in ", argument, ": no file follows");
-  return store_.AddAs(name, argument.substr(name.size() + 1));
+  if (path.empty()) return BadInput("--in ", argument, ": no file follows");
+  TJ_RETURN_IF_ERROR(store_.AddAs(*name, path));
+  return true;
 }
 
 absl::Status Inputs::FindStored() {
@@ -97,12 +121,23 @@ absl::Status Inputs::FindStored() {
 }
 
 absl::Status Inputs::NotGiven(const ir::Graph::Input& input) const {
-  const std::string wanted =
-      input.source.empty() ? input.name : files::ExpertName(input.source, /*expert=*/0);
+  const std::string wanted = StoredName(input);
   return BadInput(graph_->Where(input.place), "no file holds '", input.name, "'",
                   input.source.empty() ? "" : absl::StrCat(" or '", wanted, "'"),
                   ir::DidYouMean(wanted, store_.Names()), "\n  Give it with --in ", input.name,
                   "=FILE.npy or --in FILE.safetensors, or fill it with --random SEED.");
+}
+
+absl::Status Inputs::GivesNothing(const std::string& argument) const {
+  std::string example;
+  for (int input : missing_) {
+    const std::string wanted = StoredName(graph_->inputs()[input]);
+    const std::string hint = ir::DidYouMean(wanted, store_.Names());
+    if (example.empty() || !hint.empty()) example = absl::StrCat(", such as '", wanted, "'", hint);
+    if (!hint.empty()) break;
+  }
+  return BadInput("--in ", argument, ": it holds no input of ", graph_->file(), example,
+                  "\n  Leave it out, or name a tensor with --in NAME=FILE or with 'from'.");
 }
 
 absl::Status Inputs::DrawMissing(uint64_t seed, const std::vector<bool>& wanted) {

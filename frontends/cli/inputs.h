@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,13 @@
 #include "ir/graph/graph.h"
 
 namespace tilejit::cli {
+
+// An argument of --in: PATH, or NAME=PATH.
+struct InputFile {
+  std::optional<std::string> name;
+  std::string path;
+};
+InputFile SplitInput(const std::string& argument);
 
 // A tensor for each input of a graph: from the files of --in, or else, given a seed, random.
 class Inputs {
@@ -47,9 +55,11 @@ class Inputs {
  private:
   Inputs(const ir::Graph& graph, engine::Dims dims, const Peers* peers);
 
-  absl::Status AddFile(const std::string& argument);
+  // Returns whether the file holds any input of the graph.
+  absl::StatusOr<bool> AddFile(const std::string& argument);
   absl::Status FindStored();
   absl::Status NotGiven(const ir::Graph::Input& input) const;
+  absl::Status GivesNothing(const std::string& argument) const;
   void Draw(int index);
 
   const ir::Graph* graph_;

@@ -1,10 +1,13 @@
 #include "frontends/cli/setup.h"
 
+#include <filesystem>
+
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 
+#include "frontends/cli/inputs.h"
 #include "frontends/cli/print.h"
 #include "frontends/files/mapped_file.h"
 #include "frontends/files/model_graph.h"
@@ -13,9 +16,25 @@
 #include "ir/status.h"
 
 namespace tilejit::cli {
+namespace {
 
-absl::StatusOr<std::string> ReadText(const std::string& path) {
-  if (files::NamesModel(path)) return files::ModelGraphText(path);
+// Inputs opens these files again, and reports what is wrong with them. A pipe can be read only
+// once.
+files::TensorStore PeekAtInputs(absl::Span<const std::string> inputs) {
+  files::TensorStore store;
+  for (const std::string& input : inputs) {
+    const auto [name, path] = SplitInput(input);
+    if (std::error_code error; std::filesystem::is_other(path, error)) continue;
+    (name ? store.AddAs(*name, path) : store.Add(path).status()).IgnoreError();
+  }
+  return store;
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> ReadText(const std::string& path,
+                                     absl::Span<const std::string> inputs) {
+  if (files::NamesModel(path)) return files::ModelGraphText(path, {}, PeekAtInputs(inputs));
   TJ_ASSIGN_OR_RETURN(const files::MappedFile file, files::MapFile(path));
   return text::DecodeText(file.bytes, file.path);
 }
@@ -32,9 +51,9 @@ bool OpensWith(absl::string_view text, absl::string_view keyword) {
   return false;
 }
 
-absl::StatusOr<ir::Graph> ReadGraph(const std::string& path) {
+absl::StatusOr<ir::Graph> ReadGraph(const std::string& path, absl::Span<const std::string> inputs) {
   if (files::NamesModel(path)) {
-    TJ_ASSIGN_OR_RETURN(const std::string text, files::ModelGraphText(path));
+    TJ_ASSIGN_OR_RETURN(const std::string text, ReadText(path, inputs));
     return text::ParseGraph(text, path);
   }
   TJ_ASSIGN_OR_RETURN(const files::MappedFile file, files::MapFile(path));

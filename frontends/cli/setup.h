@@ -17,10 +17,13 @@
 // The first steps of several commands.
 namespace tilejit::cli {
 
-absl::StatusOr<std::string> ReadText(const std::string& path);
+// A model gives the graph of its first layer with experts, for the types in the files of --in.
+absl::StatusOr<std::string> ReadText(const std::string& path,
+                                     absl::Span<const std::string> inputs = {});
 // Whether the text is of the kind that starts with `keyword`, and not a graph.
 bool OpensWith(absl::string_view text, absl::string_view keyword);
-absl::StatusOr<ir::Graph> ReadGraph(const std::string& path);
+absl::StatusOr<ir::Graph> ReadGraph(const std::string& path,
+                                    absl::Span<const std::string> inputs = {});
 
 // The engine's warnings go to standard error.
 absl::StatusOr<engine::Engine> MakeEngine(engine::Options options);

@@ -4,6 +4,11 @@
 #include <nlohmann/json.hpp>
 #include <vector>
 
+#include "absl/strings/match.h"
+#include "absl/strings/strip.h"
+
+#include "frontends/files/mapped_file.h"
+#include "frontends/text/encoding.h"
 #include "ir/status.h"
 
 namespace tilejit::files {
@@ -64,7 +69,29 @@ class Walker final : public Json::json_sax_t {
   absl::Status status_;
 };
 
+std::string TagNonFiniteNumbers(absl::string_view rest) {
+  std::string text;
+  bool in_string = false;
+  while (!rest.empty()) {
+    for (absl::string_view word : {"Infinity", "-Infinity", "NaN"}) {
+      if (in_string || !absl::ConsumePrefix(&rest, word)) continue;
+      absl::StrAppend(&text, "{\"", kJsonFloatTag, "\":\"", word, "\"}");
+    }
+    const absl::string_view next = rest.substr(0, absl::StartsWith(rest, "\\") ? 2 : 1);
+    if (next == "\"") in_string = !in_string;
+    text.append(next.data(), next.size());
+    rest.remove_prefix(next.size());
+  }
+  return text;
+}
+
 }  // namespace
+
+absl::StatusOr<std::string> ReadJsonFile(const std::string& path, size_t max_bytes) {
+  TJ_ASSIGN_OR_RETURN(const MappedFile file, MapFile(path));
+  TJ_ASSIGN_OR_RETURN(const std::string text, text::DecodeText(file.bytes, path, max_bytes));
+  return TagNonFiniteNumbers(text);
+}
 
 absl::Status WalkJsonObject(absl::string_view text, JsonVisitor visit) {
   Walker walker(visit);

@@ -5,7 +5,7 @@
 #include <variant>
 
 #include "absl/functional/function_ref.h"
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
 
@@ -23,6 +23,13 @@ using JsonVisitor =
 // Visits each scalar of a JSON object, with the keys that lead to it; an array's key is empty. It
 // builds no tree, so a hostile text costs no more memory than the visitor keeps.
 absl::Status WalkJsonObject(absl::string_view text, JsonVisitor visit);
+
+// transformers writes a number that is not finite as {"__float__": "Infinity"}.
+inline constexpr char kJsonFloatTag[] = "__float__";
+
+// The text of a file that Python's json module wrote, as standard JSON in UTF-8: a bare Infinity or
+// NaN becomes an object with kJsonFloatTag.
+absl::StatusOr<std::string> ReadJsonFile(const std::string& path, size_t max_bytes);
 
 // A JSON string. Bytes that are not UTF-8 become U+FFFD.
 std::string QuoteJson(absl::string_view text);

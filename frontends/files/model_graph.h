@@ -1,10 +1,12 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 
 #include "frontends/files/model_config.h"
+#include "frontends/files/tensor_store.h"
 
 namespace tilejit::files {
 
@@ -12,7 +14,13 @@ namespace tilejit::files {
 bool NamesModel(const std::string& path);
 
 // Graph text for a mixture-of-experts layer of that model, whose weights come `from` its
-// checkpoint.
-absl::StatusOr<std::string> ModelGraphText(const std::string& path, const LayerChoice& choice = {});
+// checkpoint. If `given` holds the layer's tensors, they stand for those of the model's folder. If
+// it holds a float `x`, the layer takes and returns that type.
+absl::StatusOr<std::string> ModelGraphText(const std::string& path, const LayerChoice& choice = {},
+                                           TensorStore given = {});
+
+// The paths of all the files that make up a model or a checkpoint, whether they exist or not. For
+// any other file, its own path.
+std::vector<std::string> FilesBehind(const std::string& path);
 
 }  // namespace tilejit::files

@@ -1,6 +1,7 @@
 #include "frontends/files/tensor_store.h"
 
 #include <algorithm>
+#include <charconv>
 #include <filesystem>
 
 #include "absl/strings/match.h"
@@ -69,20 +70,37 @@ std::string ExpertName(absl::string_view pattern, int64_t expert) {
   return absl::StrReplaceAll(pattern, {{kExpertMark, absl::StrCat(expert)}});
 }
 
-absl::Status TensorStore::Add(const std::string& path) {
+bool NameMatches(absl::string_view name, const ir::Graph::Input& input) {
+  if (name == input.name || (!input.source.empty() && name == input.source)) return true;
+  const size_t mark = absl::string_view(input.source).find(kExpertMark);
+  if (mark == absl::string_view::npos || mark >= name.size()) return false;
+  int64_t expert = 0;
+  std::from_chars(name.begin() + mark, name.end(), expert);
+  return name == ExpertName(input.source, expert);
+}
+
+absl::StatusOr<std::vector<absl::string_view>> TensorStore::Add(const std::string& path) {
   std::error_code error;
+  const bool is_folder = fs::is_directory(path, error);
   TJ_ASSIGN_OR_RETURN(const std::vector<std::string> files,
-                      fs::is_directory(path, error) ? ListCheckpoint(path) : ListGgufParts(path));
+                      is_folder ? ListCheckpoint(path) : ListGgufParts(path));
+  std::vector<absl::string_view> names;
+  const auto add = [&](const std::string& name, const std::string& file) {
+    auto& [key, paths] = *paths_.try_emplace(name).first;
+    paths.push_back(file);
+    names.push_back(key);
+  };
   for (const std::string& file : files) {
     if (absl::EndsWith(file, kIndexSuffix)) {
       TJ_ASSIGN_OR_RETURN(const auto shards, ReadIndex(file));
-      for (const auto& [name, shard] : shards) paths_[name].push_back(shard);
+      for (const auto& [name, shard] : shards) add(name, shard);
     } else {
       TJ_ASSIGN_OR_RETURN(const StoredTensors* tensors, Open(file));
-      for (const auto& [name, tensor] : *tensors) paths_[name].push_back(file);
+      for (const auto& [name, tensor] : *tensors) add(name, file);
     }
   }
-  return absl::OkStatus();
+  holds_checkpoint_ |= is_folder || absl::EndsWith(path, kIndexSuffix);
+  return names;
 }
 
 absl::Status TensorStore::AddAs(const std::string& name, const std::string& path) {
@@ -133,6 +151,15 @@ absl::StatusOr<const StoredTensors*> TensorStore::Open(const std::string& path) 
 
 bool TensorStore::Has(const std::string& name) const {
   return renamed_.contains(name) || paths_.contains(name);
+}
+
+bool TensorStore::HasNameStartingWith(const std::string& prefix) const {
+  const auto next = paths_.lower_bound(prefix);
+  return next != paths_.end() && next->first.starts_with(prefix);
+}
+
+bool TensorStore::IsReadable(const std::string& name) {
+  return paths_.contains(name) && Open(paths_.at(name)[0]).ok();
 }
 
 absl::StatusOr<TensorStore::Location> TensorStore::Locate(const std::string& name) const {

@@ -16,6 +16,8 @@ namespace tilejit::files {
 
 // The name of one expert's tensor, from a `from` that may have "{e}" in it.
 std::string ExpertName(absl::string_view pattern, int64_t expert);
+// Whether a stored tensor of this name is the input, or one of its experts.
+bool NameMatches(absl::string_view name, const ir::Graph::Input& input);
 
 // The tensors of any number of files, by name. What it hands out is valid while it lives.
 class TensorStore {
@@ -33,8 +35,8 @@ class TensorStore {
 
   // Adds a safetensors or GGUF file, a checkpoint's folder or index, or a .npy file, whose tensor
   // takes the file's name. An index's shards are opened only when needed, so the others may be
-  // absent.
-  absl::Status Add(const std::string& path);
+  // absent. Returns the names of the tensors that it brought.
+  absl::StatusOr<std::vector<absl::string_view>> Add(const std::string& path);
   // Adds one tensor as `name`: the file's only one, or its one of that name. It hides any tensor
   // that Add brings under the name.
   absl::Status AddAs(const std::string& name, const std::string& path);
@@ -47,12 +49,17 @@ class TensorStore {
                                             const Share* share = nullptr);
 
   std::vector<absl::string_view> Names() const;
+  bool Has(const std::string& name) const;
+  bool HasNameStartingWith(const std::string& prefix) const;
+  // False too if an index lists the tensor in a shard that cannot be opened.
+  bool IsReadable(const std::string& name);
+  // Whether a folder or an index was added, which should hold all of a model's tensors.
+  bool holds_checkpoint() const { return holds_checkpoint_; }
 
  private:
   absl::StatusOr<const StoredTensors*> Open(const std::string& path);
   absl::StatusOr<std::optional<Found>> FindAsStored(const ir::Graph::Input& input,
                                                     const Share* share);
-  bool Has(const std::string& name) const;
   absl::StatusOr<Found> Get(const std::string& name, size_t declared_rank);
   absl::StatusOr<std::optional<Found>> GetPerExpert(const ir::Graph::Input& input,
                                                     const Share* share);
@@ -68,6 +75,7 @@ class TensorStore {
   std::map<std::string, std::vector<std::string>> paths_;  // By tensor name.
   std::map<std::string, Location> renamed_;
   std::deque<std::vector<const void*>> pointer_tables_;
+  bool holds_checkpoint_ = false;
 };
 
 }  // namespace tilejit::files

@@ -1,5 +1,6 @@
 // The Python tests compare these graphs' results with those of transformers.
 
+#include <filesystem>
 #include <tuple>
 
 #include "absl/strings/str_cat.h"
@@ -38,6 +39,43 @@ TEST_F(GraphCommand, OtherCommandsTakeAModelForAGraph) {
   EXPECT_THAT(Tool("warm config.json --dim tokens=1"), Prints("ready"));
 }
 
+TEST_F(GraphCommand, ReadsNumbersAsPythonWritesThem) {
+  WriteConfig(R"("limit": [0.0, Infinity, -Infinity], "loss": NaN, "note": "\"NaN\\")");
+  EXPECT_THAT(Tool("graph ."), Prints("output y"));
+  WriteConfig(R"("hidden_act": "\" Infinity")");
+  EXPECT_THAT(Tool("graph ."), Exits(3, R"("\" Infinity" has no op)"));
+}
+
+TEST_F(GraphCommand, RefusesAQuantizationThatIsDeclaredBesideTheConfig) {
+  WriteConfig();
+  const std::tuple<std::string, std::string, std::string> cases[] = {
+      {"hf_quant_config.json", R"({"quantization": {"quant_algo": "NVFP4"}})", "NVFP4"},
+      {"quant_model_description.json", R"({"model_quant_type": "W8A8"})", "W8A8"},
+      {"quant_model_description_w4a8.json", R"({"a.weight": "FLOAT", "b.weight": "W4A8"})", "W4A8"},
+      {"quantize_config.json", R"({"bits": 4})", "gptq"},
+      {"quant_config.json", R"({"w_bit": 4})", "awq"},
+  };
+  for (const auto& [file, json, method] : cases) {
+    Write(file, json);
+    for (const char* command : {"graph .", "graph config.json", "bench . --dim tokens=1"}) {
+      EXPECT_THAT(Tool(command), Exits(3, file + ": the quantization \"" + method)) << command;
+    }
+    EXPECT_THAT(Tool("graph . --dtype bf16"), Prints("up: bf16["));
+    std::filesystem::remove(Path(file));
+  }
+  Write("hf_quant_config.json",
+        R"({"quantization": {"quant_algo": null, "kv_cache_quant_algo": "FP8"}})");
+  EXPECT_THAT(Tool("graph ."), Prints("up: f16["));
+}
+
+TEST_F(GraphCommand, WithNoWeightsTheConfigSaysWhatIsQuantized) {
+  WriteConfig(R"("quantization_config": {"quant_method": "fp8", "weight_block_size": [32, 32],
+      "modules_to_not_convert": ["gate", "model.layers.*.self_attn", "model.layers.5.mlp"]})");
+  Write("model.safetensors", "version https://git-lfs.github.com/spec/v1\n");
+  EXPECT_THAT(Tool("graph . --layer 3"), Prints("weight gate: e4m3["));
+  EXPECT_THAT(Tool("graph . --layer 5"), Prints("weight gate: f16["));
+}
+
 TEST_F(GraphCommand, NamesWhatIsWrong) {
   const std::tuple<std::string, int, std::string> cases[] = {
       {R"("model_type": "llama")", 3, R"("llama" is not one of deepseek_v2)"},
@@ -51,6 +89,10 @@ TEST_F(GraphCommand, NamesWhatIsWrong) {
       {R"("torch_dtype": "int8")", 3, "--dtype"},
       {R"("quantization_config": {"quant_method": "awq"})", 3, R"("awq" is not)"},
       {R"("quantization_config": 7)", 3, "--dtype bf16"},
+      {R"("quantization_config": {"quant_algo": "NVFP4"})", 3, R"("NVFP4" is not)"},
+      {R"("quantization": {"bits": 4})", 3, "the quantization in 'quantization'"},
+      {R"("per_layer_config": {"3": {"num_experts_per_tok": 1}})", 3, "'per_layer_config'"},
+      {R"("moe_intermediate_size": null)", 2, "does not give 'moe_intermediate_size'"},
       {R"("model_type": "deepseek_v2", "topk_method": "best")", 2, "one of greedy, "},
       {"oops", 2, "not valid JSON"},
   };

@@ -26,7 +26,7 @@ class Store : public test::FolderTest {
   std::string Read(const std::vector<std::string>& paths, const std::string& source,
                    ir::Dim experts = 2) {
     for (const std::string& path : paths) {
-      const absl::Status added = store_.Add(Path(path));
+      const absl::Status added = store_.Add(Path(path)).status();
       if (!added.ok()) return added.ToString();
     }
     const auto found = store_.Find({.name = "w", .shape = {experts, 2}, .source = source});
@@ -73,6 +73,26 @@ TEST_F(Store, AnIndexChoosesTheShardsAndOnlyThoseInUseMustExist) {
   EXPECT_EQ(ReadAfresh("m/model.safetensors.index.json", "a"), "ab");
   EXPECT_THAT(Read({}, "b"), AllOf(HasSubstr("the shard with 'b'"), HasSubstr("2.safetensors")));
   EXPECT_THAT(Read({}, "c"), HasSubstr("though the index says so"));
+}
+
+TEST_F(Store, AFolderGivesTheWeightsThatTransformersWouldLoad) {
+  const std::string old = Safetensors({Pair("a", "xx"), Pair("b", "ef")});
+  Write("m/model.safetensors", Safetensors({Pair("a", "ab")}));
+  Write("m/model-00001-of-00001.safetensors", old);
+  Write("m/model.fp16.safetensors", old);
+  Write("m/x.safetensors", Safetensors({Pair("x", "cd")}));
+  EXPECT_EQ(ReadAfresh("m", "a"), "ab");
+  EXPECT_EQ(ReadAfresh("m", "x"), "cd");
+
+  const std::string index = "m/model.safetensors.index.json";
+  Write(index, R"({"weight_map": {"a": "model-00001-of-00001.safetensors"}})");
+  EXPECT_EQ(ReadAfresh("m", "a"), "ab");
+  Write(index, R"({"metadata": {"loss": NaN},
+                   "weight_map": {"a": "model.safetensors", "x": "x.safetensors"}})");
+  Write("m/consolidated.safetensors.index.json", "{}");
+  EXPECT_EQ(ReadAfresh("m", "x"), "cd") << "this index is in use";
+  Write("m/config.json", R"({"transformers_weights": "model.fp16.safetensors"})");
+  EXPECT_EQ(ReadAfresh("m", "b"), "ef");
 }
 
 TEST_F(Store, ThePlainNameWinsOverFromAndANamedFileOverBoth) {
