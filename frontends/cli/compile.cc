@@ -2,6 +2,7 @@
 #include <iostream>
 
 #include "frontends/cli/commands.h"
+#include "frontends/cli/outputs.h"
 #include "frontends/cli/progress.h"
 #include "frontends/cli/setup.h"
 #include "frontends/files/write_file.h"
@@ -11,11 +12,14 @@
 namespace tilejit::cli {
 namespace {
 
-absl::Status WriteListings(absl::Span<const Listing> listings,
-                           const std::filesystem::path& folder) {
+absl::Status WriteListings(absl::Span<const Listing> listings, const Arguments& arguments) {
+  const std::filesystem::path folder = arguments.out;
   std::error_code error;
   std::filesystem::create_directories(folder, error);
   if (error) return BadInput(folder.string(), ": cannot make this folder: ", error.message());
+  std::vector<Output> outputs;
+  for (const Listing& listing : listings) outputs.push_back({"--out", folder / listing.file_name});
+  TJ_RETURN_IF_ERROR(CheckOutputs(arguments, outputs));
   for (const Listing& listing : listings) {
     const std::string path = folder / listing.file_name;
     TJ_RETURN_IF_ERROR(files::WriteFile(path, {listing.text}));
@@ -48,7 +52,10 @@ absl::Status Compile(const Arguments& arguments) {
   TJ_ASSIGN_OR_RETURN(const auto function, MakeFunction(graph, arguments.engine));
   TJ_ASSIGN_OR_RETURN(const engine::Dims dims, ReadDims(function->graph(), arguments.dims));
   TJ_ASSIGN_OR_RETURN(const std::vector<Listing> listings, Emit(*function, dims, arguments.stage));
-  if (!arguments.out.empty()) return WriteListings(listings, arguments.out);
+  if (!arguments.out.empty() && !IsStandardOutput(arguments.out)) {
+    return WriteListings(listings, arguments);
+  }
+  TJ_RETURN_IF_ERROR(CheckOutputs(arguments, {{"--out", arguments.out}}));
   for (const Listing& listing : listings) std::cout << listing.text;
   return absl::OkStatus();
 }

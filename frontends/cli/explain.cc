@@ -13,6 +13,7 @@
 #include "engine/targets.h"
 #include "frontends/cli/commands.h"
 #include "frontends/cli/inputs.h"
+#include "frontends/cli/outputs.h"
 #include "frontends/cli/print.h"
 #include "frontends/cli/progress.h"
 #include "frontends/cli/setup.h"
@@ -32,7 +33,7 @@ using explain::Report;
 absl::StatusOr<Report> MakeReport(const Arguments& arguments) {
   TJ_RETURN_IF_ERROR(engine::CheckOptions(arguments.engine));
   const Progress progress("compiling and timing");
-  TJ_ASSIGN_OR_RETURN(std::string text, ReadText(arguments.file));
+  TJ_ASSIGN_OR_RETURN(std::string text, ReadText(arguments.file, arguments.inputs));
   if (OpensWith(text, "program")) {
     std::map<std::string, int64_t> sizes;
     for (const std::string& dim : arguments.dims) {
@@ -150,12 +151,18 @@ void PrintFigures(const Report& report) {
 }  // namespace
 
 absl::Status Explain(const Arguments& arguments) {
+  std::string page;
+  if (!arguments.json || !arguments.out.empty()) {
+    TJ_ASSIGN_OR_RETURN(page, PagePath(arguments));
+  }
+  TJ_RETURN_IF_ERROR(
+      CheckOutputs(arguments, {{"--out", page}, {"--json", arguments.json ? "-" : ""}}));
   TJ_ASSIGN_OR_RETURN(const Report report, MakeReport(arguments));
-  if (report.failure.ok()) arguments.json ? PrintFigures(report) : PrintSummary(report);
-  if (arguments.json && arguments.out.empty()) return report.failure;
-  TJ_ASSIGN_OR_RETURN(const std::string path, PagePath(arguments));
-  TJ_RETURN_IF_ERROR(files::WriteFile(path, {explain::MakePage(report)}));
-  if (!arguments.json) PrintTable({{"Wrote " + path}});
+  const bool summarizes = !arguments.json && !IsStandardOutput(page);
+  if (report.failure.ok() && arguments.json) PrintFigures(report);
+  if (report.failure.ok() && summarizes) PrintSummary(report);
+  if (!page.empty()) TJ_RETURN_IF_ERROR(files::WriteFile(page, {explain::MakePage(report)}));
+  if (summarizes) PrintTable({{"Wrote " + page}});
   return report.failure;
 }
 

@@ -8,6 +8,7 @@
 #include "absl/strings/numbers.h"
 
 #include "cache/settings.h"
+#include "frontends/cli/bus_error.h"
 #include "frontends/cli/commands.h"
 #include "frontends/cli/print.h"
 #include "frontends/text/dtype_names.h"
@@ -23,6 +24,8 @@ constexpr char kToolHelp[] = R"(Examples:
   tilejit run examples/granite.tj --in path/to/checkpoint --in x=x.npy --out y.safetensors
   tilejit bench examples/qwen3.tj --dim tokens=64 --dim hidden=2048 --dim inner=768
   tilejit run --help
+
+Wherever a file is written, '-' means standard output.
 
 Exit status: 0 done; 2 bad input or usage; 3 refused for this target; 4 a fault while running;
 1 anything else.)";
@@ -203,8 +206,7 @@ void AddRun(CLI::App& tool, Arguments& arguments) {
   CLI::App& run = AddCommand(tool, "run", "Run a graph on tensors from files", kRunHelp, arguments);
   AddCallOptions(run, arguments);
   run.add_option("--out", arguments.out, "Write the outputs as safetensors")->type_name("FILE");
-  run.add_option("--report", arguments.report, "Write counts and times as JSON; '-' prints them")
-      ->type_name("FILE");
+  run.add_option("--report", arguments.report, "Write counts and times as JSON")->type_name("FILE");
   run.add_flag("--compare", arguments.compare, "Run Eigen too, and report the difference");
   run.add_option("--trace", arguments.trace, "Write a Chrome trace")->type_name("FILE");
   run.add_option("--record", arguments.record, "Write a warm-up list of this call")
@@ -390,6 +392,7 @@ absl::Status Main(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);  // Past a file size limit, fail the write and clean up.
+  tilejit::cli::ExitOnLostMapping(tilejit::cli::ExitStatus(tilejit::Fault()));
   absl::Status status;
   try {
     status = tilejit::cli::Main(argc, argv);

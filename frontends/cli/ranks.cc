@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <csignal>
 #include <cstdlib>
+#include <filesystem>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -13,6 +15,7 @@
 #include "absl/strings/str_replace.h"
 
 #include "frontends/c/host_transport.h"
+#include "frontends/files/write_file.h"
 #include "ir/graph/ranks.h"
 #include "ir/status.h"
 
@@ -57,19 +60,31 @@ absl::StatusOr<std::unique_ptr<engine::Transport>> StartMpi(std::chrono::millise
   return std::make_unique<c::HostTransport>(transport);
 }
 
-absl::Status CheckOwnFile(engine::Communicator& communicator, const std::string& path) {
-  const bool is_file =
-      !path.empty() && path != "-" && !path.starts_with("/dev/std") && path != "/dev/null";
-  const uint64_t mine = is_file ? engine::Digest(path) : 0;
-  std::vector<uint64_t> all(communicator.ranks());
+// Ranks may be on several machines, whose inode numbers mean nothing to each other, so they compare
+// paths with every link resolved.
+absl::Status CheckOwnFiles(engine::Communicator& communicator, absl::Span<const Output> outputs) {
+  std::vector<uint64_t> mine(outputs.size());
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i].path.empty()) continue;
+    const auto destination = files::FindDestination(outputs[i].path);
+    if (!destination.ok() || !destination->is_replaced) continue;
+    std::error_code error;
+    const std::filesystem::path whole = std::filesystem::absolute(destination->target, error);
+    mine[i] = engine::Digest(std::filesystem::weakly_canonical(whole, error).string());
+  }
+  std::vector<uint64_t> all(communicator.ranks() * mine.size());
   TJ_RETURN_IF_ERROR(communicator.AllGather(
-      {reinterpret_cast<const std::byte*>(&mine), sizeof(mine)},
-      {reinterpret_cast<std::byte*>(all.data()), all.size() * sizeof(mine)}));
-  std::erase(all, 0);
-  std::ranges::sort(all);
-  if (std::ranges::adjacent_find(all) == all.end()) return absl::OkStatus();
-  return BadInput("several ranks would write the same file; put ", kRankMark, " in a name like ",
-                  path);
+      {reinterpret_cast<const std::byte*>(mine.data()), mine.size() * sizeof(uint64_t)},
+      {reinterpret_cast<std::byte*>(all.data()), all.size() * sizeof(uint64_t)}));
+  std::map<uint64_t, size_t> writers;
+  for (size_t i = 0; i < all.size(); ++i) {
+    const size_t rank = i / mine.size();
+    if (all[i] == 0 || writers.try_emplace(all[i], rank).first->second == rank) continue;
+    const Output& output = outputs[i % mine.size()];
+    return BadInput("several ranks would write the same file; put ", kRankMark, " in a name like ",
+                    output.option, " ", output.path);
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -88,7 +103,8 @@ Arguments ForThisRank(Arguments arguments) {
 }
 
 absl::StatusOr<std::unique_ptr<engine::Communicator>> JoinRanks(
-    const Arguments& given, const absl::StatusOr<ir::Graph>& graph) {
+    const Arguments& given, const absl::StatusOr<ir::Graph>& graph,
+    absl::Span<const Output> outputs) {
   const bool spans_ranks = graph.ok() && ir::SpansRanks(*graph);
   // With a graph for each rank, another's may span ranks.
   if (!LaunchedRank() || (!spans_ranks && !absl::StrContains(given.file, kRankMark))) {
@@ -100,10 +116,7 @@ absl::StatusOr<std::unique_ptr<engine::Communicator>> JoinRanks(
   if (!graph.ok()) return OrWithdraw(communicator.get(), graph.status());
   TJ_RETURN_IF_ERROR(
       engine::Collective(communicator.get()).Agree(engine::Contract(*graph), /*call=*/nullptr));
-  const Arguments mine = ForThisRank(given);
-  for (const std::string& path : {mine.out, mine.report, mine.trace, mine.record}) {
-    TJ_RETURN_IF_ERROR(CheckOwnFile(*communicator, path));
-  }
+  TJ_RETURN_IF_ERROR(CheckOwnFiles(*communicator, outputs));
   return spans_ranks ? std::move(communicator) : nullptr;
 }
 

@@ -10,10 +10,12 @@
 #include "frontends/cli/compare.h"
 #include "frontends/cli/elements.h"
 #include "frontends/cli/inputs.h"
+#include "frontends/cli/outputs.h"
 #include "frontends/cli/print.h"
 #include "frontends/cli/progress.h"
 #include "frontends/cli/ranks.h"
 #include "frontends/cli/setup.h"
+#include "frontends/files/mapped_file.h"
 #include "frontends/files/safetensors.h"
 #include "frontends/files/write_file.h"
 #include "ir/status.h"
@@ -30,8 +32,6 @@ struct Outcome {
   int64_t sent_bytes = 0;
   std::vector<Difference> differences;  // With --compare, one per output.
 };
-
-bool IsStandardOutput(const std::string& path) { return path == "-" || path == "/dev/stdout"; }
 
 bool IsSimulated(engine::Target target) {
   return target == engine::Target::kA2a3Sim || target == engine::Target::kA5Sim;
@@ -140,7 +140,7 @@ absl::Status WriteOutputs(const ir::Graph& graph, const Outcome& outcome, const 
   for (size_t i = 0; i < graph.outputs().size(); ++i) {
     tensors.push_back({graph.outputs()[i].name, outcome.outputs.views()[i]});
   }
-  return files::WriteSafetensors(IsStandardOutput(path) ? "/dev/stdout" : path, std::move(tensors));
+  return files::WriteSafetensors(path, std::move(tensors));
 }
 
 absl::Status WriteIfNamed(const std::string& path, const absl::StatusOr<std::string>& text) {
@@ -148,26 +148,25 @@ absl::Status WriteIfNamed(const std::string& path, const absl::StatusOr<std::str
   return text.ok() ? files::WriteFile(path, {*text}) : text.status();
 }
 
-absl::Status CheckDestinations(const Arguments& arguments) {
-  if (absl::EndsWith(arguments.out, ".npy") || absl::EndsWith(arguments.out, ".npz")) {
-    return BadInput("--out ", arguments.out,
-                    ": outputs are written as safetensors; name the file so");
-  }
-  if (!arguments.out.empty() && arguments.out == arguments.report) {
-    return BadInput("--out and --report both name ", arguments.out, "; give each its own file");
-  }
-  return absl::OkStatus();
-}
-
 }  // namespace
 
 absl::Status Run(const Arguments& given) {
   const Arguments arguments = ForThisRank(given);
-  TJ_RETURN_IF_ERROR(CheckDestinations(arguments));
-  const absl::StatusOr<ir::Graph> read = ReadGraph(arguments.file);
-  TJ_ASSIGN_OR_RETURN(const auto communicator, JoinRanks(given, read));
+  if (absl::EndsWith(arguments.out, ".npy") || absl::EndsWith(arguments.out, ".npz")) {
+    return BadInput("--out ", arguments.out,
+                    ": outputs are written as safetensors; name the file so");
+  }
+  const Output outputs[] = {{"--out", arguments.out},
+                            {"--report", arguments.report},
+                            {"--trace", arguments.trace},
+                            {"--record", arguments.record}};
+  const absl::StatusOr<ir::Graph> read = ReadGraph(arguments.file, arguments.inputs);
+  // Before MPI opens descriptors of its own, which /dev/fd/N could name.
+  const absl::Status writable = CheckOutputs(arguments, outputs, read.ok() ? &*read : nullptr);
+  TJ_ASSIGN_OR_RETURN(const auto communicator, JoinRanks(given, read, outputs));
   const ir::Graph& graph = *read;
   const auto step = [&](auto result) { return OrWithdraw(communicator.get(), std::move(result)); };
+  TJ_RETURN_IF_ERROR(step(writable));
   engine::Options options = arguments.engine;
   options.record = !arguments.record.empty();
   options.trace_events = arguments.trace.empty() ? 0 : kTraceEvents;
@@ -181,17 +180,14 @@ absl::Status Run(const Arguments& given) {
   if (communicator) outcome.sent_bytes = communicator->sent_bytes() - sent_before;
   outcome.counters = function->counters();
   if (arguments.compare) TJ_RETURN_IF_ERROR(CompareWithFallback(graph, arguments, inputs, outcome));
+  TJ_RETURN_IF_ERROR(files::CheckMappedFilesUnchanged());
 
   // The outputs are written last, so that no later step can fail a run that has replaced them.
   TJ_RETURN_IF_ERROR(WriteIfNamed(arguments.trace, engine.TraceJson()));
   TJ_RETURN_IF_ERROR(WriteIfNamed(arguments.record, engine.Recorded()));
-  if (IsStandardOutput(arguments.report)) {
-    std::cout << Report(outcome);
-  } else if (!arguments.report.empty()) {
-    TJ_RETURN_IF_ERROR(files::WriteFile(arguments.report, {Report(outcome)}));
-  }
+  TJ_RETURN_IF_ERROR(WriteIfNamed(arguments.report, Report(outcome)));
   if (!arguments.out.empty()) TJ_RETURN_IF_ERROR(WriteOutputs(graph, outcome, arguments.out));
-  if (!IsStandardOutput(arguments.report) && !IsStandardOutput(arguments.out)) {
+  if (std::ranges::none_of(outputs, IsStandardOutput, &Output::path)) {
     PrintTensors(graph, inputs, outcome);
     PrintSummary(graph, outcome);
   }

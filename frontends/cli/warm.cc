@@ -5,6 +5,7 @@
 #include "absl/strings/match.h"
 
 #include "frontends/cli/commands.h"
+#include "frontends/cli/outputs.h"
 #include "frontends/cli/print.h"
 #include "frontends/cli/progress.h"
 #include "frontends/cli/setup.h"
@@ -62,15 +63,15 @@ absl::StatusOr<engine::WarmReport> WarmAll(const engine::Engine& engine,
   return report;
 }
 
-void PrintWarmReport(const engine::WarmReport& report, bool json) {
-  if (json) {
+void PrintWarmReport(const engine::WarmReport& report, const Arguments& arguments) {
+  if (arguments.json) {
     JsonObject object;
     object.AddCount("specializations", report.specializations);
     object.AddCount("compiles", report.compiles);
     object.AddCount("cache_hits", report.cache_hits);
     object.AddCount("refusals", report.refusals);
     std::cout << object.ToString();
-  } else {
+  } else if (!IsStandardOutput(arguments.out)) {
     std::cout << Count(report.specializations, "specialization") << " ready, after "
               << Count(report.compiles, "compile") << " and "
               << Count(report.cache_hits, "cache hit") << ".\n";
@@ -85,6 +86,8 @@ void PrintWarmReport(const engine::WarmReport& report, bool json) {
 }  // namespace
 
 absl::Status Warm(const Arguments& arguments) {
+  TJ_RETURN_IF_ERROR(
+      CheckOutputs(arguments, {{"--out", arguments.out}, {"--json", arguments.json ? "-" : ""}}));
   TJ_ASSIGN_OR_RETURN(const engine::WarmList list, ReadListOrGraph(arguments));
   TJ_ASSIGN_OR_RETURN(const engine::Engine engine, MakeEngine(arguments.engine));
   TJ_ASSIGN_OR_RETURN(const engine::WarmReport report, WarmAll(engine, list));
@@ -94,7 +97,7 @@ absl::Status Warm(const Arguments& arguments) {
   if (!arguments.out.empty()) {
     TJ_RETURN_IF_ERROR(files::WriteFile(arguments.out, {engine::PrintWarmList(list)}));
   }
-  PrintWarmReport(report, arguments.json);
+  PrintWarmReport(report, arguments);
   return absl::OkStatus();
 }
 

@@ -22,4 +22,10 @@ struct MappedFile {
 // Fails on a Git LFS pointer too: no reader wants one.
 absl::StatusOr<MappedFile> MapFile(const std::string& path);
 
+// The path of the file that is mapped at this address, or null. A signal handler may call this.
+const char* MappedPathAt(const void* address);
+
+// Fails if a file that is still mapped has been written to since, so that its bytes may be a mix.
+absl::Status CheckMappedFilesUnchanged();
+
 }  // namespace tilejit::files

@@ -1,15 +1,18 @@
 #include "frontends/files/write_file.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdio>
 #include <cstring>
 #include <filesystem>
 #include <random>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/numbers.h"
 
 #include "ir/status.h"
 
@@ -31,25 +34,54 @@ bool WriteAll(int descriptor, absl::Span<const absl::string_view> parts) {
   for (absl::string_view rest : parts) {
     while (!rest.empty()) {
       const ssize_t count = write(descriptor, rest.data(), rest.size());
-      if (count < 0 && errno != EINTR) return false;
+      if (count < 0 && errno != EINTR && errno != EAGAIN) return false;
+      // An inherited descriptor may be non-blocking.
+      if (pollfd room = {descriptor, POLLOUT}; count < 0) poll(&room, 1, /*timeout=*/-1);
       if (count > 0) rest.remove_prefix(count);
     }
   }
   return true;
 }
 
-// Unlike fs::canonical, this also follows a link to a file that is not there yet.
+fs::path FolderOf(const fs::path& path) {
+  return path.has_parent_path() ? path.parent_path() : ".";
+}
+
+// Whether the path names a descriptor of some process, as /dev/fd/3 does.
+bool IsDescriptorLink(const fs::path& path) {
+  std::error_code error;
+  const fs::path folder = fs::canonical(FolderOf(path), error);
+  return folder.filename() == "fd" && folder.string().starts_with("/proc/");
+}
+
+// Unlike fs::canonical, this also follows a link to a file that is not there yet, and it stops at a
+// descriptor.
 fs::path FollowLinks(fs::path path) {
   constexpr int kMaxLinks = 40;
   std::error_code error;
-  for (int links = 0; links < kMaxLinks && fs::is_symlink(path, error); ++links) {
+  for (int links = 0; links < kMaxLinks && fs::is_symlink(path, error) && !IsDescriptorLink(path);
+       ++links) {
     path = path.parent_path() / fs::read_symlink(path, error);
   }
   return path;
 }
 
-absl::Status WriteInPlace(const std::string& path, absl::Span<const absl::string_view> parts) {
-  const int descriptor = open(path.c_str(), O_WRONLY | O_CLOEXEC);
+std::optional<int> OwnDescriptor(const fs::path& link) {
+  std::error_code error;
+  int number;
+  const bool is_own = fs::equivalent(FolderOf(link), "/proc/self/fd", error) ||
+                      fs::equivalent(FolderOf(link), "/proc/thread-self/fd", error);
+  if (is_own && absl::SimpleAtoi(link.filename().string(), &number)) return number;
+  return std::nullopt;
+}
+
+bool IsOpenAs(const struct stat& file, int descriptor) {
+  struct stat open;
+  return fstat(descriptor, &open) == 0 && open.st_dev == file.st_dev && open.st_ino == file.st_ino;
+}
+
+absl::Status Append(const std::string& path, absl::Span<const absl::string_view> parts) {
+  const int descriptor = open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
   if (descriptor < 0) return CannotWrite(path);
   const absl::Cleanup closer = [descriptor] { close(descriptor); };
   return WriteAll(descriptor, parts) ? absl::OkStatus() : CannotWrite(path);
@@ -57,12 +89,60 @@ absl::Status WriteInPlace(const std::string& path, absl::Span<const absl::string
 
 }  // namespace
 
-absl::Status WriteFile(const std::string& path, absl::Span<const absl::string_view> parts) {
-  struct stat old;
-  const bool exists = stat(path.c_str(), &old) == 0;
-  if (exists && !S_ISREG(old.st_mode)) return WriteInPlace(path, parts);
-
+std::optional<FileId> IdentifyFile(const std::string& path) {
+  struct stat facts;
+  if (stat(path.c_str(), &facts) == 0) return FileId{facts.st_dev, facts.st_ino};
+  if (errno != ENOENT) return std::nullopt;
   const fs::path target = FollowLinks(path);
+  if (stat(FolderOf(target).c_str(), &facts) != 0) return std::nullopt;
+  return FileId{facts.st_dev, facts.st_ino, target.filename()};
+}
+
+absl::StatusOr<Destination> FindDestination(const std::string& path) {
+  Destination destination = {.target = FollowLinks(path)};
+  destination.descriptor = path == "-" ? STDOUT_FILENO : OwnDescriptor(destination.target);
+  struct stat facts;
+  if (const std::optional<int> descriptor = destination.descriptor) {
+    const int flags = fcntl(*descriptor, F_GETFL);
+    if (flags < 0 || (flags & O_ACCMODE) == O_RDONLY || fstat(*descriptor, &facts) != 0) {
+      return BadInput(path, ": descriptor ", *descriptor, " is not open for writing");
+    }
+  } else if (stat(path.c_str(), &facts) != 0) {
+    const std::optional<FileId> id = IdentifyFile(path);
+    if (!id) return CannotWrite(path);
+    destination.id = *id;
+    destination.is_replaced = true;
+    return destination;
+  } else if (S_ISDIR(facts.st_mode)) {
+    return BadInput(path, ": this is a folder; name a file in it");
+  } else if (IsOpenAs(facts, STDOUT_FILENO)) {
+    destination.descriptor = STDOUT_FILENO;
+  } else if (IsOpenAs(facts, STDERR_FILENO)) {
+    destination.descriptor = STDERR_FILENO;
+  } else if (access(path.c_str(), W_OK) != 0) {
+    return CannotWrite(path);  // A rename would replace a write-protected file.
+  }
+  destination.id = {facts.st_dev, facts.st_ino};
+  destination.is_device = S_ISCHR(facts.st_mode);
+  destination.is_stream = !S_ISREG(facts.st_mode);
+  destination.is_replaced =
+      S_ISREG(facts.st_mode) && !destination.descriptor && !IsDescriptorLink(destination.target);
+  destination.is_standard_output =
+      destination.descriptor != STDERR_FILENO && IsOpenAs(facts, STDOUT_FILENO);
+  return destination;
+}
+
+absl::Status WriteFile(const std::string& path, absl::Span<const absl::string_view> parts) {
+  TJ_ASSIGN_OR_RETURN(const Destination destination, FindDestination(path));
+  if (destination.descriptor) {
+    std::fflush(stdout);
+    return WriteAll(*destination.descriptor, parts) ? absl::OkStatus() : CannotWrite(path);
+  }
+  if (!destination.is_replaced) return Append(path, parts);
+
+  const fs::path& target = destination.target;
+  struct stat old;
+  const bool exists = stat(target.c_str(), &old) == 0;
   const fs::path draft = target.parent_path() / absl::StrCat(".tilejit-", std::random_device()());
   const int descriptor = open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   if (descriptor < 0) return CannotWrite(path);

@@ -167,7 +167,7 @@ TEST_F(Explain, BadInputLosesNothing) {
   Write("g.tj", kExperts);
   Write("g.html", "mine");
   const std::string command = "explain g.tj --target a2a3 --dim experts=16 ";
-  EXPECT_THAT(Tool(command), Exits(2, "add --dim tokens=N"));
+  EXPECT_THAT(Tool(command + "--json"), Exits(2, "add --dim tokens=N"));
   EXPECT_THAT(Tool(command + "--dim tokens=2"), Exits(2, "choose a file with --out"));
   Write("ids.npy", Ids({0, 17}));
   EXPECT_THAT(Tool(command + "--in ids=ids.npy --out g.html"), Exits(2, "17"));

@@ -90,6 +90,10 @@ TEST_F(RanksToolTest, OneRanksMissingFileStopsAll) {
 
 TEST_F(RanksToolTest, RanksMayNotWriteOneFile) {
   EXPECT_THAT(OnThreeRanks("--in w.npy --out y"), Exits(2, "put {rank} in"));
+  std::filesystem::create_symlink("y0", Path("y2"));
+  for (const char* outputs : {"--out 'y{rank}'", "--out 'z{rank}1' --report 'z2{rank}'"}) {
+    EXPECT_THAT(OnThreeRanks(absl::StrCat("--in w.npy ", outputs)), Exits(2, "the same file"));
+  }
 }
 
 TEST_F(RanksToolTest, TheExamplesRunAsOneRank) {

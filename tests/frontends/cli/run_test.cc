@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstdlib>
 #include <filesystem>
+#include <fstream>
 #include <set>
 #include <thread>
 
@@ -136,6 +137,44 @@ TEST_F(RunCommand, BadInputNamesTheCauseAndWritesNothing) {
   }
   EXPECT_THAT(Tool("run sum.tj --in x.npy --out y.npy"), Exits(2, "written as safetensors"));
   EXPECT_THAT(Tool("run sum.tj --random 1 --dim rows=4000000000000"), Exits(1, "out of memory"));
+}
+
+TEST_F(RunCommand, AFileThatGivesNothingIsAnError) {
+  Write("input.npy", ReadFile(Path("x.npy")));
+  Write("near", Safetensors({{"expert.0.weight", "F32", "[1, 2]", Floats({1, 2})}}));
+  for (const std::string command : {"run", "bench", "explain"}) {
+    for (const std::string file : {"input.npy", "model"}) {
+      EXPECT_THAT(Tool(command + " sum.tj --random 1 --dim rows=2 --in " + file),
+                  Exits(2, "--in " + file + ": it holds no input of sum.tj, such as 'x'"));
+    }
+  }
+  EXPECT_THAT(Tool("run experts.tj --random 1 --in tokens --in near"),
+              Exits(2, "did you mean 'expert.0.weight'?"));
+  EXPECT_THAT(Tool("run sum.tj --in x.npy --in input.npy"),
+              Exits(2, "--in input.npy: it holds no"));
+}
+
+// The tool maps the weights, and then waits for x at a pipe while the test changes them.
+TEST_F(RunCommand, NamesAMappedFileThatChangesInUse) {
+  Write("g.tj", "input x: f32[2, 3]\nweight w: f32[65536, 3]\noutput y = linear(x, w)");
+  ASSERT_EQ(mkfifo(Path("pipe").c_str(), 0600), 0);
+  const std::string weights = Npy("<f4", "(65536, 3)", std::string(65536 * 12, '\0'));
+  const std::pair<size_t, const char*> cases[] = {{0, "w.npy: it shrank"},
+                                                  {weights.size() - 4, "w.npy: it changed"},
+                                                  {weights.size(), "w.npy: it changed"}};
+  for (const auto& [size, cause] : cases) {
+    for (const std::string target : {"cpu", "eigen"}) {
+      std::filesystem::last_write_time(Write("w.npy", weights), {});
+      const std::jthread writer([&, size = size] {
+        std::ofstream pipe(Path("pipe"));
+        std::ofstream(Path("w.npy")) << weights.substr(0, size);  // In place, as cp does.
+        pipe << ReadFile(Path("x.npy"));
+      });
+      EXPECT_THAT(Tool("run g.tj --in w.npy --in x=pipe --out y --threads 2 --target " + target),
+                  Exits(4, cause));
+      EXPECT_FALSE(std::filesystem::exists(Path("y")));
+    }
+  }
 }
 
 TEST_F(RunCommand, ShowsATerminalWhatItWaitsForAndThenErasesThat) {

@@ -1,0 +1,45 @@
+#include "frontends/cli/bus_error.h"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+#include <cstring>
+#include <tuple>
+
+#include "frontends/files/mapped_file.h"
+
+namespace tilejit::cli {
+namespace {
+
+int lost_mapping_status = 1;
+std::atomic_flag lost_mapping_reported;
+
+void OnBusError(int number, siginfo_t* info, void*) {
+  const char* path = info->si_code > 0 ? files::MappedPathAt(info->si_addr) : nullptr;
+  if (path == nullptr) {
+    std::signal(number, SIG_DFL);
+    std::raise(number);
+    return;
+  }
+  // Several threads may fault at once, and the first ends them all.
+  while (lost_mapping_reported.test_and_set()) pause();
+  for (const char* part : {"tilejit: error: ", path,
+                           ": it shrank or became unreadable while it was in use; run again once "
+                           "nothing writes to it\n"}) {
+    std::ignore = write(STDERR_FILENO, part, std::strlen(part));
+  }
+  _exit(lost_mapping_status);
+}
+
+}  // namespace
+
+void ExitOnLostMapping(int status) {
+  lost_mapping_status = status;
+  struct sigaction action = {};
+  action.sa_sigaction = OnBusError;
+  action.sa_flags = SA_SIGINFO;
+  sigaction(SIGBUS, &action, nullptr);
+}
+
+}  // namespace tilejit::cli
