@@ -1,7 +1,7 @@
 #include "frontends/files/model_graph.h"
 
 #include <filesystem>
-#include <set>
+#include <vector>
 
 #include "absl/strings/match.h"
 
@@ -36,6 +36,21 @@ TensorStore OwnTensors(const std::optional<fs::path>& folder) {
   TensorStore store;
   if (!folder || !store.Add(*folder).ok()) return {};
   return store;
+}
+
+std::vector<std::string> ModelFiles(const fs::path& folder) {
+  const std::vector<std::string> none;
+  std::vector<std::string> files = ListCheckpoint(folder).value_or(none);
+  files.push_back(folder / kConfigFile);
+  files.push_back(folder / kWeightsFile);  // A new one would be read in place of the shards.
+  for (const std::string& file : FilesEndingIn(folder, "").value_or(none)) {
+    const std::string name = fs::path(file).filename();
+    if (name.ends_with(".safetensors") || name.ends_with(".gguf") ||
+        absl::EndsWith(name, kIndexSuffix) || IsQuantizationFile(name)) {
+      files.push_back(file);
+    }
+  }
+  return files;
 }
 
 void TakeInputType(TensorStore& given, MoeLayer& layer) {
@@ -80,33 +95,19 @@ absl::StatusOr<std::string> ModelGraphText(const std::string& path, const LayerC
   return in_file(CheckedGraphText(layer));
 }
 
-std::vector<std::string> FilesBehind(const std::string& path) {
-  std::vector<std::string> files = ListGgufParts(path).value_or(std::vector{path});
-  if (const std::optional<fs::path> folder = ModelFolder(path)) {
-    // Beside shards, a new file of the second name would be read in their place.
-    files = {*folder / kConfigFile, *folder / kWeightsFile};
-    for (const std::string& file : ListCheckpoint(*folder).value_or(std::vector<std::string>())) {
-      files.push_back(file);
-    }
-    for (const std::string& file :
-         FilesEndingIn(*folder, "").value_or(std::vector<std::string>())) {
-      if (file.ends_with(".safetensors") || file.ends_with(".gguf") ||
-          absl::EndsWith(file, kIndexSuffix) ||
-          IsQuantizationFile(fs::path(file).filename().string())) {
-        files.push_back(file);
-      }
-    }
-  }
-  std::set<std::string> all(files.begin(), files.end());
-  for (const std::string& file : std::set(all)) {
-    if (std::error_code error;
-        !absl::EndsWith(file, kIndexSuffix) || !fs::is_regular_file(file, error))
-      continue;
+std::set<std::string> FilesBehind(const std::string& path) {
+  const std::optional<fs::path> folder = ModelFolder(path);
+  std::set<std::string> files;
+  for (const std::string& file :
+       folder ? ModelFiles(*folder) : ListGgufParts(path).value_or(std::vector{path})) {
+    if (!files.insert(file).second || !absl::EndsWith(file, kIndexSuffix)) continue;
+    // A pipe can be read only once.
+    if (std::error_code error; !fs::is_regular_file(file, error)) continue;
     if (const auto shards = ReadIndex(file); shards.ok()) {
-      for (const auto& [name, shard] : *shards) all.insert(shard);
+      for (const auto& [name, shard] : *shards) files.insert(shard);
     }
   }
-  return {all.begin(), all.end()};
+  return files;
 }
 
 }  // namespace tilejit::files

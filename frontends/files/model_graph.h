@@ -1,7 +1,7 @@
 #pragma once
 
+#include <set>
 #include <string>
-#include <vector>
 
 #include "absl/status/statusor.h"
 
@@ -21,6 +21,6 @@ absl::StatusOr<std::string> ModelGraphText(const std::string& path, const LayerC
 
 // The paths of all the files that make up a model or a checkpoint, whether they exist or not. For
 // any other file, its own path.
-std::vector<std::string> FilesBehind(const std::string& path);
+std::set<std::string> FilesBehind(const std::string& path);
 
 }  // namespace tilejit::files

@@ -10,6 +10,7 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 from transformers.activations import ACT2CLS
+from transformers.core_model_loading import revert_weight_conversion
 
 from checkpoints import EXACT_TOLERANCE, TOOL, compare, f32_reference
 from small_models import FAMILIES, HIDDEN, randomize, small_model
@@ -64,18 +65,21 @@ class Folder:
 
     def configure(self, family: str, settings: dict[str, Any]) -> Any:
         """Write a config, and return transformers' model of it, which has no weights."""
-        config = {"model_type": family} | ATTENTION | settings
+        config = {"model_type": family, "dtype": "float32"} | ATTENTION | settings
         (self.path / "config.json").write_text(json.dumps(config))
         with torch.device("meta"):
             return transformers.AutoModelForCausalLM.from_config(
                 transformers.AutoConfig.from_pretrained(self.path), experts_implementation="eager"
             )
 
-    def save_block(self, family: str, settings: dict[str, Any]) -> Any:
+    def save_block(self, family: str, settings: dict[str, Any], fused: bool = False) -> Any:
         """Store only the block's weights, so that a default size costs little."""
-        prefix, block = experts_block(self.configure(family, settings))
+        model = self.configure(family, settings)
+        prefix, block = experts_block(model)
         randomize(block.to_empty(device="cpu"), gain=8 if family == "gpt_oss" else 1)
-        save_file(block.state_dict(prefix=f"{prefix}."), self.weights)
+        tensors = block.state_dict(prefix=f"{prefix}.")
+        tensors = tensors if fused else revert_weight_conversion(model, tensors)
+        save_file({name: it.contiguous().clone() for name, it in tensors.items()}, self.weights)
         return block
 
     def change(self, tensors: dict[str, torch.Tensor | None]) -> None:
@@ -184,7 +188,7 @@ def test_each_activation(name: str, folder: Folder) -> None:
         (folder.path / "config.json").write_text(json.dumps(config))
         assert f'"{name}" has no op' in folder.refusal()
         return
-    block = folder.save_block("mixtral", KEYS["mixtral"] | {"hidden_act": name})
+    block = folder.save_block("mixtral", KEYS["mixtral"] | {"hidden_act": name}, fused=True)
     block.experts.gate_up_proj.mul_(12)  # So that it reaches any clamp.
     folder.change(block.state_dict(prefix="model.layers.0.mlp."))
     folder.check(block)
@@ -206,7 +210,7 @@ def test_each_way_to_save(family: str, published: bool, folder: Folder) -> None:
 @pytest.mark.parametrize("family", ["deepseek_v2", "deepseek_v3", "gpt_oss", "qwen2_moe"])
 @pytest.mark.parametrize("other", [torch.float32, torch.float16, torch.bfloat16], ids=str)
 def test_types_come_from_the_file(family: str, other: torch.dtype, folder: Folder) -> None:
-    block = folder.save_block(family, KEYS[family] | {"dtype": "bfloat16"})
+    block = folder.save_block(family, KEYS[family] | {"dtype": "bfloat16"}, fused=True)
     stored = {
         name: it.to(torch.bfloat16 if name.endswith(("_proj", "_proj.weight")) else other)
         for name, it in load_file(folder.weights).items()
@@ -217,11 +221,16 @@ def test_types_come_from_the_file(family: str, other: torch.dtype, folder: Folde
     folder.check(block, torch.float32, "cpu")
 
 
+def test_with_no_dtype_in_the_config_the_weights_decide(folder: Folder) -> None:
+    folder.save_block("olmoe", KEYS["olmoe"] | {"dtype": None})
+    assert "input  x: f32[" in folder.tool("graph").stdout
+
+
 @pytest.mark.parametrize("rows", [8, 16])  # A block of 16 holds both gate and up.
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float8_e8m0fnu], ids=str)
 def test_fused_experts_in_block_fp8(rows: int, dtype: torch.dtype, folder: Folder) -> None:
     fp8 = {"quantization_config": {"quant_method": "fp8", "weight_block_size": [rows, 32]}}
-    block = folder.save_block("deepseek_v3", KEYS["deepseek_v3"] | fp8)
+    block = folder.save_block("deepseek_v3", KEYS["deepseek_v3"] | fp8, fused=True)
     weight = block.experts.gate_up_proj  # The others stay floats.
     scales = 2.0 ** torch.randint(-6, -2, (len(weight), 16 // rows, 1))
     codes = torch.randn_like(weight).to(torch.float8_e4m3fn)
