@@ -49,6 +49,8 @@ std::optional<pthread_t> CreateThread(void* (*run)(void*), void* argument) {
   // Signals are for the host's threads, and a new thread has the mask of its maker.
   sigset_t all, usual;
   sigfillset(&all);
+  // A blocked fault would end the process without calling the host's handler.
+  for (int fault : {SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP}) sigdelset(&all, fault);
   pthread_sigmask(SIG_SETMASK, &all, &usual);
   pthread_t thread;
   const bool created = pthread_create(&thread, &attributes, run, argument) == 0;
