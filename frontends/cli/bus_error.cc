@@ -1,10 +1,12 @@
 #include "frontends/cli/bus_error.h"
 
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <csignal>
 #include <cstring>
+#include <iterator>
 #include <tuple>
 
 #include "frontends/files/mapped_file.h"
@@ -24,11 +26,14 @@ void OnBusError(int number, siginfo_t* info, void*) {
   }
   // Several threads may fault at once, and the first ends them all.
   while (lost_mapping_reported.test_and_set()) pause();
-  for (const char* part : {"tilejit: error: ", path,
-                           ": it shrank or became unreadable while it was in use; run again once "
-                           "nothing writes to it\n"}) {
-    std::ignore = write(STDERR_FILENO, part, std::strlen(part));
-  }
+  // One write, so that no other rank's output cuts into the line.
+  const auto part = [](const char* text) {
+    return iovec{const_cast<char*>(text), std::strlen(text)};
+  };
+  const iovec parts[] = {part("tilejit: error: "), part(path),
+                         part(": it shrank or became unreadable while it was in use; run again "
+                              "once nothing writes to it\n")};
+  std::ignore = writev(STDERR_FILENO, parts, std::size(parts));
   _exit(lost_mapping_status);
 }
 
