@@ -40,6 +40,15 @@ FAMILIES: dict[str, dict[str, Any]] = {
     "granitemoe": {"attention_multiplier": 0.125},
     "gpt_oss": {"num_local_experts": 6},
 }
+# Other types that tests make.
+OTHERS: dict[str, dict[str, Any]] = {
+    "llama4_text": {
+        "num_local_experts": 6,
+        "head_dim": 16,
+        "use_qk_norm": False,
+        "intermediate_size_mlp": INNER,
+    },
+}
 
 
 def randomize(module: torch.nn.Module, gain: float = 1) -> None:
@@ -55,7 +64,7 @@ def randomize(module: torch.nn.Module, gain: float = 1) -> None:
 
 
 def small_model(model_type: str, dtype: torch.dtype, **settings: Any) -> Any:
-    settings = COMMON | FAMILIES.get(model_type, {}) | settings
+    settings = COMMON | (FAMILIES | OTHERS).get(model_type, {}) | settings
     config = transformers.AutoConfig.for_model(model_type, **settings)
     model = transformers.AutoModelForCausalLM.from_config(
         config, dtype=dtype, experts_implementation="eager"

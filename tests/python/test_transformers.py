@@ -1,7 +1,5 @@
 import copy
 import importlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -12,41 +10,15 @@ import transformers
 from transformers.activations import ACT2FN
 
 import tilejit as tj
+from comparisons import TOKENS, assert_within_rounding, counted
 from small_models import FAMILIES, HIDDEN, INNER, randomize, small_model
 from tilejit.transformers import swap, unswap
-
-TOKENS = torch.randint(50, (2, 21), generator=torch.Generator().manual_seed(0))
 
 pytestmark = pytest.mark.usefixtures("no_gradients")
 
 
-@contextmanager
-def counted(calls: int) -> Iterator[None]:
-    before = tj.stats()
-    yield
-    after = tj.stats()
-    assert after["calls"] - before["calls"] == calls
-    assert after["launches"] - before["launches"] >= calls
-    assert after["fallbacks"] == before["fallbacks"]
-
-
 def expert_layers(model: Any) -> list[Any]:
     return [module for module in model.modules() if hasattr(module, "_apply_gate")]
-
-
-def errors(actual: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
-    """Each token's, as a ratio of L2 norms."""
-    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-    return (actual.double() - expected.double()).norm(dim=-1) / expected.double().norm(dim=-1)
-
-
-def assert_within_rounding(actual: torch.Tensor, expected: torch.Tensor) -> None:
-    """A model rounds about 60 times on the way to a logit. Independent errors add in squares.
-
-    In f32 the sums inside the products round too.
-    """
-    roundings = 32 if actual.dtype is torch.float32 else 8
-    assert errors(actual, expected).max() < roundings * torch.finfo(actual.dtype).eps / 2
 
 
 def hold_routing(model: Any) -> None:
@@ -104,6 +76,17 @@ def test_is_chosen_when_a_model_is_loaded(tmp_path: Path) -> None:
         assert_within_rounding(model(TOKENS).logits, stock(TOKENS).logits)
 
 
+def test_runs_one_sequence_with_no_more_kernels_than_a_batch() -> None:
+    model = small_model("qwen3_moe", torch.float32, mlp_only_layers=[0])
+    expected, launches = model(TOKENS).logits, []
+    swap(model, attention=False)
+    for batch in 1, 2:
+        before = tj.stats()["launches"]
+        assert_within_rounding(model(TOKENS[:batch]).logits, expected[:batch])
+        launches.append(tj.stats()["launches"] - before)
+    assert launches[0] == launches[1]
+
+
 def test_a_swapped_model_compiles_whole() -> None:
     model = small_model("qwen3_moe", torch.float32, num_hidden_layers=1)
     expected = model(TOKENS).logits
@@ -111,46 +94,6 @@ def test_a_swapped_model_compiles_whole() -> None:
     compiled = torch.compile(model, backend="aot_eager", fullgraph=True)
     with counted(calls):
         assert_within_rounding(compiled(TOKENS, use_cache=False).logits, expected)
-
-
-@pytest.mark.parametrize("cache", ["dynamic", "static"])
-@pytest.mark.parametrize("padding", [0, 70])
-def test_attends_as_sdpa_does(cache: str, padding: int) -> None:
-    model = small_model("mixtral", torch.float32, num_attention_heads=6, num_hidden_layers=1)
-    prompt = torch.randint(50, (2, 150))
-    seen = torch.ones_like(prompt)
-    seen[0, :padding] = 0
-
-    def generate() -> torch.Tensor:
-        settings = {"max_new_tokens": 3, "output_logits": True, "return_dict_in_generate": True}
-        output = model.generate(prompt, attention_mask=seen, cache_implementation=cache, **settings)
-        return torch.stack(output.logits)
-
-    expected, every_logit = generate(), model(prompt, attention_mask=seen).logits
-    model.set_attn_implementation("tilejit_sdpa")
-    with counted(3 + 2):  # The prompt goes in three parts.
-        assert_within_rounding(generate(), expected)
-    actual = model(prompt, attention_mask=seen).logits
-    assert_within_rounding(actual[seen == 1], every_logit[seen == 1])
-
-
-def test_attends_in_both_directions_and_leaves_the_rest_to_sdpa() -> None:
-    attend = transformers.AttentionInterface()["tilejit_sdpa"]
-    module = SimpleNamespace(is_causal=False)
-    q, k, v = torch.randn(2, 3, 70, 8), torch.randn(2, 3, 9, 8), torch.randn(2, 3, 9, 5)
-    for mask, calls in (None, 2), (torch.randn(2, 1, 70, 9), 0):
-        with counted(calls):
-            actual, _ = attend(module, q, k, v, mask)
-        expected = torch.nn.functional.scaled_dot_product_attention(q, k, v, mask)
-        assert_within_rounding(actual, expected.transpose(1, 2))
-
-
-def test_leaves_other_devices_and_large_batches_to_sdpa() -> None:
-    attend = transformers.AttentionInterface()["tilejit_sdpa"]
-    for q in torch.randn(1, 2, 3, 8, device="meta"), torch.randn(9, 2, 3, 8):
-        with counted(0):
-            y, _ = attend(SimpleNamespace(is_causal=False), q, q, q, None)
-        assert (y.shape, y.device) == (q.transpose(1, 2).shape, q.device)
 
 
 def test_swaps_a_norm_that_has_no_weights() -> None:
@@ -161,27 +104,28 @@ def test_swaps_a_norm_that_has_no_weights() -> None:
         assert_within_rounding(norm(x), expected)
 
 
-def test_does_not_attend_for_a_model_that_has_sinks() -> None:
-    with pytest.raises(ValueError, match="GptOssForCausalLM does not support"):
-        small_model("gpt_oss", torch.float32).set_attn_implementation("tilejit_sdpa")
+def modeling_class(model_type: str, name: str) -> Any:
+    source = importlib.import_module(f"transformers.models.{model_type}.modeling_{model_type}")
+    return getattr(source, name)
 
 
 def registered_experts(model_type: str, name: str, **settings: Any) -> Any:
-    source = importlib.import_module(f"transformers.models.{model_type}.modeling_{model_type}")
     sizes = dict.fromkeys(["hidden_size", "moe_hidden_size"], HIDDEN)
     sizes |= dict.fromkeys(["intermediate_size", "moe_intermediate_size"], INNER)
     sizes |= dict.fromkeys(["num_experts", "num_local_experts", "n_routed_experts"], 4)
     config = SimpleNamespace(
         hidden_act="silu", _experts_implementation="eager", **sizes, **settings
     )
-    experts = getattr(source, name)(config)
+    experts = modeling_class(model_type, name)(config)
     randomize(experts, gain=3)
     return experts
 
 
-def run_both_ways(experts: Any, highest_id: int = 3) -> None:
+def run_both_ways(experts: Any, highest_id: int = 3, stock: str = "eager") -> None:
     x, shares = torch.randn(30, HIDDEN), torch.rand(30, 2)
     ids = torch.rand(30, highest_id + 1).argsort()[:, :2]
+    ids[ids.amin(dim=1) > 3, 0] = 1  # A token with no expert here would have no relative error.
+    experts.config._experts_implementation = stock
     expected = experts(x, ids, shares)
     experts.config._experts_implementation = "tilejit"
     with counted(1):
@@ -270,3 +214,59 @@ def test_keeps_the_hooks_inside_an_mlp() -> None:
     assert "'up_proj' has a hook" in result.refused["model.layers.0.mlp"]
     assert "model.layers.0.mlp.up_proj" in result.swapped
     assert_within_rounding(model(TOKENS).logits, expected)
+
+
+def test_skips_every_id_of_another_rank() -> None:
+    experts = registered_experts("mixtral", "MixtralExperts")
+    experts._is_expert_parallel = True
+    run_both_ways(experts, highest_id=11, stock="grouped_mm")
+
+
+@pytest.mark.parametrize("way", ["load", "set", "swap"])
+def test_runs_the_experts_of_llama_4(way: str, tmp_path: Path) -> None:
+    model = small_model("llama4_text", torch.float32)
+    expected, calls = model(TOKENS).logits, 2
+    if way == "load":
+        model.save_pretrained(tmp_path)
+        model = type(model).from_pretrained(tmp_path, experts_implementation="tilejit")
+    elif way == "set":
+        model.set_experts_implementation("tilejit")
+    else:
+        swapped = swap(model, attention=False).swapped
+        assert "model.layers.1.feed_forward.experts" in swapped
+        calls = len(swapped)
+    with counted(calls):
+        assert_within_rounding(model(TOKENS).logits, expected)
+    model.set_experts_implementation("eager")
+    with counted(calls - 2):
+        model(TOKENS)
+
+
+def test_names_experts_that_are_not_on_the_registry(caplog: Any) -> None:
+    model = small_model("jetmoe", torch.float32, kv_channels=16)
+    model.set_experts_implementation("tilejit")
+    assert "JetMoeParallelExperts stays with PyTorch" in caplog.text
+    caplog.clear()
+    type(model)._from_config(model.config, experts_implementation="tilejit")
+    assert "JetMoeParallelExperts stays with PyTorch" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("model_type", "name", "settings"),
+    [
+        ("qwen3_next", "Qwen3NextRMSNormGated", {}),
+        ("qwen4", "Qwen4TextRMSNormGated", {"activation": "sigmoid"}),
+        ("mamba2", "Mamba2RMSNormGated", {"group_size": 8}),
+    ],
+)
+def test_runs_gated_norms(model_type: str, name: str, settings: Any) -> None:
+    norm = modeling_class(model_type, name)(24, **settings)
+    randomize(norm)
+    x, gate = torch.randn(2, 3, 5, 24)
+    calls = (x, gate), (x[0], gate[0]), (x[:1], gate[:1]), (x, gate[:1])
+    expected = [norm(x, gate) for x, gate in calls]
+    assert swap(norm, strict=True).swapped == [""]
+    with counted(3):  # A gate that is broadcast stays with PyTorch.
+        actual = [norm(x, gate=gate) for x, gate in calls]
+    for pair in zip(actual, expected, strict=True):
+        assert_within_rounding(*pair)

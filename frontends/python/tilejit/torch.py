@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.utils.dlpack import to_dlpack
 
-from ._tensors import PLAIN, TO_TORCH, TORCH
+from ._tensors import PLAIN, TO_TORCH, TORCH, Torch
 from .dtypes import BLOCKS, DType
 from .engine import default_engine
 from .errors import BadInputError, RefusedError
@@ -40,6 +41,21 @@ def run(graph: str, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         outputs: list[torch.Tensor] = torch.ops.tilejit.run(graph, list(inputs))
         return outputs
     return _compute(graph, inputs)
+
+
+def run_checked(graph: str, inputs: list[torch.Tensor]) -> torch.Tensor:
+    """As `run`, for a graph with one output and inputs that are known to be dense, on the CPU."""
+    if torch.compiler.is_dynamo_compiling() or _is_watched(inputs):
+        return torch.ops.tilejit.run(graph, inputs)[0]
+    return _function(graph)._run(_CHECKED, list(map(to_dlpack, inputs)))[0]
+
+
+class _Checked(Torch):
+    def export(self, tensor: torch.Tensor, name: str, writable: bool = False) -> object:
+        return to_dlpack(tensor)
+
+
+_CHECKED = _Checked()
 
 
 def _is_watched(inputs: Sequence[torch.Tensor]) -> bool:
@@ -126,7 +142,10 @@ def _fake(graph: str, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
 
 
 def _no_gradient(gradient: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
-    raise RefusedError("tilejit runs inference only, and has no gradients; train without it")
+    raise RefusedError(
+        "tilejit runs inference only, and has no gradients; train without it, or call train() on a "
+        "model of transformers, which then runs its own code"
+    )
 
 
 def _keep_inputs(ctx: Any, inputs: tuple[str, list[torch.Tensor]], output: object) -> None:

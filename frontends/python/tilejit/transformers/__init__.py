@@ -6,6 +6,7 @@ from transformers.masking_utils import sdpa_mask
 
 from ._attention import ATTENTION, attention_forward
 from ._experts import IMPLEMENTATION, experts_forward
+from ._selection import watch_choices
 from ._swap import Swapped, swap, unswap
 
 __all__ = ["Swapped", "swap", "unswap"]
@@ -13,3 +14,4 @@ __all__ = ["Swapped", "swap", "unswap"]
 ALL_EXPERTS_FUNCTIONS.register(IMPLEMENTATION, experts_forward)
 AttentionInterface.register(ATTENTION, attention_forward)
 AttentionMaskInterface.register(ATTENTION, sdpa_mask)
+watch_choices()
