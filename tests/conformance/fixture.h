@@ -1,6 +1,8 @@
 #pragma once
 
 #include <string>
+#include <tuple>
+#include <type_traits>
 
 #include "absl/status/status.h"
 #include "gtest/gtest.h"
@@ -18,10 +20,25 @@ inline testing::AssertionResult Passes(const Target& target, const std::string& 
   return testing::AssertionFailure() << status.message();
 }
 
-class TargetTest : public testing::TestWithParam<Target> {
+// `Param` is a Target, or a tuple that starts with one. A target that cannot run here is skipped.
+template <typename Param>
+class TestOnTarget : public testing::TestWithParam<Param> {
  protected:
-  const Target& target() const { return GetParam(); }
+  const Target& target() const {
+    if constexpr (std::is_same_v<Param, Target>) {
+      return this->GetParam();
+    } else {
+      return std::get<0>(this->GetParam());
+    }
+  }
 
+  void SetUp() override {
+    if (const std::string cause = target().WhyNotHere(); !cause.empty()) GTEST_SKIP() << cause;
+  }
+};
+
+class TargetTest : public TestOnTarget<Target> {
+ protected:
   // The case is the running test.
   testing::AssertionResult Passes(const absl::Status& status) const {
     const std::string name = testing::UnitTest::GetInstance()->current_test_info()->name();

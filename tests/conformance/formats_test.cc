@@ -65,9 +65,8 @@ std::string DeclareWeight(const CodedFormat& format, const std::string& name,
                       format.block_values, "]", options);
 }
 
-class FormatTest : public testing::TestWithParam<std::tuple<Target, CodedFormat>> {
+class FormatTest : public TestOnTarget<std::tuple<Target, CodedFormat>> {
  protected:
-  const Target& target() const { return std::get<0>(GetParam()); }
   const CodedFormat& format() const { return std::get<1>(GetParam()); }
 
   // A thinned target takes every other row count, from a place that differs by format.

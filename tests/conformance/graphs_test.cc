@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -52,6 +53,7 @@ std::vector<std::string> Examples() {
     if (file.path().extension() != ".tj") continue;
     texts.push_back((std::ostringstream() << std::ifstream(file.path()).rdbuf()).str());
   }
+  std::ranges::sort(texts);
   return texts;
 }
 
@@ -79,7 +81,8 @@ absl::Status CheckExample(const Target& target, const std::string& text) {
 TEST_P(GraphTest, ExamplesMatchTheReference) {
   const std::vector<std::string> texts = Examples();
   ASSERT_GE(texts.size(), 7);
-  for (int i = 0; i < texts.size(); i += target().thinning > 4 ? 5 : 1) {
+  const int step = target().thinning > 4 ? 5 : 1;
+  for (int i = target().name.size() % step; i < texts.size(); i += step) {
     EXPECT_TRUE(Passes(CheckExample(target(), texts[i]))) << texts[i];
   }
 }

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <iterator>
 #include <set>
 #include <string>
@@ -56,12 +57,25 @@ absl::Status Sweep(const Target& target, std::string text, int dynamic_dims,
   return absl::OkStatus();
 }
 
-class OpTest : public testing::TestWithParam<std::tuple<Target, Case>> {};
+// One graph of a case, and where it runs.
+struct Trial {
+  int variant;
+  int dynamic_dims;
+  std::vector<int> points;
+  int layout;
+};
+
+bool IsEmptyAt(int point) {
+  return std::ranges::any_of(SizesAt(point), [](const auto& size) { return size.second == 0; });
+}
 
 // Each type meets every size with dynamic dimensions, which takes few compiles. The types then
-// share out the sizes again, as static ones.
-TEST_P(OpTest, MatchesTheReference) {
-  const auto& [target, one] = GetParam();
+// share out the sizes again, as static ones. A thinned target takes a share of both, which moves on
+// from one case to the next.
+std::vector<Trial> TrialsOf(const Target& target, const Case& one) {
+  static const std::vector<Case> cases = AllCases();
+  const int turn =
+      (std::ranges::find(cases, one.name, &Case::name) - cases.begin()) + target.name.size();
   const int variants = one.types.size();
   // Cases differ in which layout meets which type or size.
   const int shift = one.name.size();
@@ -70,16 +84,30 @@ TEST_P(OpTest, MatchesTheReference) {
   const int stride = target.on_qemu() ? 4 : 1;
   for (int point = shift % stride; point < kPoints; point += stride) all_points.push_back(point);
 
-  Sharpness sharpness;
-  for (int variant = 0; variant < variants; variant += target.thinning) {
-    const int layout = variant == 0 ? 0 : variant + shift;
-    EXPECT_TRUE(Passes(target, one.name,
-                       Sweep(target, TextOf(one, variant), 3, all_points, layout, sharpness)));
+  std::vector<Trial> trials;
+  for (int variant : target.Share(variants, turn)) {
+    trials.push_back({variant, 3, all_points, variant == 0 ? 0 : variant + shift});
   }
-  for (int point = 0; point < kPoints; point += target.thinning) {
-    const std::string text = TextOf(one, (point + shift) % variants);
-    EXPECT_TRUE(Passes(target, one.name,
-                       Sweep(target, text, point % 3 == 0, {point}, point + shift, sharpness)));
+  std::vector<int> points = target.Share(kPoints, turn);
+  if (std::ranges::all_of(points, IsEmptyAt)) ++points.back();
+  // These start with a type that the trials above have not had, if there is one.
+  int variant = trials.back().variant;
+  for (int point : points) {
+    variant = (variant + 1) % variants;
+    trials.push_back({variant, point % 3 == 0, {point}, point + shift});
+  }
+  return trials;
+}
+
+class OpTest : public TestOnTarget<std::tuple<Target, Case>> {};
+
+TEST_P(OpTest, MatchesTheReference) {
+  const auto& [target, one] = GetParam();
+  Sharpness sharpness;
+  for (const auto& [variant, dynamic_dims, points, layout] : TrialsOf(target, one)) {
+    EXPECT_TRUE(
+        Passes(target, one.name,
+               Sweep(target, TextOf(one, variant), dynamic_dims, points, layout, sharpness)));
   }
   if (!target.refuses.contains(one.name)) {
     EXPECT_GT(sharpness.share(), 0.75);
@@ -92,6 +120,41 @@ INSTANTIATE_TEST_SUITE_P(Conformance, OpTest,
                          [](const auto& info) {
                            return std::get<0>(info.param).name + "_" + std::get<1>(info.param).name;
                          });
+
+TEST(ThinningTest, LeavesEveryTargetTheMainTypesAndEverySize) {
+  for (const Target& target : Targets()) {
+    SCOPED_TRACE(target.name);
+    std::set<int> static_points;
+    for (auto family : {ElementwiseCases, RowCases, ProductCases}) {
+      std::set<std::string> types;
+      for (const Case& one : family()) {
+        bool has_static_elements = false;
+        for (const Trial& trial : TrialsOf(target, one)) {
+          if (trial.dynamic_dims == 3 || !IsEmptyAt(trial.points[0])) {
+            types.insert(one.types[trial.variant].substr(0, one.types[trial.variant].find(' ')));
+          }
+          if (trial.dynamic_dims == 3) continue;
+          static_points.insert(trial.points[0]);
+          has_static_elements |= !IsEmptyAt(trial.points[0]);
+        }
+        EXPECT_TRUE(has_static_elements) << one.name;
+      }
+      EXPECT_THAT(types, testing::IsSupersetOf({"f32", "f16", "bf16", "i8"})) << family()[0].name;
+    }
+    EXPECT_GE(static_points.size(), kPoints - 3);  // Three have a size of 0.
+  }
+}
+
+TEST(TargetsTest, OnlyThoseThatTheHostHasRunHere) {
+  const auto runs = [](const char* isa) {
+    return Target{.options = {.target = engine::Target::kCpu, .cpu_isa = isa}}.WhyNotHere().empty();
+  };
+  EXPECT_NE(runs("sse2"), runs("neon"));
+#ifdef __x86_64__
+  EXPECT_EQ(runs("avx512"), __builtin_cpu_supports("avx512vl") != 0);
+  EXPECT_EQ(runs("avx512-bf16"), __builtin_cpu_supports("avx512bf16") != 0);
+#endif
+}
 
 TEST(CasesTest, UseEveryParameterOfEveryOp) {
   std::set<const ir::ParamDef*> used;

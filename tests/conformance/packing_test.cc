@@ -81,7 +81,9 @@ TEST_P(PackingTest, LinearOnPackedWeights) {
       {"bf16", "bf16"}, {"i8", "i8"}, {"f32", "f32"}, {"f16", "f16"}, {"f32", "bf16"}};
   const engine::Target name = target().options.target;
   const bool on_ascend = name == engine::Target::kA2a3Sim || name == engine::Target::kA5Sim;
-  for (int i = 0; i < (target().thinning > 2 ? 2 : std::ssize(types)); ++i) {
+  for (int i = 0; i < std::ssize(types); ++i) {
+    // Thinned targets take turns at the types that have no instructions of their own.
+    if (target().thinning > 2 && i >= 2 && i != 2 + target().name.size() % 3) continue;
     // Ascend reads a weight of another type from a copy, so it has no packing for one.
     if (on_ascend && types[i].first != types[i].second) continue;
     const std::string text =

@@ -19,5 +19,5 @@ target_compile_definitions(tilejit_qemu PRIVATE
 if(TILEJIT_QEMU AND TILEJIT_LLD)
   target_compile_definitions(tilejit_qemu INTERFACE TILEJIT_HAS_QEMU)
 else()
-  message(STATUS "Without qemu-aarch64 and ld.lld, the tests do not run the Arm code")
+  message(STATUS "Without qemu-aarch64 and ld.lld, the tests of the Arm code are skipped")
 endif()
