@@ -41,7 +41,8 @@ Vec ReduceByInstruction(Op op, const Vec& x) {
 }
 
 // In place, combines the upper half of the rows or columns into the lower, until `kept` are left.
-// Returns those.
+// Returns those. A single one has a constant extent, like the running total that it is added to:
+// the vendor's CPU mode adds only tiles of one type.
 Vec Fold(Op op, const Vec& x, bool rows, int64_t kept) {
   Emitter& out = *x.out;
   const TileId tile = TileOf(x);
@@ -62,7 +63,7 @@ Vec Fold(Op op, const Vec& x, bool rows, int64_t kept) {
       const TileId lower = lines(0, count - half, pairs);
       out.Emit(op, {lower, lower, lines(half, count - half, pairs)});
     });
-    valid = out.Bind("remaining", Min(valid, half));
+    valid = half == 1 ? Expr(1) : out.Bind("remaining", Min(valid, half));
     count = half;
   }
   return {&out, extent, x.type, Vec::kTile, lines(0, count, valid)};
