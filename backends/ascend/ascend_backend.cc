@@ -23,9 +23,9 @@ constexpr int kMaxClusters = 1024;
 constexpr absl::string_view kProgramFile = "kernels.program";
 
 // No program is cached, printed or launched but by way of this.
-absl::StatusOr<Program> ParseAndCheck(absl::string_view text) {
+absl::StatusOr<Program> ParseAndCheck(absl::string_view text, int events = kUserEvents) {
   TJ_ASSIGN_OR_RETURN(Program program, ParseProgram(text, kProgramFile));
-  TJ_RETURN_IF_ERROR(CheckProgram(program, kProgramFile));
+  TJ_RETURN_IF_ERROR(CheckProgram(program, kProgramFile, events));
   return program;
 }
 
@@ -75,7 +75,11 @@ class AscendBackend final : public Backend {
   }
 
   absl::StatusOr<std::unique_ptr<LoadedCode>> Load(absl::string_view code) const override {
-    TJ_ASSIGN_OR_RETURN(Program program, ParseAndCheck(code));
+    return Load(code, kUserEvents);
+  }
+
+  absl::StatusOr<std::unique_ptr<LoadedCode>> Load(absl::string_view code, int events) const {
+    TJ_ASSIGN_OR_RETURN(Program program, ParseAndCheck(code, events));
     if (program.chip != chip_) {
       return BadInput("this code is for ", Name(program.chip), "; compile it for ", Name(chip_));
     }
@@ -112,15 +116,28 @@ class AscendBackend final : public Backend {
   int clusters_;
 };
 
-}  // namespace
-
-absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(absl::string_view chip, int cores) {
+absl::StatusOr<AscendBackend> BackendFor(absl::string_view chip, int cores) {
   const std::optional<Chip> known = FromName<Chip>(chip);
   if (!known) return BadInput("there is no Ascend chip '", chip, "'; choose a2a3 or a5");
   if (cores < 0 || cores > kMaxClusters) {
     return BadInput("cores must be 1 to ", kMaxClusters, ", or 0 for the chip's, not ", cores);
   }
-  return std::make_unique<AscendBackend>(*known, cores);
+  return AscendBackend(*known, cores);
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(absl::string_view chip, int cores) {
+  TJ_ASSIGN_OR_RETURN(const AscendBackend backend, BackendFor(chip, cores));
+  return std::make_unique<AscendBackend>(backend);
+}
+
+absl::StatusOr<std::unique_ptr<LoadedCode>> LoadForReplay(absl::string_view chip, int cores,
+                                                          absl::string_view code,
+                                                          std::string& caution) {
+  TJ_ASSIGN_OR_RETURN(const AscendBackend backend, BackendFor(chip, cores));
+  caution = std::string(ParseAndCheck(code).status().message());
+  return backend.Load(code, kEvents);
 }
 
 absl::Status CheckTileIr(const ir::tile::Module& module, absl::string_view file) {

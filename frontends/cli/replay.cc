@@ -37,9 +37,12 @@ class Replayer {
     plan_ = *parsed;
     TJ_ASSIGN_OR_RETURN(const std::string program,
                         ReadText(PathOf(ascend::card::Bundle::kProgram)));
-    TJ_ASSIGN_OR_RETURN(const auto simulator,
-                        ascend::MakeBackend(Name(call_.target), options.cores));
-    TJ_ASSIGN_OR_RETURN(const std::unique_ptr<LoadedCode> code, simulator->Load(program));
+    std::string caution;
+    TJ_ASSIGN_OR_RETURN(const std::unique_ptr<LoadedCode> code,
+                        ascend::LoadForReplay(Name(call_.target), options.cores, program, caution));
+    if (!caution.empty()) {
+      PrintMessage("note", "this tilejit would not launch these kernels on a card: " + caution);
+    }
     if (const auto error = ReadText(PathOf(engine::kErrorFile)); error.ok()) {
       PrintMessage("recorded", absl::StripAsciiWhitespace(*error));
     }

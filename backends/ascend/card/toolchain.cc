@@ -3,9 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <filesystem>
-#include <set>
-#include <system_error>
 #include <thread>
 #include <utility>
 
@@ -14,6 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 
+#include "backends/ascend/card/pto_headers.h"
 #include "backends/ascend/check/check.h"
 #include "backends/ascend/program/text.h"
 #include "backends/ascend/pto/print_pto.h"
@@ -40,24 +38,6 @@ std::string VersionIn(absl::string_view output) {
     if (!absl::StartsWith(line, "InstalledDir:")) kept.push_back(absl::StripAsciiWhitespace(line));
   }
   return absl::StrJoin(kept, "; ");
-}
-
-absl::StatusOr<std::string> DigestEach(const std::filesystem::path& include) {
-  std::set<std::filesystem::path> paths;
-  std::error_code error;
-  for (std::filesystem::recursive_directory_iterator
-           it(include / "pto", std::filesystem::directory_options::follow_directory_symlink, error),
-       end;
-       !error && it != end; it.increment(error)) {
-    if (std::error_code ignored; it->is_regular_file(ignored)) paths.insert(it->path());
-  }
-  if (error) return Refused("cannot list ", include.string(), "/pto: ", error.message());
-  std::string lines;
-  for (const std::filesystem::path& path : paths) {
-    TJ_ASSIGN_OR_RETURN(const std::string text, ReadWholeFile(path));
-    absl::StrAppend(&lines, Digest(text), " ", path.lexically_relative(include).string(), "\n");
-  }
-  return lines;
 }
 
 }  // namespace
@@ -87,11 +67,14 @@ absl::Status Toolchain::Locate(const Settings& settings) {
 }
 
 absl::Status Toolchain::Identify() {
+  TJ_ASSIGN_OR_RETURN(const PtoHeaders headers, PtoHeaders::Read(headers_));
+  TJ_RETURN_IF_ERROR(headers.CheckFit(chip_));
+  header_digests_ = headers.Digests();
+  library_keeps_credits_ = chip_ == Chip::kA5 && headers.A5RingStartsEmpty();
   TJ_ASSIGN_OR_RETURN(const WorkFolder folder, WorkFolder::Create());
   Command versions[] = {{"--version", {compiler_, "--version"}},
                         {"--version", {linker_, "--version"}}};
   TJ_RETURN_IF_ERROR(RunCommands(absl::MakeSpan(versions), folder, /*jobs=*/2, limit_));
-  TJ_ASSIGN_OR_RETURN(header_digests_, DigestEach(headers_));
   key_ = absl::StrCat("compiler: ", VersionIn(versions[0].output),
                       "\nlinker: ", VersionIn(versions[1].output), "\nflags: ", ArchOf(chip_), " ",
                       absl::StrJoin(Flags(), " "), " / ", absl::StrJoin(kLinkFlags, " "),
@@ -111,6 +94,7 @@ std::vector<std::string> Toolchain::Flags() const {
   }
   if (chip_ == Chip::kA5) flags.insert(flags.end(), {"-mllvm", "-cce-vf-aa-between-iters=true"});
   flags.push_back(chip_ == Chip::kA5 ? "-DREGISTER_BASE" : "-DMEMORY_BASE");
+  if (library_keeps_credits_) flags.emplace_back("-DTILEJIT_LIBRARY_CREDITS");
   return flags;
 }
 
@@ -123,6 +107,11 @@ Command Toolchain::CompileCommand(const Kernel& kernel, Core core, absl::string_
   const std::string file = absl::StrCat(kernel.name, Bundle::kSource);
   Command command{file, Flags()};
   command.arguments.insert(command.arguments.begin(), compiler_);
+  // Or a5's compiler writes a meta section of its own, which the runtime takes in place of ours.
+  if (chip_ == Chip::kA5 && !half.empty()) {
+    command.arguments.insert(command.arguments.end(),
+                             {"-mllvm", "-cce-dyn-kernel-stack-size=false"});
+  }
   command.arguments.insert(
       command.arguments.end(),
       {absl::StrCat("--cce-aicore-arch=", ArchOf(chip_), cube ? "-cube" : "-vec"),

@@ -20,7 +20,8 @@ namespace tilejit::ascend::card {
 // The user's CANN compiler and PTO-ISA headers, for one chip.
 class Toolchain {
  public:
-  // Runs the compiler for its version, and reads every header. Refuses with what is missing.
+  // Runs the compiler for its version, and reads every header. Refuses with what is missing or
+  // unfit.
   static absl::StatusOr<Toolchain> Find(Chip chip, const Settings& settings);
 
   // All that binaries depend on besides their source, as lines. It names no path, so equal installs
@@ -48,6 +49,7 @@ class Toolchain {
   std::string headers_;  // The folder that holds pto/.
   std::string key_;
   std::string header_digests_;
+  bool library_keeps_credits_ = false;
 };
 
 // Looks for the toolchain when it is first needed. Safe to call from many threads.

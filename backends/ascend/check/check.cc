@@ -48,10 +48,10 @@ absl::Status CheckSlot(Chip chip, const Kernel& kernel) {
   return absl::OkStatus();
 }
 
-absl::Status CheckKernel(Chip chip, const Kernel& kernel, absl::string_view file) {
+absl::Status CheckKernel(Chip chip, const Kernel& kernel, absl::string_view file, int events) {
   Prover prover;  // One for both bodies, so that their values can be compared.
   const auto subject = [&](Core core) {
-    return Subject{file, chip, kernel, core, *kernel.body(core), prover};
+    return Subject{file, chip, kernel, core, *kernel.body(core), prover, events};
   };
   if (kernel.handover) {
     TJ_RETURN_IF_ERROR(Prefixed(CheckSlot(chip, kernel), file, ": kernel ", kernel.name, ": "));
@@ -72,9 +72,9 @@ absl::Status CheckKernel(Chip chip, const Kernel& kernel, absl::string_view file
 }  // namespace
 }  // namespace check
 
-absl::Status CheckProgram(const Program& program, absl::string_view file) {
+absl::Status CheckProgram(const Program& program, absl::string_view file, int events) {
   for (const Kernel& kernel : program.kernels) {
-    TJ_RETURN_IF_ERROR(check::CheckKernel(program.chip, kernel, file));
+    TJ_RETURN_IF_ERROR(check::CheckKernel(program.chip, kernel, file, events));
   }
   return absl::OkStatus();
 }

@@ -3,6 +3,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
 
+#include "backends/ascend/program/chip.h"
 #include "backends/ascend/program/program.h"
 
 namespace tilejit::ascend {
@@ -13,7 +14,8 @@ namespace tilejit::ascend {
 // that the compiler knew. Otherwise it refuses, with the place in `file`, the cause and the remedy.
 //
 // The sizes of global buffers are known only at the launch, so their bounds are not proved here.
-absl::Status CheckProgram(const Program& program, absl::string_view file);
+// Only a program that will never reach a card may be allowed more `events`, up to kEvents.
+absl::Status CheckProgram(const Program& program, absl::string_view file, int events = kUserEvents);
 
 // Malformed text is bad input.
 absl::Status CheckProgramText(absl::string_view text, absl::string_view file);

@@ -181,8 +181,9 @@ class Resolver {
                    " core has no flag from ", Name(flag.from), " to ", Name(flag.to),
                    "; go by way of another pipe, or use a barrier");
     const int first = FirstFreeEvent(flag.from, flag.to);
-    scope_.Require(flag.event >= first && flag.event < kEvents, "these pipes have events ", first,
-                   " to ", kEvents - 1, " free; use one of those");
+    scope_.Require(flag.event >= first && flag.event < subject_.events, "these pipes have events ",
+                   first, " to ", subject_.events - 1,
+                   " free, and the vendor reserves the rest; use one of those");
   }
 
   void CheckBarrier(const Barrier& barrier) {

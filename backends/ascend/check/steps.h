@@ -77,6 +77,7 @@ struct Subject {
   Core core;
   const Body& body;
   Prover& prover;
+  int events;  // That each pair of pipes may use.
 };
 
 // Applies the rules that concern one statement at a time.

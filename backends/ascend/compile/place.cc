@@ -17,8 +17,9 @@ namespace tilejit::ascend::compile {
 namespace {
 
 constexpr int kForever = std::numeric_limits<int>::max();
-// Each slot is freed by a flag of its own, and some events must be left.
-constexpr int kMaxSlots = kEvents - 2;
+// Each slot is freed by a flag of its own, but for the last, which shares the one event that is
+// left.
+constexpr int kMaxSlots = kUserEvents;
 
 // One on-chip buffer, handed out by first fit. Every size is a multiple of the buffer's alignment.
 class Arena {

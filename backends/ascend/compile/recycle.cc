@@ -98,7 +98,7 @@ std::vector<Flag> RecycleSlots(Chip chip, Body& body) {
   std::map<TileId, Flag> by_tenant;
   for (const auto& [pipes, slots] : FindSlots(chip, body)) {
     const auto [from, to] = pipes;
-    int event = kEvents;
+    int event = kUserEvents;
     for (const Slot& slot : slots) {
       if (--event == FirstFreeEvent(from, to)) break;
       flags.push_back({from, to, event});

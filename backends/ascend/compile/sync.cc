@@ -49,7 +49,7 @@ struct Access {
 using Accesses = std::set<Access>;
 
 // Some of the slots' flags, by their positions in the list of them.
-using SlotFlags = std::bitset<kCount<Pipe> * kCount<Pipe> * kEvents>;
+using SlotFlags = std::bitset<kCount<Pipe> * kCount<Pipe> * kUserEvents>;
 
 struct Progress {
   int issued;
@@ -262,7 +262,7 @@ class BlockOrderer {
     std::vector<int>& waits = waits_[from][to];
     const size_t taken = std::ranges::count_if(
         slot_flags_, [&](const Flag& flag) { return flag.from == from && flag.to == to; });
-    const size_t first = FirstFreeEvent(from, to), events = kEvents - first - taken;
+    const size_t first = FirstFreeEvent(from, to), events = kUserEvents - first - taken;
     const Flag flag{from, to, static_cast<int>(first + waits.size() % events)};
     // An event is free again once its last wait has passed.
     if (waits.size() >= events) gap = std::max(gap, waits[waits.size() - events] + 1);

@@ -15,6 +15,8 @@ inline constexpr int64_t kCacheLineBytes = 64;
 inline constexpr int kVectorCoresPerCluster = 2;
 // Events for each ordered pair of pipes.
 inline constexpr int kEvents = 8;
+// Ascend C's manual reserves the others, 6 and 7, for the system.
+inline constexpr int kUserEvents = 6;
 
 struct BufferSize {
   int64_t physical = 0;

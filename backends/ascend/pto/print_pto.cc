@@ -95,8 +95,16 @@ static AICORE inline bool Await(__gm__ int32_t* address, int64_t epoch, int64_t 
 
 )";
 
-// a5's ring starts with a credit for each slot, and yet the library's first pushes take none, so it
-// could overwrite a slot. Here each push takes one, and each release gives one back.
+// In some revisions a5's ring starts with a credit for each slot, and yet the library's first
+// pushes take none, so it could overwrite a slot. There each push takes one, and each release gives
+// one back.
+constexpr absl::string_view kOwnCredits =
+    R"(// Define TILEJIT_LIBRARY_CREDITS if TPipe's constructor gives no credits, as in CANN 9.1.
+#if !defined(__CPU_SIM) && !defined(TILEJIT_LIBRARY_CREDITS)
+#define TILEJIT_OWN_CREDITS
+#endif
+)";
+
 constexpr absl::string_view kRingPrelude =
     R"(template <TileSplitAxis Split, typename Ring, typename T>
 static AICORE inline void Push(Ring& ring, T& tile) {
@@ -121,9 +129,9 @@ static AICORE inline void Release(Ring& ring) {
 
 )";
 
-// Tells the runtime to start both kinds of core together. Each half needs it, or the runtime makes
-// the vector cores the main ones. The entry's name may be a macro.
-constexpr absl::string_view kMeetingMeta = R"(#ifndef __CPU_SIM
+// Tells the runtime to pair the two halves, and start them together. Each half needs it, or the
+// runtime makes the vector cores the main ones. The entry's name may be a macro.
+constexpr absl::string_view kMixedMeta = R"(#ifndef __CPU_SIM
 #define TILEJIT_META(entry) PTO_SYNCALL_MIX_AIC_KERNEL_META(entry, 1, 2)
 TILEJIT_META($0);
 #endif
@@ -462,11 +470,9 @@ absl::StatusOr<std::string> PrintPto(Chip chip, const Kernel& kernel) {
     StrAppend(&text, kScalePrelude);
   }
   if (kernel.handover) {
-    StrAppend(&text,
-              chip == Chip::kA5 ? "#ifndef __CPU_SIM\n#define TILEJIT_OWN_CREDITS\n#endif\n" : "",
-              kRingPrelude);
+    StrAppend(&text, chip == Chip::kA5 ? kOwnCredits : "", kRingPrelude);
   }
-  if (meets) StrAppend(&text, absl::Substitute(kMeetingMeta, kernel.name));
+  if (mixed) StrAppend(&text, absl::Substitute(kMixedMeta, kernel.name));
   StrAppend(&text, Signature(kernel), " {\n");
   for (const Core core : {Core::kCube, Core::kVector}) {
     if (!kernel.body(core)) continue;

@@ -1,4 +1,5 @@
 #include <cstdint>
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -61,6 +62,59 @@ TEST(CardSettings, RejectATimeLimitThatIsNone) {
   EXPECT_THAT(ReadSettings(-1).status().message(), HasSubstr("give 1 to"));
   setenv("TILEJIT_DEVICE_TIMEOUT_MS", "5s", /*replace=*/1);
   EXPECT_THAT(ReadSettings().status().message(), HasSubstr("TILEJIT_DEVICE_TIMEOUT_MS is '5s'"));
+}
+
+// Headers of our own, with the outline of each revision's TPipe.
+class PtoHeadersTest : public testing::Test {
+ protected:
+  absl::StatusOr<Toolchain> FindWith(Chip chip, const std::string& parameter,
+                                     const std::string& constructor,
+                                     const std::string& destructor) {
+    const std::string folder = cann_.Path(absl::StrCat("include/pto/npu/", Name(chip)));
+    std::filesystem::create_directories(folder);
+    test::WriteFile(folder + "/TPush.hpp",
+                    absl::StrCat("template <int SlotNum, bool ", parameter, ">\nstruct TPipe {\n",
+                                 "explicit TPipe(int) {", constructor, "}\n",
+                                 "// Takes back free credits, by tileIndex.\n~TPipe() {",
+                                 destructor, "}\n};\n"));
+    return Toolchain::Find(chip, *ReadSettings());
+  }
+
+  static auto IsUnfit(const std::string& cause) {
+    return testing::AllOf(test::FailsWith(absl::StatusCode::kUnimplemented, cause),
+                          test::FailsWith(absl::StatusCode::kUnimplemented, "set PTO_ISA_ROOT"));
+  }
+
+  const stand_in::CannFolder cann_;
+};
+
+TEST_F(PtoHeadersTest, ThoseBeforeCann91AreRefused) {
+  for (Chip chip : {Chip::kA2A3, Chip::kA5}) {
+    EXPECT_THAT(FindWith(chip, "kOther", "", "").status(), IsUnfit("older than those of CANN 9.1"));
+    EXPECT_OK(FindWith(chip, "IsNoSplit", "", ""));
+  }
+  test::WriteFile(cann_.Path("include/pto/pto-inst.hpp"), "// With no macro for a meta section.");
+  EXPECT_THAT(FindWith(Chip::kA5, "IsNoSplit", "", "").status(), IsUnfit("older than"));
+}
+
+TEST_F(PtoHeadersTest, ThoseThatMiscountCreditsAreRefusedForA2a3) {
+  const auto with = [&](const char* drain) {
+    return FindWith(Chip::kA2A3, "IsNoSplit", "", drain).status();
+  };
+  EXPECT_THAT(with("Repeat(2, allocate);"), IsUnfit("507018"));
+  EXPECT_THAT(with("Repeat(numPushWait(tileIndex), allocate);"), IsUnfit("507018"));
+  EXPECT_OK(Toolchain::Find(Chip::kA5, *ReadSettings()));
+  EXPECT_OK(with("Repeat(numPushWait(tileIndex, SlotNum), allocate);"));
+  EXPECT_OK(with("Repeat(Pending(tileIndex), allocate);"));
+}
+
+// A kernel that took a credit from a ring that starts with none would wait for ever.
+TEST_F(PtoHeadersTest, A5KernelsKeepTheCreditsOnlyIfTheRingStartsWithSome) {
+  ASSERT_OK_AND_ASSIGN(const Toolchain empty, FindWith(Chip::kA5, "IsNoSplit", "", "allocate();"));
+  EXPECT_THAT(empty.key(), HasSubstr("-DTILEJIT_LIBRARY_CREDITS"));
+  ASSERT_OK_AND_ASSIGN(const Toolchain full,
+                       FindWith(Chip::kA5, "IsNoSplit", "free();", "allocate();"));
+  EXPECT_THAT(full.key(), testing::Not(HasSubstr("CREDITS")));
 }
 
 // The other tests show that the launcher breaks no rule only if the stand-in would notice.

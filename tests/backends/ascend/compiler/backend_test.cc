@@ -63,6 +63,44 @@ TEST_P(BackendTest, EmitsStagesThatReadBack) {
   EXPECT_THAT(layer.backend->Emit(layer.graph, {}, "llvm"), IsBadInput("tile, program or pto"));
 }
 
+TEST_P(BackendTest, LeavesTheVendorsEventsAlone) {
+  ASSERT_OK_AND_ASSIGN(const Layer layer, Layer::Compile(chip_name(), kLayer, /*typical=*/4096));
+  for (const WaitFlag& wait : All<WaitFlag>(layer.program)) EXPECT_LT(wait.flag.event, 6);
+}
+
+// The vendor's CPU mode has one template parameter for all three operands of TADD.
+TEST_P(BackendTest, AddsOnlyTilesOfOneCppType) {
+  for (const char* type : {"i8", "i16", "i32"}) {
+    for (const char* width : {"n", "5003"}) {
+      const std::string text =
+          absl::StrCat("input x: ", type, "[m, ", width, "]\noutput y = row_sum(x)");
+      ASSERT_OK_AND_ASSIGN(const Layer layer, Layer::Compile(chip_name(), text, /*typical=*/4096));
+      const Body& body = *layer.program.kernels.at(0).vector;
+      const auto cpp_type = [&](TileId id) {
+        const Tile& tile = body[id];
+        return std::tuple(tile.rows, tile.cols, tile.valid_rows.constant(),
+                          tile.valid_cols.constant());
+      };
+      for (const Instruction& add : All<Instruction>(layer.program)) {
+        if (add.op != Op::kAdd) continue;
+        for (int source : {1, 2})
+          EXPECT_EQ(cpp_type(add.tile(source)), cpp_type(add.tile(0))) << text;
+      }
+    }
+  }
+}
+
+TEST_P(BackendTest, GivesAMixedKernelOfOnePhaseItsMetaSection) {
+  ASSERT_OK_AND_ASSIGN(
+      const Layer layer,
+      Layer::Compile(chip_name(),
+                     "input x: f16[m, 64]\nweight w: f16[64, 64]\noutput y = gelu(linear(x, w))"));
+  ASSERT_OK_AND_ASSIGN(const auto files, layer.backend->Emit(layer.graph, {}, "pto"));
+  EXPECT_THAT(files.at(0).text,
+              testing::AllOf(HasSubstr("TPipe<"), testing::Not(HasSubstr("SYNCALL<")),
+                             HasSubstr("PTO_SYNCALL_MIX_AIC_KERNEL_META")));
+}
+
 TEST_P(BackendTest, PrintsOneCallForEachInstructionAndFlag) {
   ASSERT_OK_AND_ASSIGN(const Layer layer, Layer::Compile(chip_name(), kLayer));
   ASSERT_OK_AND_ASSIGN(const auto files, layer.backend->Emit(layer.graph, {}, "pto"));

@@ -63,7 +63,7 @@ TEST_P(PassTest, ATileFromBeforeALoopOutlivesEveryTrip) {
                          "exp d, c\nstore f32 y(i * 256, 256), d\n}"));
 }
 
-TEST_P(PassTest, TwentyLoadsInFlightShareEightEvents) {
+TEST_P(PassTest, TwentyLoadsInFlightShareSixEvents) {
   std::string loads = Declare("sum", 1) + "fill sum, 0\n", sums;
   for (int i = 0; i < 20; ++i) {
     const std::string name = absl::StrCat("t", i);
@@ -74,7 +74,7 @@ TEST_P(PassTest, TwentyLoadsInFlightShareEightEvents) {
                        PlaceAndSync(loads + sums + "store f32 y(0, 256), sum"));
   std::set<int> events;
   for (const WaitFlag& wait : All<WaitFlag>(program)) events.insert(wait.flag.event);
-  EXPECT_EQ(events.size(), kEvents);
+  EXPECT_EQ(events, std::set({0, 1, 2, 3, 4, 5}));
 }
 
 TEST_P(PassTest, OrderHoldsOnEveryPathThroughLoopsAndBranches) {

@@ -219,9 +219,12 @@ TEST(Rules, FlagsAndOrder) {
           {load + "for i = 0 to n {" + set + wait + "} add a, d, d", "on every path", "race on ub"},
           {load + "for i = 0 to n + 1 {" + set + wait + "} add a, d, d", "", ""},
           {"if n > 0 {" + set + "}" + wait, "depends on the branch", "deadlock"},
-          {"set_flag mte2, v, 8", "events 0 to 7 free", "no such flag"},
+          {"set_flag mte2, v, 8", "events 0 to 5 free", "no such flag"},
+          {"set_flag mte2, v, 5 wait_flag mte2, v, 5", "", ""},
+          {"set_flag mte2, v, 6 wait_flag mte2, v, 6", "the vendor reserves", ""},
+          {"set_flag v, s, 7 wait_flag v, s, 7", "the vendor reserves", ""},
           {"set_flag m, v, 0", "no flag from m to v", "no such flag"},
-          {"set_flag v, s, 0 fill d, 0 wait_flag v, s, 0", "events 1 to 7 free",
+          {"set_flag v, s, 0 fill d, 0 wait_flag v, s, 0", "events 1 to 5 free",
            "the library may take the flag"},
       });
 }

@@ -278,11 +278,8 @@ absl::Status NativeKernel::AddObject(absl::string_view entry, absl::string_view 
   const bool cube = absl::EndsWith(info->arch, "-cube");
   const auto* meeting = static_cast<const char*>(dlsym(handle, "meeting_entry"));
   if (meeting != nullptr && meeting != entry) return Fault("the meta section is another entry's");
-  if (!name_.empty() && has_meta_ != (meeting != nullptr)) {
-    return Fault("only one half has a meta section, so the vector cores would be the main ones");
-  }
-  has_meta_ = meeting != nullptr;
   const bool is_half = absl::ConsumeSuffix(&entry, cube ? "_mix_aic" : "_mix_aiv");
+  if (is_half && meeting == nullptr) return Fault("a half with no meta section may go unpaired");
   if (!name_.empty() && (!is_half || name_ != entry))
     return Fault("the entries are not one kernel");
   name_ = std::string(entry);

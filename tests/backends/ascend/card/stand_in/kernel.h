@@ -46,7 +46,6 @@ class NativeKernel {
   absl::Status AddObject(absl::string_view entry, absl::string_view library);
 
   std::string name_;
-  bool has_meta_ = false;
   const EntryInfo* halves_[2] = {};
   std::vector<std::pair<int, void*>> libraries_;  // Each with the descriptor of its file.
 };

@@ -87,8 +87,11 @@ int Compile(Arguments arguments) {
   if (a5) Take(arguments, {"-mllvm", "-cce-vf-aa-between-iters=true"});
   const std::string base = a5 ? "-DREGISTER_BASE" : "-DMEMORY_BASE";
   Take(arguments, {base});
+  if (a5) std::erase(arguments, "-DTILEJIT_LIBRARY_CREDITS");  // The simulator keeps the credits.
   const std::string rename = TakeStarting(arguments, "-D");
   const std::string entry = rename.substr(rename.find('=') + 1);
+  if (a5 && entry.find("_mix_") != std::string::npos)
+    Take(arguments, {"-mllvm", "-cce-dyn-kernel-stack-size=false"});
   const std::string include = TakeStarting(arguments, "-I");
   Take(arguments, {"-I" + include + "/pto"});
   const std::string output = TakeOutput(arguments);
