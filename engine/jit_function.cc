@@ -42,7 +42,8 @@ ir::Storage StorageAt(const std::vector<ir::Storage>& storages, size_t index) {
   return storages.empty() ? ir::Storage() : storages[index];
 }
 
-// Equal only for equal specializations of one graph.
+// Equal only for equal specializations of one call. The dimensions come first, and a dynamic one is
+// negative.
 std::vector<int64_t> Flatten(const ir::Specialization& specialization) {
   std::vector<int64_t> numbers;
   for (const auto [dynamic, value] : specialization.dims)
@@ -186,7 +187,11 @@ absl::Status JitFunction::Warm(const WarmCall& call, int workers, Prepared& prep
   std::vector<std::string> compiled_in;
   bool is_endless = false;
   for (int dim = 0; dim < std::ssize(given); ++dim) {
-    if (ranges[dim].low < ranges[dim].high && first.reason[dim] >= 0) {
+    const bool is_static = first.reason[dim] >= 0;
+    if (graph_.is_dynamic(dim) && !is_static && call.dims[dim].kind == WarmSize::kExactly) {
+      ranges[dim] = RangeOf({WarmSize::kLike, given[dim]});
+    }
+    if (ranges[dim].low < ranges[dim].high && is_static) {
       compiled_in.push_back(graph_.dim_names()[dim]);
       is_endless |= call.dims[dim].unbounded;
     }

@@ -90,6 +90,12 @@ TEST_F(WarmRangesTest, AStrideMayVanishInsideAClass) {
             0);
 }
 
+TEST_F(WarmRangesTest, OneSizeOfADynamicDimensionCoversItsClass) {
+  // A sum of one term, and an empty one.
+  ASSERT_OK(WarmUp("dynamic k\ninput x: f32[2, k]\noutput y = linear(x, x)", "call k=1"));
+  EXPECT_EQ(fake_.compiles, 2);
+}
+
 TEST_F(WarmRangesTest, ARangeThatCannotBeCoveredIsRefusedAtOnce) {
   for (const char* call : {"call", "call m<=5000"}) {
     EXPECT_THAT(WarmUp(kEveryThird, call), test::FailsWith(absl::StatusCode::kInvalidArgument,
