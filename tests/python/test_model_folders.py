@@ -121,13 +121,17 @@ def test_the_keys_here_are_all_that_the_block_reads(
     family: str, folder: Folder, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     model = folder.configure(family, KEYS[family])
-    config, read = model.config, set()
-    lookup, defaults = type(config).__getattribute__, type(config)()
+    config, defaults = model.config, type(model.config)()
     assert all(getattr(defaults, key) != value for key, value in KEYS[family].items())
+    read: set[str] = set()
+    lookup: Any = type(config).__getattribute__
+
+    def record(it: Any, key: str) -> Any:
+        read.add(key)
+        return lookup(it, key)
+
     with monkeypatch.context() as patch:
-        patch.setattr(
-            type(config), "__getattribute__", lambda it, key: read.add(key) or lookup(it, key)
-        )
+        patch.setattr(type(config), "__getattribute__", record)
         type(experts_block(model)[1])(config)
 
     def meanings(keys: Any) -> set[str]:
