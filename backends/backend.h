@@ -13,7 +13,7 @@
 #include "backends/peers.h"
 #include "backends/task_pool.h"
 #include "ir/graph/primitives.h"
-#include "ir/plan.h"
+#include "ir/plan/plan.h"
 
 namespace tilejit {
 

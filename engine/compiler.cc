@@ -9,7 +9,7 @@
 #include "engine/build_id.h"
 #include "engine/guarded.h"
 #include "ir/graph/print.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::engine {
 namespace {

@@ -10,7 +10,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 
-#include "ir/dim.h"
+#include "ir/types/dim.h"
 
 namespace tilejit::engine {
 namespace {

@@ -10,8 +10,8 @@
 
 #include "engine/layout.h"
 #include "ir/graph/specialize.h"
-#include "ir/status.h"
-#include "ir/suggest.h"
+#include "ir/support/status.h"
+#include "ir/support/suggest.h"
 
 namespace tilejit::engine {
 namespace {

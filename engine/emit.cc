@@ -6,7 +6,7 @@
 #include "engine/ranks/terms.h"
 #include "ir/graph/print.h"
 #include "ir/graph/specialize.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::engine {
 namespace {

@@ -15,7 +15,7 @@
 #include "engine/targets.h"
 #include "engine/thread_pool.h"
 #include "ir/graph/specialize.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::engine {
 namespace {

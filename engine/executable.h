@@ -14,7 +14,7 @@
 #include "engine/operands.h"
 #include "engine/ranks/collective.h"
 #include "ir/graph/primitives.h"
-#include "ir/plan.h"
+#include "ir/plan/plan.h"
 
 namespace tilejit::engine {
 

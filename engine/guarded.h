@@ -5,7 +5,7 @@
 
 #include "absl/status/status.h"
 
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::engine {
 

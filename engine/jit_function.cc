@@ -12,7 +12,7 @@
 #include "engine/packing.h"
 #include "engine/phases.h"
 #include "ir/graph/ranks.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::engine {
 namespace {

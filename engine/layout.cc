@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::engine {
 namespace {

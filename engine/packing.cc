@@ -6,7 +6,7 @@
 
 #include "engine/layout.h"
 #include "ir/graph/packed_weights.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::engine {
 namespace {

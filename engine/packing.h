@@ -8,7 +8,7 @@
 #include "engine/tensor.h"
 #include "ir/graph/graph.h"
 #include "ir/graph/primitives.h"
-#include "ir/packing.h"
+#include "ir/types/packing.h"
 
 namespace tilejit::engine {
 

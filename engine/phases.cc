@@ -6,7 +6,7 @@
 
 #include "engine/guarded.h"
 #include "engine/jit_function.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::engine {
 namespace {

@@ -22,7 +22,7 @@
 #include "engine/trace.h"
 #include "engine/warm_list.h"
 #include "engine/workspace.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::engine {
 

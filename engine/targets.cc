@@ -7,11 +7,11 @@
 
 #include "backends/ascend/ascend_backend.h"
 #include "backends/ascend/card/card_backend.h"
-#include "backends/cpu/code_names.h"
 #include "backends/cpu/cpu_backend.h"
+#include "backends/cpu/jit/code_names.h"
 #include "cache/settings.h"
 #include "engine/trace.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::engine {
 namespace {

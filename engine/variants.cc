@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "engine/device/pending.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::engine {
 namespace {

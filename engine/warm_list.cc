@@ -6,7 +6,7 @@
 #include "absl/strings/str_join.h"
 
 #include "ir/graph/print.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::engine {
 namespace {

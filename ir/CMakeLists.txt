@@ -1,6 +1,6 @@
 tilejit_layer(ir
   SOURCES
-    dim.cc dtype.cc plan.cc scalar_op.cc suggest.cc weight_format.cc
+    types/dim.cc types/dtype.cc plan/plan.cc math/scalar_op.cc support/suggest.cc formats/weight_format.cc
     graph/builder.cc graph/expr.cc graph/graph.cc graph/microscaling.cc graph/packed_weights.cc
     graph/primitives.cc graph/print.cc graph/ranks.cc graph/specialize.cc graph/view.cc
     ops/activations.cc ops/bind.cc ops/elementwise.cc ops/expansion.cc ops/experts.cc ops/ids.cc

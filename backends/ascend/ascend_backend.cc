@@ -13,7 +13,7 @@
 #include "backends/ascend/pto/print_pto.h"
 #include "backends/ascend/sim/simulator.h"
 #include "backends/peers.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 #include "ir/tile/text.h"
 
 namespace tilejit::ascend {

@@ -5,12 +5,12 @@ llvm_map_components_to_libnames(llvm_libraries orcjit nativecodegen)
 
 tilejit_layer(cpu
   SOURCES
-    code_names.cc codegen.cc cost_model.cc cpu_backend.cc emitter.cc frame.cc isa.cc loader.cc
-    machine_code.cc passes.cc residency.cc row_reader.cc scalar_ops.cc schedule.cc sole_kernel.cc
-    tuner.cc vector_math.cc
-    product/bias.cc product/decode.cc product/dots.cc product/fetch.cc product/instructions.cc
-    product/left_rows.cc product/microkernel.cc product/pack.cc product/panels.cc
-    product/products.cc product/scheme.cc product/transpose.cc
+    jit/code_names.cc emit/codegen.cc schedule/cost_model.cc cpu_backend.cc emit/emitter.cc emit/frame.cc isa.cc jit/loader.cc
+    jit/machine_code.cc rows/loop_nest.cc rows/residency.cc rows/row_reader.cc emit/scalar_ops.cc schedule/target.cc schedule/sole_kernel.cc
+    schedule/tuner.cc emit/vector_math.cc
+    matmul/bias.cc matmul/decode.cc matmul/dots.cc matmul/fetch.cc matmul/instructions.cc
+    matmul/left_rows.cc matmul/microkernel.cc matmul/pack.cc matmul/panels.cc
+    matmul/matmul.cc matmul/scheme.cc matmul/transpose.cc
   PUBLIC tilejit_backend
   PRIVATE tilejit_memory_claim ${llvm_libraries})
 target_include_directories(tilejit_cpu SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})

@@ -1,13 +1,13 @@
 #include "backends/cpu/cpu_backend.h"
 
-#include "backends/cpu/cost_model.h"
+#include "backends/cpu/jit/loader.h"
+#include "backends/cpu/jit/machine_code.h"
 #include "backends/cpu/llvm_guard.h"
-#include "backends/cpu/loader.h"
-#include "backends/cpu/machine_code.h"
-#include "backends/cpu/schedule.h"
-#include "backends/cpu/tuner.h"
+#include "backends/cpu/schedule/cost_model.h"
+#include "backends/cpu/schedule/target.h"
+#include "backends/cpu/schedule/tuner.h"
 #include "ir/lower/lower.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 #include "ir/tile/text.h"
 
 namespace tilejit::cpu {

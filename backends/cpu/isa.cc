@@ -13,7 +13,7 @@
 #include <sys/auxv.h>
 #endif
 
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::cpu {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "backends/eigen/elementwise.h"
-#include "ir/dim.h"
+#include "ir/types/dim.h"
 
 namespace tilejit::eigen {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "absl/container/inlined_vector.h"
 
-#include "ir/dim.h"
+#include "ir/types/dim.h"
 
 namespace tilejit::eigen {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "backends/eigen/machine.h"
 #include "backends/eigen/tensor.h"
-#include "ir/dtype.h"
-#include "ir/scalar_op.h"
+#include "ir/math/scalar_op.h"
+#include "ir/types/dtype.h"
 
 namespace tilejit::eigen {
 

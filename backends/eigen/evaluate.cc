@@ -12,8 +12,8 @@
 #include "backends/eigen/product.h"
 #include "backends/eigen/tensor.h"
 #include "ir/graph/ranks.h"
-#include "ir/overloaded.h"
-#include "ir/status.h"
+#include "ir/support/overloaded.h"
+#include "ir/support/status.h"
 
 namespace tilejit::eigen {
 namespace {

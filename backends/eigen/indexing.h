@@ -6,7 +6,7 @@
 #include "backends/eigen/machine.h"
 #include "backends/eigen/tensor.h"
 #include "ir/graph/primitives.h"
-#include "ir/plan.h"
+#include "ir/plan/plan.h"
 
 // The primitives that make or follow ids. Each `out` is a dense temporary.
 namespace tilejit::eigen {

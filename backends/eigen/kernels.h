@@ -5,9 +5,9 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "ir/dtype.h"
-#include "ir/scalar_op.h"
-#include "ir/weight_format.h"
+#include "ir/formats/weight_format.h"
+#include "ir/math/scalar_op.h"
+#include "ir/types/dtype.h"
 
 namespace tilejit::eigen {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "ir/dim.h"
-#include "ir/plan.h"
+#include "ir/plan/plan.h"
+#include "ir/types/dim.h"
 
 #ifdef __x86_64__
 #include <cpuid.h>

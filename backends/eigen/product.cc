@@ -10,7 +10,7 @@
 
 #include "backends/eigen/coded_weights.h"
 #include "backends/eigen/elementwise.h"
-#include "ir/dim.h"
+#include "ir/types/dim.h"
 
 namespace tilejit::eigen {
 namespace {

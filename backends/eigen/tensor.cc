@@ -4,8 +4,8 @@
 #include <new>
 #include <numeric>
 
-#include "ir/dim.h"
-#include "ir/plan.h"
+#include "ir/plan/plan.h"
+#include "ir/types/dim.h"
 
 namespace tilejit::eigen {
 namespace {

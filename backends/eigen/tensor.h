@@ -9,8 +9,8 @@
 #include "absl/types/span.h"
 
 #include "backends/backend.h"
-#include "ir/dtype.h"
 #include "ir/graph/primitives.h"
+#include "ir/types/dtype.h"
 
 namespace tilejit::eigen {
 

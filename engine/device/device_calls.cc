@@ -4,7 +4,7 @@
 
 #include "engine/device/queue.h"
 #include "engine/runtime.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::engine {
 

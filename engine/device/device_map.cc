@@ -1,6 +1,6 @@
 #include "engine/device/device_map.h"
 
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::engine {
 

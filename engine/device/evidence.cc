@@ -17,7 +17,7 @@
 
 #include "cache/entry.h"
 #include "engine/tensor.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::engine {
 namespace {

@@ -14,7 +14,7 @@
 #include "engine/fork_safety.h"
 #include "engine/options.h"
 #include "ir/graph/primitives.h"
-#include "ir/plan.h"
+#include "ir/plan/plan.h"
 
 // The folder that a failure on a device, or of its compiler, leaves. docs/card.md lists its files.
 namespace tilejit::engine {

@@ -11,7 +11,7 @@
 #include "engine/device/staging.h"
 #include "engine/guarded.h"
 #include "engine/runtime.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::engine {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <utility>
 
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::engine {
 namespace {

@@ -9,7 +9,7 @@
 #include "engine/guarded.h"
 #include "engine/ranks/local_transport.h"
 #include "engine/ranks/move.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::engine {
 namespace {

@@ -14,7 +14,7 @@
 #include "backends/backend.h"
 #include "engine/ranks/communicator.h"
 #include "engine/ranks/terms.h"
-#include "ir/exchange.h"
+#include "ir/plan/exchange.h"
 
 namespace tilejit::engine {
 

@@ -9,8 +9,8 @@
 
 #include "backends/ascend/comm/collective.h"
 #include "engine/guarded.h"
-#include "ir/dim.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
+#include "ir/types/dim.h"
 
 namespace tilejit::engine {
 

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <utility>
 
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::engine {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "backends/backend.h"
 #include "engine/ranks/communicator.h"
-#include "ir/exchange.h"
+#include "ir/plan/exchange.h"
 
 namespace tilejit::engine {
 

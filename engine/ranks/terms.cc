@@ -12,7 +12,7 @@
 
 #include "ir/graph/print.h"
 #include "ir/graph/specialize.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::engine {
 namespace {

@@ -7,8 +7,8 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 
-#include "ir/dtype.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
+#include "ir/types/dtype.h"
 #include "tilejit/tilejit.h"
 
 // What every function of the C interface does with its arguments and its result.

@@ -8,7 +8,7 @@
 #include "frontends/c/boundary.h"
 #include "frontends/text/bounds.h"
 #include "ir/ops/op_table.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::c {
 namespace {

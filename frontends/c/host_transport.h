@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/ranks/transport.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 #include "tilejit/tilejit.h"
 
 namespace tilejit::c {

@@ -13,7 +13,7 @@
 #include "frontends/cli/print.h"
 #include "frontends/cli/progress.h"
 #include "frontends/cli/setup.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::cli {
 namespace {

@@ -19,7 +19,7 @@
 #include "frontends/cli/cache_diff.h"
 #include "frontends/cli/commands.h"
 #include "frontends/cli/print.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::cli {
 namespace {

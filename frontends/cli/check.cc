@@ -9,7 +9,7 @@
 #include "frontends/cli/setup.h"
 #include "frontends/text/parse.h"
 #include "ir/graph/specialize.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 #include "ir/tile/text.h"
 #include "ir/tile/verify.h"
 

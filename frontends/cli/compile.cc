@@ -7,7 +7,7 @@
 #include "frontends/cli/setup.h"
 #include "frontends/files/write_file.h"
 #include "ir/graph/print.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::cli {
 namespace {

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "engine/layout.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::cli {
 

@@ -11,7 +11,7 @@
 #include "frontends/cli/commands.h"
 #include "frontends/cli/print.h"
 #include "frontends/doctor/self_test.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::cli {
 namespace {

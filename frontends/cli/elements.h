@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "engine/tensor.h"
-#include "ir/dtype.h"
+#include "ir/types/dtype.h"
 
 namespace tilejit::cli {
 

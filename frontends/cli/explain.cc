@@ -22,7 +22,7 @@
 #include "frontends/files/write_file.h"
 #include "frontends/text/parse.h"
 #include "ir/graph/ranks.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::cli {
 namespace {

@@ -4,7 +4,7 @@
 #include "frontends/cli/outputs.h"
 #include "frontends/files/model_graph.h"
 #include "frontends/files/write_file.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::cli {
 

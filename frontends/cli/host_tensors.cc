@@ -6,7 +6,7 @@
 #include "absl/strings/str_format.h"
 
 #include "frontends/files/stored_tensor.h"
-#include "ir/dim.h"
+#include "ir/types/dim.h"
 
 namespace tilejit::cli {
 namespace {

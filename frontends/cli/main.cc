@@ -12,8 +12,8 @@
 #include "frontends/cli/commands.h"
 #include "frontends/cli/print.h"
 #include "frontends/text/dtype_names.h"
-#include "ir/status.h"
-#include "ir/suggest.h"
+#include "ir/support/status.h"
+#include "ir/support/suggest.h"
 
 namespace tilejit::cli {
 namespace {

@@ -10,7 +10,7 @@
 #include "frontends/files/model_graph.h"
 #include "frontends/files/tensor_store.h"
 #include "frontends/files/write_file.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::cli {
 namespace {

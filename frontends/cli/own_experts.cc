@@ -6,7 +6,7 @@
 #include "engine/ranks/terms.h"
 #include "ir/graph/ranks.h"
 #include "ir/ops/families.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::cli {
 namespace {

@@ -6,7 +6,7 @@
 #include "absl/strings/string_view.h"
 
 #include "frontends/cli/distributions.h"
-#include "ir/dtype.h"
+#include "ir/types/dtype.h"
 
 namespace tilejit::cli {
 

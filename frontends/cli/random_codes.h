@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "ir/weight_format.h"
+#include "ir/formats/weight_format.h"
 
 namespace tilejit::cli {
 

@@ -17,7 +17,7 @@
 #include "frontends/c/host_transport.h"
 #include "frontends/files/write_file.h"
 #include "ir/graph/ranks.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::cli {
 namespace {

@@ -9,7 +9,7 @@
 #include "frontends/cli/commands.h"
 #include "frontends/cli/outputs.h"
 #include "ir/graph/graph.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 // `run` as one of the ranks that mpirun has started.
 namespace tilejit::cli {

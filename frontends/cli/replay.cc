@@ -16,7 +16,7 @@
 #include "frontends/cli/print.h"
 #include "frontends/cli/setup.h"
 #include "frontends/files/mapped_file.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::cli {
 namespace {

@@ -18,7 +18,7 @@
 #include "frontends/files/mapped_file.h"
 #include "frontends/files/safetensors.h"
 #include "frontends/files/write_file.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::cli {
 namespace {

@@ -13,7 +13,7 @@
 #include "frontends/files/model_graph.h"
 #include "frontends/text/encoding.h"
 #include "frontends/text/parse.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::cli {
 namespace {

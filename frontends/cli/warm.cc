@@ -14,7 +14,7 @@
 #include "frontends/files/write_file.h"
 #include "frontends/text/parse.h"
 #include "frontends/warm/parse_list.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::cli {
 namespace {

@@ -11,7 +11,7 @@
 #include "backends/ascend/program/allow_list.h"
 #include "backends/ascend/program/chip.h"
 #include "frontends/doctor/probe.h"
-#include "ir/dim.h"
+#include "ir/types/dim.h"
 
 namespace tilejit::doctor {
 namespace {

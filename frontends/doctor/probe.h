@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "backends/ascend/program/vocabulary.h"
-#include "ir/dtype.h"
+#include "ir/types/dtype.h"
 
 // Small computations whose results on a card are compared with the fallback's.
 namespace tilejit::doctor {

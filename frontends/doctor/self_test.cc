@@ -16,7 +16,7 @@
 #include "frontends/doctor/stream_probe.h"
 #include "frontends/doctor/values.h"
 #include "frontends/text/parse.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::doctor {
 namespace {

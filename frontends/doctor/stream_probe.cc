@@ -4,7 +4,7 @@
 
 #include "backends/ascend/card/card_stream.h"
 #include "frontends/text/parse.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::doctor {
 namespace {

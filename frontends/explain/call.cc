@@ -5,7 +5,7 @@
 
 #include "engine/emit.h"
 #include "engine/packing.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::explain {
 

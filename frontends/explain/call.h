@@ -11,7 +11,7 @@
 #include "backends/backend.h"
 #include "frontends/explain/explain.h"
 #include "ir/graph/primitives.h"
-#include "ir/plan.h"
+#include "ir/plan/plan.h"
 #include "ir/tile/tile_ir.h"
 
 namespace tilejit::explain {

@@ -8,7 +8,7 @@
 #include "engine/targets.h"
 #include "frontends/explain/call.h"
 #include "frontends/explain/explain.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 #include "ir/tile/text.h"
 
 namespace tilejit::explain {

@@ -13,7 +13,7 @@
 #include "engine/trace.h"
 #include "frontends/explain/call.h"
 #include "frontends/text/parse.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 #include "ir/tile/text.h"
 
 namespace tilejit::explain {

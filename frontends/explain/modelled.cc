@@ -16,7 +16,7 @@
 #include "backends/ascend/sim/simulator.h"
 #include "engine/thread_pool.h"
 #include "frontends/explain/call.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::explain {
 namespace {

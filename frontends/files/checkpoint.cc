@@ -9,7 +9,7 @@
 
 #include "frontends/files/json.h"
 #include "frontends/files/stored_tensor.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::files {
 namespace {

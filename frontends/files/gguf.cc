@@ -9,8 +9,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 
-#include "ir/dim.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
+#include "ir/types/dim.h"
 
 // The format, in versions 2 and 3: the magic, the version and two counts; typed metadata; each
 // tensor's name, sizes, type and offset; then, from the next aligned byte on, the tensors' data.

@@ -9,7 +9,7 @@
 
 #include "frontends/files/mapped_file.h"
 #include "frontends/text/encoding.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::files {
 namespace {

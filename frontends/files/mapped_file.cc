@@ -12,7 +12,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/match.h"
 
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::files {
 namespace {

@@ -12,8 +12,8 @@
 #include "frontends/files/json.h"
 #include "frontends/files/model_quantization.h"
 #include "frontends/text/dtype_names.h"
-#include "ir/print_float.h"
-#include "ir/status.h"
+#include "ir/support/print_float.h"
+#include "ir/support/status.h"
 
 namespace tilejit::files {
 namespace {

@@ -10,7 +10,7 @@
 
 #include "frontends/files/model_families.h"
 #include "frontends/files/moe_layer.h"
-#include "ir/dtype.h"
+#include "ir/types/dtype.h"
 
 namespace tilejit::files {
 

@@ -5,7 +5,7 @@
 #include "absl/strings/str_join.h"
 
 #include "frontends/files/json.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::files {
 namespace {

@@ -12,7 +12,7 @@
 #include "frontends/files/model_tensors.h"
 #include "frontends/text/parse.h"
 #include "ir/graph/specialize.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::files {
 namespace {

@@ -9,7 +9,7 @@
 
 #include "frontends/files/checkpoint.h"
 #include "frontends/files/json.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::files {
 namespace {

@@ -4,7 +4,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 
-#include "ir/print_float.h"
+#include "ir/support/print_float.h"
 
 namespace tilejit::files {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "engine/tensor.h"
-#include "ir/dtype.h"
+#include "ir/types/dtype.h"
 
 // What a mixture-of-experts layer computes, and from which tensors. Nothing here depends on the
 // kind of file that described the layer.

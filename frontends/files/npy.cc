@@ -10,8 +10,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 
-#include "ir/dim.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
+#include "ir/types/dim.h"
 
 namespace tilejit::files {
 namespace {

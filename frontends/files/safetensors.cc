@@ -12,8 +12,8 @@
 #include "frontends/files/json.h"
 #include "frontends/files/write_file.h"
 #include "frontends/text/dtype_names.h"
-#include "ir/dim.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
+#include "ir/types/dim.h"
 
 // The format: the header's length in 8 bytes; the header, a JSON object that gives each tensor's
 // type, shape and byte range; then the tensors' bytes, with no gap and no overlap.

@@ -4,8 +4,8 @@
 #include <cstring>
 #include <numeric>
 
-#include "ir/dim.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
+#include "ir/types/dim.h"
 
 namespace tilejit::files {
 

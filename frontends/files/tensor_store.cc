@@ -12,8 +12,8 @@
 #include "frontends/files/mapped_file.h"
 #include "frontends/files/npy.h"
 #include "frontends/files/safetensors.h"
-#include "ir/dim.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
+#include "ir/types/dim.h"
 
 namespace tilejit::files {
 namespace {

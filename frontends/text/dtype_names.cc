@@ -7,7 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 
-#include "ir/suggest.h"
+#include "ir/support/suggest.h"
 
 namespace tilejit::text {
 namespace {

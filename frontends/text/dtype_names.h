@@ -5,7 +5,7 @@
 
 #include "absl/strings/string_view.h"
 
-#include "ir/dtype.h"
+#include "ir/types/dtype.h"
 
 namespace tilejit::text {
 

@@ -9,7 +9,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::text {
 namespace {

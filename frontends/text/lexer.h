@@ -7,7 +7,7 @@
 #include "absl/strings/string_view.h"
 
 #include "ir/graph/graph.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::text {
 

@@ -9,8 +9,8 @@
 #include "frontends/text/expression.h"
 #include "frontends/text/lexer.h"
 #include "frontends/text/scope.h"
-#include "ir/status.h"
-#include "ir/suggest.h"
+#include "ir/support/status.h"
+#include "ir/support/suggest.h"
 
 namespace tilejit::text {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "frontends/text/bounds.h"
 #include "ir/ops/op_table.h"
-#include "ir/suggest.h"
+#include "ir/support/suggest.h"
 
 namespace tilejit::text {
 namespace {

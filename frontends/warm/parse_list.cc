@@ -20,7 +20,7 @@
 #include "frontends/text/parse.h"
 #include "ir/graph/specialize.h"
 #include "ir/ops/op_table.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::warm {
 namespace {

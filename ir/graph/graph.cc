@@ -7,7 +7,7 @@
 
 #include "ir/ops/bind.h"
 #include "ir/ops/op_table.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ir {
 namespace {

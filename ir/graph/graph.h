@@ -8,8 +8,8 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 
-#include "ir/dim.h"
-#include "ir/dtype.h"
+#include "ir/types/dim.h"
+#include "ir/types/dtype.h"
 
 namespace tilejit::ir {
 

@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "ir/weight_format.h"
+#include "ir/formats/weight_format.h"
 
 namespace tilejit::ir {
 namespace {

@@ -1,7 +1,7 @@
 #include "ir/graph/packed_weights.h"
 
 #include "ir/graph/view.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ir {
 namespace {

@@ -5,7 +5,7 @@
 #include "absl/status/statusor.h"
 
 #include "ir/graph/primitives.h"
-#include "ir/packing.h"
+#include "ir/types/packing.h"
 
 namespace tilejit::ir {
 

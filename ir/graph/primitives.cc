@@ -1,6 +1,6 @@
 #include "ir/graph/primitives.h"
 
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ir {
 

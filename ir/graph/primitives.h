@@ -9,11 +9,11 @@
 #include "absl/status/status.h"
 #include "absl/types/span.h"
 
-#include "ir/dim.h"
-#include "ir/dtype.h"
-#include "ir/exchange.h"
-#include "ir/packing.h"
-#include "ir/scalar_op.h"
+#include "ir/math/scalar_op.h"
+#include "ir/plan/exchange.h"
+#include "ir/types/dim.h"
+#include "ir/types/dtype.h"
+#include "ir/types/packing.h"
 
 // The graph after specialization: every op is expanded into these few primitives, and every
 // rounding is an explicit cast. Each back end therefore computes the same function.

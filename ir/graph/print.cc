@@ -9,8 +9,8 @@
 #include "absl/strings/str_join.h"
 
 #include "ir/ops/op_table.h"
-#include "ir/overloaded.h"
-#include "ir/print_float.h"
+#include "ir/support/overloaded.h"
+#include "ir/support/print_float.h"
 
 namespace tilejit::ir {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <vector>
 
-#include "ir/exchange.h"
 #include "ir/graph/graph.h"
 #include "ir/graph/primitives.h"
+#include "ir/plan/exchange.h"
 
 // What a graph asks of the ranks that run it.
 namespace tilejit::ir {

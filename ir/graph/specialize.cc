@@ -5,7 +5,7 @@
 #include "ir/graph/builder.h"
 #include "ir/graph/packed_weights.h"
 #include "ir/ops/expansion.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ir {
 namespace {

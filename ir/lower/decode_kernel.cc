@@ -6,8 +6,8 @@
 #include <limits>
 #include <numeric>
 
+#include "ir/formats/weight_format.h"
 #include "ir/lower/kernels.h"
-#include "ir/weight_format.h"
 
 namespace tilejit::ir {
 namespace {

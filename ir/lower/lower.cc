@@ -4,12 +4,12 @@
 
 #include "absl/strings/str_join.h"
 
+#include "ir/formats/weight_format.h"
 #include "ir/graph/ranks.h"
 #include "ir/lower/kernels.h"
 #include "ir/lower/plain_operands.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 #include "ir/tile/verify.h"
-#include "ir/weight_format.h"
 
 namespace tilejit::ir {
 namespace {

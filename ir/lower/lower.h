@@ -4,7 +4,7 @@
 
 #include "ir/graph/primitives.h"
 #include "ir/lower/target.h"
-#include "ir/plan.h"
+#include "ir/plan/plan.h"
 #include "ir/tile/tile_ir.h"
 
 namespace tilejit::ir {

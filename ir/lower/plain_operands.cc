@@ -3,8 +3,8 @@
 #include <map>
 #include <utility>
 
+#include "ir/formats/weight_format.h"
 #include "ir/graph/view.h"
-#include "ir/weight_format.h"
 
 namespace tilejit::ir {
 namespace {

@@ -2,9 +2,9 @@
 #include <map>
 #include <numeric>
 
+#include "ir/formats/weight_format.h"
 #include "ir/lower/evaluator.h"
 #include "ir/lower/kernels.h"
-#include "ir/weight_format.h"
 
 namespace tilejit::ir {
 namespace {

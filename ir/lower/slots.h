@@ -4,7 +4,7 @@
 
 #include "absl/types/span.h"
 
-#include "ir/plan.h"
+#include "ir/plan/plan.h"
 
 namespace tilejit::ir {
 

@@ -4,9 +4,9 @@
 #include <optional>
 #include <string>
 
-#include "ir/dtype.h"
-#include "ir/packing.h"
 #include "ir/tile/tile_ir.h"
+#include "ir/types/dtype.h"
+#include "ir/types/packing.h"
 
 namespace tilejit::ir {
 

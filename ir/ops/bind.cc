@@ -6,8 +6,8 @@
 #include "absl/strings/str_join.h"
 
 #include "ir/ops/op_table.h"
-#include "ir/status.h"
-#include "ir/suggest.h"
+#include "ir/support/status.h"
+#include "ir/support/suggest.h"
 
 namespace tilejit::ir {
 namespace {

@@ -7,7 +7,7 @@
 #include "ir/graph/print.h"
 #include "ir/graph/specialize.h"
 #include "ir/ops/op_table.h"
-#include "ir/overloaded.h"
+#include "ir/support/overloaded.h"
 
 namespace tilejit::ir {
 namespace {

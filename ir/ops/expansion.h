@@ -10,7 +10,7 @@
 #include "ir/graph/expr.h"
 #include "ir/graph/graph.h"
 #include "ir/ops/row_order.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ir {
 

@@ -1,6 +1,6 @@
+#include "ir/formats/weight_format.h"
 #include "ir/graph/microscaling.h"
 #include "ir/ops/families.h"
-#include "ir/weight_format.h"
 
 namespace tilejit::ir {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "ir/overloaded.h"
-#include "ir/status.h"
+#include "ir/support/overloaded.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ir {
 namespace {

@@ -8,7 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 
-#include "ir/overloaded.h"
+#include "ir/support/overloaded.h"
 #include "ir/tile/scanner.h"
 #include "ir/tile/syntax.h"
 #include "ir/tile/text.h"

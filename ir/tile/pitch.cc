@@ -1,6 +1,6 @@
 #include "ir/tile/pitch.h"
 
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ir::tile {
 

@@ -1,8 +1,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 
-#include "ir/overloaded.h"
-#include "ir/print_float.h"
+#include "ir/support/overloaded.h"
+#include "ir/support/print_float.h"
 #include "ir/tile/syntax.h"
 #include "ir/tile/text.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "ir/overloaded.h"
+#include "ir/support/overloaded.h"
 
 namespace tilejit::ir::tile {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 
-#include "ir/overloaded.h"
+#include "ir/support/overloaded.h"
 #include "ir/tile/syntax.h"
 
 namespace tilejit::ir::tile {

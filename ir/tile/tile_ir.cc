@@ -1,6 +1,6 @@
 #include "ir/tile/tile_ir.h"
 
-#include "ir/overloaded.h"
+#include "ir/support/overloaded.h"
 
 namespace tilejit::ir::tile {
 

@@ -6,10 +6,10 @@
 #include <variant>
 #include <vector>
 
-#include "ir/dim.h"
-#include "ir/dtype.h"
-#include "ir/plan.h"
-#include "ir/scalar_op.h"
+#include "ir/math/scalar_op.h"
+#include "ir/plan/plan.h"
+#include "ir/types/dim.h"
+#include "ir/types/dtype.h"
 
 // The IR that every compiled target shares: structured SSA code over two-dimensional tiles. A
 // kernel's body is what one task of its grid does. A value is an index (a 64-bit integer) or a

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "ir/status.h"
+#include "ir/formats/weight_format.h"
+#include "ir/support/status.h"
 #include "ir/tile/pitch.h"
 #include "ir/tile/ranges.h"
 #include "ir/tile/structure.h"
 #include "ir/tile/syntax.h"
 #include "ir/tile/text.h"
-#include "ir/weight_format.h"
 
 namespace tilejit::ir::tile {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/status.h"
+#include "ir/support/status.h"
 #include "tests/conformance/fixture.h"
 #include "tests/conformance/harness/subject.h"
 #include "tests/conformance/harness/thread_pool.h"

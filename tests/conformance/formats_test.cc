@@ -9,7 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 
-#include "ir/dim.h"
+#include "ir/types/dim.h"
 #include "tests/conformance/fixture.h"
 #include "tests/conformance/harness/subject.h"
 #include "tests/support/status_matchers.h"

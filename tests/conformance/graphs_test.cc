@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/status.h"
+#include "ir/support/status.h"
 #include "tests/conformance/fixture.h"
 #include "tests/conformance/harness/random_graph.h"
 #include "tests/conformance/harness/subject.h"

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "frontends/text/parse.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 #include "tests/conformance/harness/compare.h"
 #include "tests/conformance/harness/data.h"
 #include "tests/conformance/harness/memory.h"

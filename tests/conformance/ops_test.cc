@@ -11,7 +11,7 @@
 
 #include "frontends/text/parse.h"
 #include "ir/ops/op_table.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 #include "tests/conformance/cases.h"
 #include "tests/conformance/fixture.h"
 #include "tests/conformance/harness/subject.h"

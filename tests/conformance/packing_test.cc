@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_replace.h"
 
-#include "ir/status.h"
+#include "ir/support/status.h"
 #include "tests/conformance/fixture.h"
 #include "tests/conformance/harness/subject.h"
 #include "tests/conformance/reference/interpret.h"

@@ -10,7 +10,7 @@
 
 #include "engine/ranks/communicator.h"
 #include "engine/ranks/local_transport.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 #include "tests/conformance/fixture.h"
 #include "tests/conformance/harness/subject.h"
 #include "tests/conformance/reference/interpret.h"

@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "engine/build_id.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 #include "tests/engine/fake_backend.h"
 
 namespace tilejit::engine {

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "frontends/text/parse.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::engine {
 namespace {

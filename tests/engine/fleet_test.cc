@@ -14,7 +14,7 @@
 #include "cache/folder.h"
 #include "cache/prune.h"
 #include "engine/targets.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 #include "tests/engine/fake_backend.h"
 
 namespace tilejit::engine {

@@ -12,7 +12,7 @@
 
 #include "engine/lane_pool.h"
 #include "engine/thread_pool.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 #include "tests/engine/allocation_watch.h"
 #include "tests/engine/fake_backend.h"
 

@@ -11,7 +11,7 @@
 
 #include "engine/residents.h"
 #include "frontends/warm/parse_list.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 #include "tests/engine/allocation_watch.h"
 #include "tests/engine/fake_backend.h"
 

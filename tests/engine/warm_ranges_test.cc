@@ -1,7 +1,7 @@
 // Warming up a range leaves no call in it to compile, or says that it cannot.
 
 #include "frontends/warm/parse_list.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 #include "tests/engine/fake_backend.h"
 
 namespace tilejit::engine {

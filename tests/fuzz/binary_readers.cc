@@ -3,7 +3,7 @@
 #include "frontends/files/gguf.h"
 #include "frontends/files/npy.h"
 #include "frontends/files/safetensors.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 #include "tests/frontends/sample_files.h"
 #include "tests/fuzz/readers.h"
 #include "tests/support/specialized.h"

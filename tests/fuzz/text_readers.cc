@@ -12,7 +12,7 @@
 #include "frontends/text/parse.h"
 #include "frontends/warm/parse_list.h"
 #include "ir/graph/print.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 #include "ir/tile/text.h"
 #include "ir/tile/verify.h"
 #include "tests/conformance/cases.h"

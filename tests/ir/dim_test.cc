@@ -1,8 +1,8 @@
-#include "ir/dim.h"
+#include "ir/types/dim.h"
 
 #include "gtest/gtest.h"
 
-#include "ir/plan.h"
+#include "ir/plan/plan.h"
 #include "tests/support/status_matchers.h"
 
 namespace tilejit::ir {

@@ -2,7 +2,7 @@
 
 #include "gtest/gtest.h"
 
-#include "ir/status.h"
+#include "ir/support/status.h"
 #include "ir/tile/pitch.h"
 #include "ir/tile/text.h"
 #include "tests/support/status_matchers.h"

@@ -5,7 +5,7 @@
 
 #include "frontends/text/parse.h"
 #include "ir/graph/specialize.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::test {
 

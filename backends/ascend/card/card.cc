@@ -16,7 +16,7 @@
 #include "backends/ascend/card/card_stream.h"
 #include "backends/ascend/card/status_codes.h"
 #include "backends/ascend/program/chip.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ascend::card {
 namespace {

@@ -9,7 +9,7 @@
 #include "backends/ascend/card/card_code.h"
 #include "backends/ascend/card/exchanges.h"
 #include "backends/ascend/card/toolchain.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ascend::card {
 namespace {

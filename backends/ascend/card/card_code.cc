@@ -10,7 +10,7 @@
 #include "backends/ascend/check/check.h"
 #include "backends/ascend/program/chip.h"
 #include "backends/ascend/program/text.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ascend::card {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "backends/ascend/card/status_codes.h"
 #include "backends/ascend/card/windows.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ascend::card {
 

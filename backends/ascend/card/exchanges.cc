@@ -8,7 +8,7 @@
 #include "backends/ascend/card/card_stream.h"
 #include "backends/ascend/card/windows.h"
 #include "backends/ascend/program/text.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ascend::card {
 namespace {

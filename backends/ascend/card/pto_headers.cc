@@ -9,7 +9,7 @@
 
 #include "backends/ascend/card/bundle.h"
 #include "backends/ascend/card/process.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ascend::card {
 namespace {

@@ -7,7 +7,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ascend::card {
 namespace {

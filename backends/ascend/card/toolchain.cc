@@ -15,7 +15,7 @@
 #include "backends/ascend/check/check.h"
 #include "backends/ascend/program/text.h"
 #include "backends/ascend/pto/print_pto.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ascend::card {
 namespace {

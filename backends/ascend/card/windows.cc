@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "backends/ascend/card/card_stream.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ascend::card {
 namespace {

@@ -5,7 +5,7 @@
 #include "backends/ascend/check/steps.h"
 #include "backends/ascend/program/chip.h"
 #include "backends/ascend/program/text.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ascend {
 namespace check {

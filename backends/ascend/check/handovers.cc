@@ -5,7 +5,7 @@
 
 #include "backends/ascend/check/steps.h"
 #include "backends/ascend/program/phases.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ascend::check {
 namespace {

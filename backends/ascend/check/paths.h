@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "backends/ascend/check/steps.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ascend::check {
 

@@ -6,7 +6,7 @@
 #include "backends/ascend/program/allow_list.h"
 #include "backends/ascend/program/chip.h"
 #include "backends/ascend/program/phases.h"
-#include "ir/overloaded.h"
+#include "ir/support/overloaded.h"
 
 namespace tilejit::ascend::check {
 namespace {

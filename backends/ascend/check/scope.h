@@ -6,7 +6,7 @@
 #include "absl/status/status.h"
 
 #include "backends/ascend/check/steps.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ascend::check {
 

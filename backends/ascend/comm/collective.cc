@@ -13,7 +13,7 @@
 #include "backends/ascend/comm/generators.h"
 #include "backends/ascend/comm/protocol.h"
 #include "backends/ascend/program/text.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ascend {
 namespace {

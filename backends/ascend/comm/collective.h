@@ -12,8 +12,8 @@
 #include "backends/ascend/comm/schedules.h"
 #include "backends/ascend/comm/window.h"
 #include "backends/ascend/program/program.h"
-#include "ir/exchange.h"
-#include "ir/plan.h"
+#include "ir/plan/exchange.h"
+#include "ir/plan/plan.h"
 
 namespace tilejit::ascend {
 

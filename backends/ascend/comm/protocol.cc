@@ -6,7 +6,7 @@
 
 #include "backends/ascend/compile/place.h"
 #include "backends/ascend/compile/sync.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ascend::comm {
 namespace {

@@ -4,8 +4,8 @@
 #include <cstring>
 
 #include "backends/ascend/program/expr.h"
-#include "ir/dim.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
+#include "ir/types/dim.h"
 
 namespace tilejit::ascend {
 namespace {

@@ -17,7 +17,7 @@
 #include "backends/ascend/compile/sync.h"
 #include "backends/ascend/compile/unroll.h"
 #include "backends/ascend/program/chip.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ascend::compile {
 namespace {

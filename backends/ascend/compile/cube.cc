@@ -6,8 +6,8 @@
 #include "backends/ascend/compile/epilogue.h"
 #include "backends/ascend/program/allow_list.h"
 #include "backends/ascend/program/chip.h"
-#include "ir/status.h"
-#include "ir/weight_format.h"
+#include "ir/formats/weight_format.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ascend::compile {
 namespace {

@@ -5,8 +5,8 @@
 #include "absl/types/span.h"
 
 #include "backends/ascend/compile/vec.h"
-#include "ir/dtype.h"
-#include "ir/scalar_op.h"
+#include "ir/math/scalar_op.h"
+#include "ir/types/dtype.h"
 
 namespace tilejit::ascend::compile {
 

@@ -9,7 +9,7 @@
 
 #include "backends/ascend/compile/options.h"
 #include "backends/ascend/program/program.h"
-#include "ir/dim.h"
+#include "ir/types/dim.h"
 
 namespace tilejit::ascend::compile {
 

@@ -5,8 +5,8 @@
 #include "backends/ascend/compile/product_tiles.h"
 #include "backends/ascend/compile/walk.h"
 #include "backends/ascend/program/chip.h"
-#include "ir/overloaded.h"
-#include "ir/status.h"
+#include "ir/support/overloaded.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ascend::compile {
 namespace {

@@ -12,7 +12,7 @@
 #include "backends/ascend/compile/walk.h"
 #include "backends/ascend/program/allow_list.h"
 #include "backends/ascend/program/chip.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ascend::compile {
 namespace {

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <map>
 
-#include "ir/overloaded.h"
+#include "ir/support/overloaded.h"
 
 namespace tilejit::ascend::compile {
 namespace {

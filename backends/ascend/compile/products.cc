@@ -8,9 +8,9 @@
 
 #include "backends/ascend/compile/product_tiles.h"
 #include "backends/ascend/program/allow_list.h"
+#include "ir/formats/weight_format.h"
 #include "ir/graph/expr.h"
 #include "ir/graph/microscaling.h"
-#include "ir/weight_format.h"
 
 namespace tilejit::ascend::compile {
 namespace {

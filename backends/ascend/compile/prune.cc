@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "backends/ascend/compile/walk.h"
-#include "ir/overloaded.h"
+#include "ir/support/overloaded.h"
 
 namespace tilejit::ascend::compile {
 namespace {

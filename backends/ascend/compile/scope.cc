@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ascend::compile {
 namespace {

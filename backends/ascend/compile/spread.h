@@ -3,7 +3,7 @@
 #include "absl/types/span.h"
 
 #include "backends/ascend/program/program.h"
-#include "ir/plan.h"
+#include "ir/plan/plan.h"
 
 namespace tilejit::ascend::compile {
 

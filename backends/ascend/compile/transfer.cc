@@ -5,7 +5,7 @@
 
 #include "backends/ascend/program/allow_list.h"
 #include "backends/ascend/program/chip.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ascend::compile {
 namespace {

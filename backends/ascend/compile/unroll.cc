@@ -7,7 +7,7 @@
 #include "backends/ascend/compile/lives.h"
 #include "backends/ascend/compile/rename.h"
 #include "backends/ascend/compile/walk.h"
-#include "ir/overloaded.h"
+#include "ir/support/overloaded.h"
 
 namespace tilejit::ascend::compile {
 namespace {

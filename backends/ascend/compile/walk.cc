@@ -1,6 +1,6 @@
 #include "backends/ascend/compile/walk.h"
 
-#include "ir/overloaded.h"
+#include "ir/support/overloaded.h"
 
 namespace tilejit::ascend::compile {
 namespace {

@@ -3,7 +3,7 @@
 #include "absl/types/span.h"
 
 #include "backends/ascend/compile/vec.h"
-#include "ir/scalar_op.h"
+#include "ir/math/scalar_op.h"
 
 // a2a3's vector unit can only convert i64, and a5's cannot compare or select it. It is meant for
 // ids, which are few, so the scalar unit computes it lane by lane.

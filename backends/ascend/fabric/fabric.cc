@@ -12,7 +12,7 @@
 #include "backends/ascend/fabric/linked_core.h"
 #include "backends/ascend/program/chip.h"
 #include "backends/ascend/sim/launch.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ascend {
 namespace sim {

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "backends/ascend/program/chip.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ascend::sim {
 

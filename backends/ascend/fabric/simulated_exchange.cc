@@ -8,7 +8,7 @@
 #include "backends/ascend/comm/collective.h"
 #include "backends/ascend/fabric/fabric.h"
 #include "backends/peers.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ascend {
 namespace {

@@ -10,7 +10,7 @@
 
 #include "backends/ascend/program/scanner.h"
 #include "backends/ascend/program/text.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ascend {
 namespace {

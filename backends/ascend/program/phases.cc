@@ -1,6 +1,6 @@
 #include "backends/ascend/program/phases.h"
 
-#include "ir/overloaded.h"
+#include "ir/support/overloaded.h"
 
 namespace tilejit::ascend {
 namespace {

@@ -5,7 +5,7 @@
 #include "absl/strings/str_join.h"
 
 #include "backends/ascend/program/text.h"
-#include "ir/overloaded.h"
+#include "ir/support/overloaded.h"
 
 namespace tilejit::ascend {
 namespace {

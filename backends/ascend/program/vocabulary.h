@@ -7,7 +7,7 @@
 
 #include "absl/strings/string_view.h"
 
-#include "ir/dtype.h"
+#include "ir/types/dtype.h"
 
 // The small enums of a program, and their names in its text.
 namespace tilejit::ascend {

@@ -11,9 +11,9 @@
 #include "backends/ascend/program/chip.h"
 #include "backends/ascend/program/phases.h"
 #include "backends/ascend/program/text.h"
-#include "ir/overloaded.h"
-#include "ir/print_float.h"
-#include "ir/status.h"
+#include "ir/support/overloaded.h"
+#include "ir/support/print_float.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ascend {
 namespace {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "backends/ascend/sim/units.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ascend::sim {
 

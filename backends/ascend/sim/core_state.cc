@@ -1,7 +1,7 @@
 #include "backends/ascend/sim/core_state.h"
 
 #include "backends/ascend/program/chip.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ascend::sim {
 

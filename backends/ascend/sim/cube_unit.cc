@@ -4,7 +4,7 @@
 
 #include "backends/ascend/program/allow_list.h"
 #include "backends/ascend/sim/units.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ascend::sim {
 namespace {

@@ -6,7 +6,7 @@
 #include "absl/functional/function_ref.h"
 
 #include "backends/ascend/program/vocabulary.h"
-#include "ir/dim.h"
+#include "ir/types/dim.h"
 
 namespace tilejit::ascend::sim {
 

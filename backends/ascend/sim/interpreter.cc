@@ -6,8 +6,8 @@
 #include "backends/ascend/program/chip.h"
 #include "backends/ascend/program/text.h"
 #include "backends/ascend/sim/units.h"
-#include "ir/overloaded.h"
-#include "ir/status.h"
+#include "ir/support/overloaded.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ascend::sim {
 namespace {

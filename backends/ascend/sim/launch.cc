@@ -4,7 +4,7 @@
 
 #include "backends/ascend/program/chip.h"
 #include "backends/ascend/sim/interpreter.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ascend::sim {
 namespace {

@@ -9,7 +9,7 @@
 #include "backends/ascend/program/chip.h"
 #include "backends/ascend/sim/interpreter.h"
 #include "backends/ascend/sim/launch.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ascend {
 namespace sim {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "ir/overloaded.h"
+#include "ir/support/overloaded.h"
 
 namespace tilejit::ascend::sim {
 namespace {

@@ -6,7 +6,7 @@
 #include "backends/ascend/program/costs.h"
 #include "backends/ascend/sim/lanes.h"
 #include "backends/ascend/sim/units.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ascend::sim {
 namespace {

@@ -4,8 +4,8 @@
 #include <cstdint>
 
 #include "backends/eigen/kernels.h"
-#include "ir/dtype.h"
-#include "ir/scalar_op.h"
+#include "ir/math/scalar_op.h"
+#include "ir/types/dtype.h"
 
 // The members of Kernels, and what they share. This folder is compiled once per instruction set,
 // with signed integers that wrap.

@@ -4,7 +4,7 @@
 
 #include "gtest/gtest.h"
 
-#include "backends/cpu/sole_kernel.h"
+#include "backends/cpu/schedule/sole_kernel.h"
 #include "tests/support/specialized.h"
 #include "tests/support/status_matchers.h"
 

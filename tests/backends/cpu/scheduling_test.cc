@@ -3,9 +3,9 @@
 
 #include "gtest/gtest.h"
 
-#include "backends/cpu/cost_model.h"
-#include "backends/cpu/sole_kernel.h"
-#include "backends/cpu/tuner.h"
+#include "backends/cpu/schedule/cost_model.h"
+#include "backends/cpu/schedule/sole_kernel.h"
+#include "backends/cpu/schedule/tuner.h"
 #include "engine/engine.h"
 #include "tests/support/specialized.h"
 #include "tests/support/status_matchers.h"

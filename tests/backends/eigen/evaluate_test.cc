@@ -16,7 +16,7 @@
 
 #include "frontends/text/parse.h"
 #include "ir/graph/specialize.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 #include "tests/support/status_matchers.h"
 
 namespace {

@@ -8,7 +8,7 @@
 
 #include "engine/engine.h"
 #include "frontends/text/parse.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 #include "tests/conformance/qemu/qemu_backend.h"
 #include "tests/conformance/reference/interpret.h"
 

@@ -13,7 +13,7 @@
 #include "llvm-c/Target.h"
 
 #include "backends/cpu/cpu_backend.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 #include "tests/support/temp_folder.h"
 
 namespace tilejit::conformance {

@@ -6,7 +6,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/types/span.h"
 
-#include "ir/dtype.h"
+#include "ir/types/dtype.h"
 #include "tests/conformance/reference/number.h"
 
 namespace tilejit::reference {

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "ir/ops/op_table.h"
-#include "ir/overloaded.h"
-#include "ir/status.h"
+#include "ir/support/overloaded.h"
+#include "ir/support/status.h"
 #include "tests/conformance/reference/ops.h"
 
 namespace tilejit::reference {

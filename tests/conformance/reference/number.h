@@ -6,7 +6,7 @@
 
 #include "absl/types/span.h"
 
-#include "ir/dtype.h"
+#include "ir/types/dtype.h"
 
 // Interval arithmetic in float64. Each function returns all that a correct f32 implementation may
 // give, so the reference derives a tolerance for every element and no test has to guess one.

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "ir/status.h"
+#include "ir/support/status.h"
 #include "tests/conformance/reference/ops.h"
 
 namespace tilejit::reference {

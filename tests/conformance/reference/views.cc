@@ -2,7 +2,7 @@
 #include <numeric>
 #include <utility>
 
-#include "ir/status.h"
+#include "ir/support/status.h"
 #include "tests/conformance/reference/ops.h"
 
 namespace tilejit::reference {

@@ -11,7 +11,7 @@
 #include "backends/ascend/check/check.h"
 #include "backends/ascend/program/text.h"
 #include "backends/ascend/pto/print_pto.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 #include "tests/backends/ascend/comm/group.h"
 
 namespace tilejit::ascend {

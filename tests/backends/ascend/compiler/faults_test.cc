@@ -7,7 +7,7 @@
 
 #include "backends/ascend/program/chip.h"
 #include "backends/ascend/sim/simulator.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 #include "tests/backends/ascend/compiler/harness.h"
 
 namespace tilejit::ascend {

@@ -10,7 +10,7 @@
 #include "backends/ascend/sim/simulator.h"
 #include "frontends/text/parse.h"
 #include "ir/graph/specialize.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ascend {
 namespace {

@@ -8,7 +8,7 @@
 #include "backends/ascend/compile/sync.h"
 #include "backends/ascend/program/chip.h"
 #include "backends/ascend/program/text.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 #include "tests/backends/ascend/compiler/harness.h"
 
 namespace tilejit::ascend {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "backends/ascend/compile/walk.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ascend {
 namespace {

@@ -8,7 +8,7 @@
 #include "backends/ascend/ascend_backend.h"
 #include "backends/ascend/compile/compile.h"
 #include "backends/ascend/sim/simulator.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 #include "ir/tile/text.h"
 #include "ir/tile/verify.h"
 #include "tests/backends/ascend/compiler/harness.h"

@@ -8,7 +8,7 @@
 #include "backends/ascend/check/check.h"
 #include "backends/ascend/program/text.h"
 #include "backends/ascend/sim/simulator.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 
 namespace tilejit::ascend {
 

@@ -11,7 +11,7 @@
 #include "backends/ascend/sim/simulator.h"
 #include "frontends/text/parse.h"
 #include "ir/graph/specialize.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 #include "tests/backends/ascend/machine/harness.h"
 #include "tests/backends/ascend/machine/mutate.h"
 

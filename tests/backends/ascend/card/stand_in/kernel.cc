@@ -21,7 +21,7 @@
 #include "backends/ascend/program/chip.h"
 #include "backends/ascend/sim/core_state.h"
 #include "backends/ascend/sim/simulator.h"
-#include "ir/status.h"
+#include "ir/support/status.h"
 #include "tests/backends/ascend/card/stand_in/control.h"
 
 namespace stand_in {

@@ -1,0 +1,265 @@
+#include "backends/cpu/emit/codegen.h"
+
+#include "llvm/IR/Module.h"
+
+#include "backends/cpu/emit/scalar_ops.h"
+#include "backends/cpu/jit/kernel_table.h"
+#include "backends/cpu/matmul/matmul.h"
+#include "backends/cpu/rows/loop_nest.h"
+
+namespace tilejit::cpu {
+namespace {
+
+namespace op = tile::op;
+using ir::DType;
+using ir::ScalarKind;
+using ir::ScalarOp;
+using llvm::Value;
+
+class KernelWriter {
+ public:
+  KernelWriter(Emitter& e, const tile::Kernel& kernel)
+      : e_(e), frame_(e, kernel), products_(frame_) {}
+
+  // Returns the scratch bytes that a task needs.
+  int64_t Write() {
+    Write(frame_.kernel().body);
+    e_.CreateRetVoid();
+    return frame_.scratch_bytes();
+  }
+
+ private:
+  Value* Index(tile::Index index) const { return frame_.Index(index); }
+
+  Value* Size(const ir::Dim& size) {
+    Value* sum = e_.Int(0);
+    for (const ir::Dim::Term& term : size.terms()) {
+      Value* product = e_.Int(term.coefficient);
+      for (int symbol : term.symbols) product = e_.CreateMul(frame_.Symbol(symbol), product);
+      sum = e_.CreateAdd(product, sum);
+    }
+    return sum;
+  }
+
+  // ir::GridAxis::TaskCount, at run time.
+  Value* TaskCount(const ir::GridAxis& axis) {
+    Value* extent = Size(axis.extent);
+    if (axis.groups == 0) return e_.CeilDiv(extent, axis.step);
+    return e_.Min(extent, e_.Add(e_.CreateUDiv(extent, e_.Int(axis.step)), axis.groups));
+  }
+
+  // Sinks wait, so that neighbours of the same extents share a pass.
+  void Add(const Sink& sink) {
+    if (!waiting_.empty() &&
+        !HaveSameExtents(frame_.type(waiting_[0].tile), frame_.type(sink.tile)))
+      Flush();
+    waiting_.push_back(sink);
+  }
+
+  void Flush(const std::vector<Ahead>& ahead = {}) {
+    if (!waiting_.empty()) WritePass(frame_, std::exchange(waiting_, {}), ahead);
+  }
+
+  // What the next task will load and this one will store, of the extents of `type`. A pass that is
+  // busy computing can fetch it for nothing.
+  std::vector<Ahead> Upcoming(const tile::TileType& type) {
+    std::vector<Ahead> upcoming;
+    const auto add = [&](tile::Value tile, const tile::Address& at, int64_t rows_on) {
+      const auto is_known = [&](tile::Index index) { return Index(index) != nullptr; };
+      if (at.col_stride != 1 || at.slice || !is_known(at.offset) || !is_known(at.row_stride) ||
+          !HaveSameExtents(frame_.type(tile), type))
+        return;
+      upcoming.push_back({frame_.RowsAt(at).From(e_, e_.Int(rows_on)), frame_.type(tile).dtype});
+    };
+    for (const tile::Op& op : frame_.kernel().body) {
+      if (const auto* load = op.As<op::Load>(); load && !load->ids)
+        add(load->result, load->from, type.rows);
+      if (const auto* store = op.As<op::Store>()) add(store->tile, store->to, 0);
+    }
+    return upcoming;
+  }
+
+  void Copy(tile::Value tile, Rows to) { WritePass(frame_, {{tile, to}}); }
+
+  Rows Allocate(tile::Value tile) {
+    const tile::TileType& type = frame_.type(tile);
+    return frame_.AllocateRows(type.rows, type.cols, type.dtype);
+  }
+
+  Rows CopyToScratch(tile::Value tile) {
+    const Rows rows = Allocate(tile);
+    Copy(tile, rows);
+    return rows;
+  }
+
+  void Write(const op::Symbol& symbol) {
+    frame_.SetIndex(symbol.result, frame_.Symbol(symbol.index));
+  }
+
+  void Write(const op::Block& block) {
+    const std::vector<ir::GridAxis>& grid = frame_.kernel().grid;
+    const ir::GridAxis& axis = grid[block.axis];
+    Value* number = frame_.task();
+    for (size_t inner = block.axis + 1; inner < grid.size(); ++inner) {
+      number = e_.CreateUDiv(number, TaskCount(grid[inner]));
+    }
+    if (block.axis > 0) number = e_.CreateURem(number, TaskCount(axis));
+    const int64_t step = axis.groups == 0 ? axis.step : 1;
+    Value* start = e_.Mul(number, step);
+    frame_.SetIndex(block.start, start);
+    frame_.SetIndex(block.size, e_.Min(e_.CreateSub(Size(axis.extent), start), e_.Int(step)));
+  }
+
+  void Write(const op::Arith& arith) {
+    const ScalarKind kind = Info(arith.op).kind;
+    LlvmValues operands;
+    for (tile::Index operand : arith.operands) {
+      const bool is_truth =
+          kind == ScalarKind::kLogic || (kind == ScalarKind::kSelect && operands.empty());
+      operands.push_back(is_truth ? e_.CreateIsNotNull(Index(operand)) : Index(operand));
+    }
+    Value* result = EmitScalarOp(e_, arith.op, operands, DType::kI64, DType::kI64);
+    frame_.SetIndex(arith.result, e_.CreateZExt(result, e_.getInt64Ty()));
+  }
+
+  void Write(const op::Read& read) {
+    Value* single = e_.Load(frame_.kernel().buffers[read.buffer].dtype, 1,
+                            frame_.Element(read.buffer, read.offset));
+    frame_.SetIndex(read.result,
+                    e_.CreateSExt(e_.CreateExtractElement(single, uint64_t{0}), e_.getInt64Ty()));
+  }
+
+  void Write(const op::Write& write) {
+    const DType dtype = frame_.kernel().buffers[write.buffer].dtype;
+    e_.Store(EmitCast(e_, e_.CreateVectorSplat(1, Index(write.value)), DType::kI64, dtype),
+             frame_.Element(write.buffer, write.offset));
+  }
+
+  void Write(const op::If& branch) {
+    e_.If(e_.CreateIsNotNull(Index(branch.condition)), [&] { Write(branch.body); });
+  }
+
+  // Indices are carried in registers, accumulators in place, and other tiles by copying.
+  void Write(const op::For& loop) {
+    std::vector<op::Carry> indices;
+    std::vector<op::Carry> copied;
+    LlvmValues inits;
+    for (const op::Carry& carry : loop.carries) {
+      if (!frame_.kernel().IsTile(carry.init)) {
+        indices.push_back(carry);
+        inits.push_back(Index(carry.init));
+        continue;
+      }
+      const bool in_place = frame_.type(carry.init).space == tile::Space::kAcc;
+      const Rows home = in_place ? *frame_.stored(carry.init) : CopyToScratch(carry.init);
+      frame_.SetStored(carry.inside, home);
+      frame_.SetStored(carry.result, home);
+      if (!in_place) copied.push_back(carry);
+    }
+    Value* end = Index(loop.end);
+    const LlvmValues results =
+        e_.Loop(Index(loop.begin), end, loop.step, inits, [&](Value* start, LlvmValues carried) {
+          frame_.SetIndex(loop.start, start);
+          frame_.SetIndex(loop.size, e_.Min(e_.CreateSub(end, start), e_.Int(loop.step)));
+          for (size_t i = 0; i < indices.size(); ++i)
+            frame_.SetIndex(indices[i].inside, carried[i]);
+          Write(loop.body);
+          HandOver(copied);
+          for (size_t i = 0; i < indices.size(); ++i) carried[i] = Index(indices[i].next);
+          return carried;
+        });
+    for (size_t i = 0; i < indices.size(); ++i) frame_.SetIndex(indices[i].result, results[i]);
+  }
+
+  // One carry's recipe may read another, so none is overwritten until all are evaluated.
+  void HandOver(const std::vector<op::Carry>& carries) {
+    for (const op::Carry& carry : carries) {
+      if (carries.size() > 1 && !frame_.stored(carry.next)) {
+        frame_.SetStored(carry.next, CopyToScratch(carry.next));
+      }
+    }
+    for (const op::Carry& carry : carries) Copy(carry.next, *frame_.stored(carry.inside));
+  }
+
+  // What was computed here and stored is read back, which is cheaper than computing it again.
+  void Write(const op::Store& store) {
+    Sink sink{store.tile, frame_.RowsAt(store.to), store.to.col_stride};
+    if (store.to.col_stride == 1 && llvm::is_contained(computed_here_, store.tile))
+      sink.defines = store.tile;
+    Add(sink);
+  }
+
+  void Write(const op::Reduce& reduce) {
+    Add({reduce.tile, Allocate(reduce.result), 1, reduce.op, reduce.result});
+    const bool busy =
+        llvm::any_of(waiting_, [&](const Sink& sink) { return frame_.residency(sink.tile).kept; });
+    Flush(busy ? Upcoming(frame_.type(reduce.tile)) : std::vector<Ahead>());
+  }
+
+  void Write(const op::Mma& mma) { products_.Write(mma); }
+
+  // Every other op is a recipe, evaluated by the loops that need it.
+  void Define(tile::Value tile, const tile::Op& recipe) {
+    frame_.SetRecipe(tile, recipe);
+    if (frame_.residency(tile).kept || frame_.type(tile).space == tile::Space::kAcc) {
+      Add({.tile = tile, .to = Allocate(tile), .defines = tile});
+    } else if (recipe.As<op::Map>()) {
+      computed_here_.push_back(tile);
+    }
+  }
+
+  void Write(const tile::Region& region) {
+    const std::vector<tile::Value> outer = std::exchange(computed_here_, {});
+    for (const tile::Op& op : region) {
+      if (BodyOf(op) || op.As<op::Mma>() || op.As<op::Read>() || op.As<op::Write>()) Flush();
+      std::visit(
+          [&](const auto& kind) {
+            if constexpr (requires { this->Write(kind); }) {
+              Write(kind);
+            } else {
+              Define(kind.result, op);
+            }
+          },
+          op.kind);
+    }
+    Flush();
+    computed_here_ = outer;
+  }
+
+  Emitter& e_;
+  Frame frame_;
+  ProductWriter products_;
+  std::vector<Sink> waiting_;
+  std::vector<tile::Value> computed_here_;  // The maps of the region at hand.
+};
+
+llvm::GlobalVariable* AddConstant(llvm::Module& module, llvm::Constant* value, const char* name,
+                                  llvm::GlobalValue::LinkageTypes linkage) {
+  return new llvm::GlobalVariable(module, value->getType(), /*isConstant=*/true, linkage, value,
+                                  name);
+}
+
+}  // namespace
+
+std::unique_ptr<llvm::Module> GenerateLlvm(const tile::Module& source, const Isa& isa,
+                                           llvm::LLVMContext& context) {
+  auto module = std::make_unique<llvm::Module>("tilejit", context);
+  std::vector<llvm::Constant*> functions;
+  int64_t scratch_bytes = 0;
+  llvm::IRBuilder<> types(context);
+  llvm::Type* pointer = types.getPtrTy();
+  for (const tile::Kernel& kernel : source.kernels) {
+    Emitter e(*module, isa, kernel.name, {pointer, pointer, pointer, types.getInt64Ty()});
+    scratch_bytes = std::max(scratch_bytes, KernelWriter(e, kernel).Write());
+    functions.push_back(e.function());
+  }
+  llvm::Constant* list =
+      llvm::ConstantArray::get(llvm::ArrayType::get(types.getPtrTy(), functions.size()), functions);
+  llvm::Constant* table = llvm::ConstantStruct::getAnon(
+      {types.getInt64(scratch_bytes), types.getInt64(functions.size()),
+       AddConstant(*module, list, "kernel.list", llvm::GlobalValue::PrivateLinkage)});
+  AddConstant(*module, table, kKernelTableSymbol, llvm::GlobalValue::ExternalLinkage);
+  return module;
+}
+
+}  // namespace tilejit::cpu

@@ -1,0 +1,62 @@
+#include "backends/cpu/emit/frame.h"
+
+#include <algorithm>
+#include <cstddef>
+
+#include "backends/backend.h"
+
+namespace tilejit::cpu {
+namespace {
+
+enum Parameter : uint8_t { kBuffers, kSymbols, kScratch, kTask };
+
+}  // namespace
+
+Frame::Frame(Emitter& e, const tile::Kernel& kernel)
+    : e_(e), kernel_(kernel), ranges_(kernel), residency_(PlanResidency(kernel)), slots_(kernel) {
+  for (size_t i = 0; i < kernel.buffers.size(); ++i) {
+    llvm::Value* field =
+        e.At(e.function()->getArg(kBuffers), i * sizeof(Buffer) + offsetof(Buffer, data));
+    buffers_.push_back(e.CreateLoad(e.getPtrTy(), field, kernel.buffers[i].name));
+  }
+}
+
+llvm::Value* Frame::Symbol(int index) {
+  return e_.CreateLoad(e_.getInt64Ty(),
+                       e_.At(e_.function()->getArg(kSymbols), index * sizeof(int64_t)));
+}
+
+llvm::Value* Frame::task() const { return e_.function()->getArg(kTask); }
+
+llvm::Value* Frame::Index(tile::Index index) const {
+  return index.constant() ? e_.Int(*index.constant()) : slots_[*index.value()].index;
+}
+
+llvm::Value* Frame::Element(int buffer, tile::Index offset, std::optional<tile::Index> slice) {
+  llvm::Value* base = buffers_[buffer];
+  if (slice) base = e_.CreateLoad(e_.getPtrTy(), e_.At(base, Index(*slice), sizeof(void*)));
+  return e_.At(base, Bytes(offset, kernel_.buffers[buffer].dtype));
+}
+
+llvm::Value* Frame::Allocate(int64_t bytes) {
+  llvm::Value* start = e_.At(e_.function()->getArg(kScratch), scratch_used_);
+  scratch_used_ += ir::RoundUp(bytes, kCacheLine);
+  scratch_peak_ = std::max(scratch_peak_, scratch_used_);
+  return start;
+}
+
+Rows Frame::AllocateRows(int64_t rows, int64_t cols, ir::DType dtype) {
+  int64_t pitch = ir::RoundUp(cols * ByteSize(dtype),
+                              std::max(kCacheLine, e_.isa().panel_width() * kWordBytes));
+  // At an even number of lines, the rows of a block would compete for the same cache sets.
+  if (pitch / kCacheLine % 2 == 0) pitch += kCacheLine;
+  return {Allocate(rows * pitch), e_.Int(pitch)};
+}
+
+void Frame::WithTemporaryScratch(absl::FunctionRef<void()> body) {
+  const int64_t used = scratch_used_;
+  body();
+  scratch_used_ = used;
+}
+
+}  // namespace tilejit::cpu

@@ -1,0 +1,80 @@
+#include "backends/cpu/matmul/fetch.h"
+
+#include "backends/cpu/matmul/microkernel.h"
+
+namespace tilejit::cpu {
+namespace {
+
+using llvm::Value;
+
+// A pace has this many bits after the point.
+constexpr int kFractionBits = 24;
+
+// The bytes of the weight that one trip multiplies. A block of a coded type may span trips.
+int64_t TripBytes(const Isa& isa, const Scheme& scheme) {
+  return scheme.WeightBytes(int64_t{256} * isa.panel_width() * PanelTripDepth(scheme)) / 256;
+}
+
+Value* Pace(Emitter& e, int64_t amount, Value* steps) {
+  return e.CreateUDiv(e.Int(amount << kFractionBits), steps);
+}
+
+// The turns together make one even sweep over the next panel's rows, front to back.
+TripFetcher RowFetcher(Emitter& e, const Scheme& scheme, const PanelCall& call, Value* trips) {
+  Value* pace = Pace(e, e.isa().panel_width(), e.CreateMul(trips, call.turns));
+  Value* row_bytes = e.Div(e.Mul(call.depth, ByteSize(scheme.weight)), BlockValues(scheme.weight));
+  Value* earlier = e.CreateMul(call.turn, trips);
+  return [=, &e, ahead = *call.ahead, bytes = TripBytes(e.isa(), scheme)](Value* trip) {
+    Value* rows = e.CreateMul(e.CreateAdd(earlier, trip), pace);
+    Value* within = e.CreateMul(e.CreateAnd(rows, (1 << kFractionBits) - 1), row_bytes);
+    Value* start =
+        e.At(ahead.Row(e, e.CreateLShr(rows, kFractionBits)), e.CreateLShr(within, kFractionBits));
+    // Enough for two turns to fetch it all. More turns overlap, which costs little.
+    for (int line = 0; line * kCacheLine * 2 < bytes; ++line)
+      e.Prefetch(e.At(start, line * kCacheLine), /*level=*/2);
+  };
+}
+
+// The turns together fetch a panel's worth at an even pace. They start just so far ahead that the
+// first turn, which reads all of this panel in its share of their time, never catches up.
+TripFetcher PackedFetcher(Emitter& e, const Scheme& scheme, const PanelCall& call, Value* trips) {
+  const int64_t bytes = TripBytes(e.isa(), scheme);
+  Value* panel_bytes = e.Mul(trips, bytes);
+  Value* pace = Pace(e, bytes, call.turns);
+  Value* share = e.CreateLShr(e.CreateMul(trips, pace), kFractionBits);
+  Value* lead =
+      e.CreateAdd(e.Add(panel_bytes, kBytesAhead), e.CreateMul(e.Add(call.turn, -1), share));
+  return [=, &e, panel = call.panels.base, next = call.ahead->base](Value* trip) {
+    Value* at = e.CreateAdd(lead, e.CreateLShr(e.CreateMul(trip, pace), kFractionBits));
+    Value* start = e.CreateSelect(e.CreateICmpSLT(at, panel_bytes), e.At(panel, at),
+                                  e.At(next, e.CreateSub(at, panel_bytes)));
+    for (int line = 0; line * kCacheLine < bytes; ++line)
+      e.Prefetch(e.At(start, line * kCacheLine), /*level=*/1);
+  };
+}
+
+// One turn that only waits for memory, which gives a single stream two thirds of its speed. This
+// fetches the next panel from several places at once.
+TripFetcher SpreadFetcher(Emitter& e, const Scheme& scheme, const PanelCall& call, Value* trips) {
+  constexpr int kStreams = 4;
+  const int64_t bytes = TripBytes(e.isa(), scheme);
+  Value* stream_trips = e.CeilDiv(trips, kStreams);
+  return [=, &e, next = call.ahead->base](Value* trip) {
+    Value* first = e.CreateMul(e.CreateAnd(trip, kStreams - 1), stream_trips);
+    Value* start = e.At(next, e.CreateAdd(first, e.Div(trip, kStreams)), bytes);
+    for (int line = 0; line * kCacheLine < bytes; ++line)
+      e.Prefetch(e.At(start, line * kCacheLine), /*level=*/2);
+  };
+}
+
+}  // namespace
+
+TripFetcher MakeTripFetcher(Emitter& e, const Scheme& scheme, int rows, const PanelCall& call) {
+  if (!call.ahead) return [](Value*) {};
+  Value* trips = e.CeilDiv(call.depth, PanelTripDepth(scheme));
+  // The cores that have the widest vectors gain nothing from it.
+  if (call.packed && rows <= 2 && e.isa().lanes < 16) return SpreadFetcher(e, scheme, call, trips);
+  return (call.packed ? PackedFetcher : RowFetcher)(e, scheme, call, trips);
+}
+
+}  // namespace tilejit::cpu

@@ -1,0 +1,192 @@
+#include "backends/cpu/matmul/matmul.h"
+
+#include <algorithm>
+
+#include "backends/cpu/matmul/bias.h"
+#include "backends/cpu/matmul/dots.h"
+#include "backends/cpu/matmul/microkernel.h"
+#include "backends/cpu/matmul/pack.h"
+#include "backends/cpu/matmul/panels.h"
+
+namespace tilejit::cpu {
+
+namespace op = tile::op;
+using llvm::Value;
+
+void ProductWriter::Write(const op::Mma& mma) {
+  const tile::TileType& right = frame_.type(mma.right);
+  const Scheme scheme =
+      Scheme::For(e_.isa(), frame_.type(mma.left).dtype, right.dtype, mma.quantize.has_value());
+  const std::optional<Weights> weights = StoredByRows(mma.right);
+  if (weights && right.layout == tile::Layout::kColumnMajor) {
+    WriteDots(mma, scheme, *weights);
+  } else {
+    WritePanels(mma, scheme, weights);
+  }
+  if (scheme.bias != 0 && !scheme.format) RemoveBias(frame_, mma, scheme);
+  frame_.SetStored(mma.result, *frame_.stored(mma.acc));
+}
+
+std::optional<Weights> ProductWriter::StoredByRows(tile::Value right) {
+  const auto* load = frame_.recipe(right).As<op::Load>();
+  if (!load || load->ids || load->packed || load->from.row_stride != 1) return std::nullopt;
+  const tile::TileType& type = frame_.type(right);
+  Weights weights{frame_.ColumnsAt(load->from), frame_.Index(type.valid_cols),
+                  frame_.Index(type.valid_rows)};
+  if (const auto& scales = load->scales) {
+    const ir::DType dtype = frame_.kernel().buffers[scales->from.buffer].dtype;
+    weights.scales = {.dtype = dtype,
+                      .block_rows = *scales->cols.constant(),
+                      .block_groups = *scales->rows.constant() / ir::kGroupValues,
+                      .rows = frame_.ColumnsAt(scales->from),
+                      .step = frame_.Bytes(scales->from.row_stride, dtype),
+                      .first_row = frame_.Index(scales->first_col),
+                      .first_group = e_.Div(frame_.Index(scales->first_row), ir::kGroupValues)};
+  }
+  return weights;
+}
+
+Rows ProductWriter::Converted(tile::Value left, const Scheme& scheme, const LeftLayout& layout) {
+  const auto [known, is_new] = converted_.try_emplace({left, scheme.Name(), layout.step_bytes});
+  if (is_new) {
+    const tile::TileType& type = frame_.type(left);
+    known->second = frame_.AllocateRows(type.rows, layout.RowBytes(type.cols), ir::DType::kU8);
+    ConvertRows(frame_, left, scheme, layout, e_.Int(0), frame_.Index(type.valid_rows),
+                known->second);
+  }
+  return known->second;
+}
+
+std::optional<Rows> ProductWriter::InPlace(tile::Value left, const Scheme& scheme) {
+  const tile::TileType& type = frame_.type(left);
+  const auto* load = frame_.recipe(left).As<op::Load>();
+  const bool whole_words = frame_.RangeOf(type.valid_cols).multiple % scheme.depth_per_word() == 0;
+  if (!load || load->ids || load->from.col_stride != 1 || type.dtype != scheme.left ||
+      !whole_words) {
+    return std::nullopt;
+  }
+  return frame_.RowsAt(load->from);
+}
+
+// The taller strips come first.
+void ProductWriter::ForEachStrip(tile::Index rows, int height,
+                                 absl::FunctionRef<void(const Strip&)> body) {
+  Value* all = frame_.Index(rows);
+  if (frame_.RangeOf(rows).highest <= height) return body({e_.Int(0), all, e_.Int(0), e_.Int(1)});
+  Value* turns = e_.CeilDiv(all, height);
+  Value* least = e_.CreateUDiv(all, e_.CreateSelect(e_.CreateIsNull(turns), e_.Int(1), turns));
+  Value* taller = e_.CreateSub(all, e_.CreateMul(least, turns));
+  e_.Loop(e_.Int(0), turns, 1, [&](Value* turn) {
+    Value* extra = e_.CreateZExt(e_.CreateICmpSLT(turn, taller), e_.getInt64Ty());
+    body({e_.CreateAdd(e_.CreateMul(turn, least), e_.Min(turn, taller)), e_.CreateAdd(least, extra),
+          turn, turns});
+  });
+}
+
+void ProductWriter::ForHeight(tile::Index rows, int height, const Strip& strip,
+                              absl::FunctionRef<void(int)> call) {
+  const tile::Range range = frame_.RangeOf(rows);
+  std::vector<int> heights;
+  for (int64_t all = std::max<int64_t>(range.lowest, 1); all <= range.highest; ++all) {
+    if (all % range.multiple != 0) continue;
+    const int64_t turns = ir::CeilDiv(all, height);
+    heights.insert(heights.end(),
+                   {static_cast<int>(all / turns), static_cast<int>(ir::CeilDiv(all, turns))});
+  }
+  llvm::sort(heights);
+  heights.erase(llvm::unique(heights), heights.end());
+  e_.Switch(strip.count, heights, call);
+}
+
+// Each few weight rows are read once, and meet every left row while they are in cache.
+void ProductWriter::WriteDots(const op::Mma& mma, const Scheme& scheme, const Weights& weights) {
+  const tile::TileType& type = frame_.type(mma.left);
+  const LeftLayout layout = LeftLayout::ForVectors(e_.isa(), scheme);
+  const Rows acc = *frame_.stored(mma.acc);
+  const Rows left = Converted(mma.left, scheme, layout);
+  const bool ragged = frame_.RangeOf(type.valid_cols).multiple % layout.step_depth != 0;
+  const int height = DotRows(e_.isa(), scheme);
+  Value* length = e_.CeilDiv(weights.count, DotStreams(e_.isa(), scheme));
+  const int64_t row_bytes = scheme.WeightBytes(type.cols);
+  Value* ahead = e_.Mul(weights.rows.pitch,
+                        ir::CeilDiv(kBytesAhead, row_bytes * DotStreams(e_.isa(), scheme)));
+  e_.Loop(e_.Int(0), length, 1, [&](Value* index) {
+    ForEachStrip(type.valid_rows, height, [&](const Strip& strip) {
+      const DotCall call{acc.From(e_, strip.first),
+                         left.From(e_, strip.first),
+                         weights,
+                         ragged,
+                         index,
+                         length,
+                         ahead,
+                         strip.turn,
+                         strip.turns};
+      ForHeight(type.valid_rows, height, strip,
+                [&](int rows) { CallDots(e_, scheme, rows, call); });
+    });
+  });
+}
+
+// A few panels are packed and meet every left row, while the weights of the next few are fetched.
+void ProductWriter::WritePanels(const op::Mma& mma, const Scheme& scheme,
+                                const std::optional<Weights>& weights) {
+  const tile::TileType& type = frame_.type(mma.left);
+  const tile::TileType& right = frame_.type(mma.right);
+  const LeftLayout layout = LeftLayout::ForWords(scheme);
+  const int height = PanelRows(e_.isa(), scheme);
+  const int width = e_.isa().panel_width();
+  const int64_t panel_bytes = PanelBytes(e_.isa(), scheme, right.rows);
+  const int64_t all_panels = ir::CeilDiv(right.cols, width);
+  const bool tall = IsTall(type.rows);
+  const auto* load = frame_.recipe(mma.right).As<op::Load>();
+  const bool packed = load && load->packed;
+  const int64_t at_once = (weights || packed) && !tall ? 1 : all_panels;
+  const int64_t multiple = frame_.RangeOf(type.valid_cols).multiple;
+
+  std::optional<Rows> whole = InPlace(mma.left, scheme);
+  if (!whole && (at_once < all_panels || frame_.residency(mma.left).users > 1)) {
+    whole = Converted(mma.left, scheme, layout);
+  }
+  frame_.WithTemporaryScratch([&] {
+    Rows panels =
+        packed ? Rows{} : Rows{frame_.Allocate(at_once * panel_bytes), e_.Int(panel_bytes)};
+    const Rows one_strip =
+        whole ? Rows{} : frame_.AllocateRows(height, layout.RowBytes(type.cols), ir::DType::kU8);
+    Value* all_cols = frame_.Index(right.valid_cols);
+    e_.Loop(e_.Int(0), all_cols, at_once * width, [&](Value* col) {
+      Value* cols = e_.Min(e_.CreateSub(all_cols, col), e_.Int(at_once * width));
+      std::optional<Rows> ahead;
+      if (packed) {
+        const Rows columns = frame_.ColumnsAt(load->from);
+        panels = {columns.Row(e_, col), e_.Mul(columns.pitch, width)};
+        if (!tall) ahead = panels.From(e_, e_.Int(1));
+      } else if (weights) {
+        const Weights part = weights->Part(e_, col, cols);
+        PackRows(frame_, scheme, part, right.rows, multiple, panels);
+        if (!tall) ahead = part.rows.From(e_, cols);
+      } else {
+        PackTile(frame_, scheme, mma.right, panels);
+      }
+      const Rows acc{e_.At(frame_.stored(mma.acc)->base, col, kWordBytes),
+                     frame_.stored(mma.acc)->pitch};
+      ForEachStrip(type.valid_rows, height, [&](const Strip& strip) {
+        if (!whole)
+          ConvertRows(frame_, mma.left, scheme, layout, strip.first, strip.count, one_strip);
+        const PanelCall call{acc.From(e_, strip.first),
+                             whole ? whole->From(e_, strip.first) : one_strip,
+                             panels,
+                             packed,
+                             e_.CeilDiv(cols, width),
+                             frame_.Index(type.valid_cols),
+                             multiple % PanelTripDepth(scheme) != 0,
+                             ahead,
+                             strip.turn,
+                             strip.turns};
+        ForHeight(type.valid_rows, height, strip,
+                  [&](int rows) { CallPanels(e_, scheme, rows, call); });
+      });
+    });
+  });
+}
+
+}  // namespace tilejit::cpu

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <string>
+
+#include "backends/cpu/emit/frame.h"
+#include "backends/cpu/emit/lanes.h"
+#include "backends/cpu/matmul/decode.h"
+#include "backends/cpu/matmul/scheme.h"
+
+// What the two microkernels share. A microkernel is the inner loop of a product, in a function of
+// its own with nothing else in it, so that its sums stay in registers.
+namespace tilejit::cpu {
+
+// The least of the weights that is being fetched at a time, which hides the latency of memory.
+inline constexpr int kBytesAhead = 6144;
+
+// Calls the function `name` with the values of `arguments`. If the module does not have it yet,
+// `write` writes it, while the arguments are its parameters.
+void CallOutlined(Emitter& e, const std::string& name, const std::vector<llvm::Value**>& arguments,
+                  absl::FunctionRef<void(Emitter&)> write);
+
+LlvmValues RowPointers(Emitter& e, Rows rows, int count);
+
+// Adds the vector to what is at `pointer`.
+void AddTo(Emitter& e, ir::DType dtype, llvm::Value* pointer, llvm::Value* vector);
+
+// What scales a group's sums. Each is read only when it is needed, which saves registers.
+struct GroupFactors {
+  absl::FunctionRef<llvm::Value*()> left_scale;
+  absl::FunctionRef<llvm::Value*()> correction;  // As words.
+  absl::FunctionRef<llvm::Value*()> scale;
+  absl::FunctionRef<llvm::Value*()> offset;
+};
+
+// A group's integer sums before its first product.
+llvm::Value* StartGroup(Emitter& e, const Scheme& scheme,
+                        absl::FunctionRef<llvm::Value*()> correction);
+// Adds them, scaled, to `total`.
+llvm::Value* AddScaled(Emitter& e, const Scheme& scheme, llvm::Value* sums,
+                       const GroupFactors& factors, llvm::Value* total);
+
+}  // namespace tilejit::cpu

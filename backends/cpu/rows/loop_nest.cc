@@ -1,0 +1,109 @@
+#include "backends/cpu/rows/loop_nest.h"
+
+#include "backends/cpu/emit/scalar_ops.h"
+#include "backends/cpu/rows/row_reader.h"
+
+namespace tilejit::cpu {
+namespace {
+
+using llvm::Value;
+
+class PassWriter {
+ public:
+  PassWriter(Frame& frame, const std::vector<Sink>& sinks, const std::vector<Ahead>& ahead)
+      : frame_(frame),
+        e_(frame.emitter()),
+        sinks_(sinks),
+        ahead_(ahead),
+        type_(frame.type(sinks.back().tile)),
+        reduce_(sinks.back().reduce) {
+    for (const Sink& sink : sinks) tiles_.push_back(sink.tile);
+  }
+
+  void WriteRow(Value* row) {
+    RowReader reader(frame_, tiles_, row);
+    const auto start = [&](int lanes) {
+      return reduce_ ? LlvmValues{Identity(lanes)} : LlvmValues{};
+    };
+    const auto body = [&](Value* col, int lanes, LlvmValues so_far) {
+      if (lanes > 1) Fetch(row, col, lanes);
+      const LlvmValues values = reader.ReadAll(col, lanes);
+      for (size_t i = 0; i < sinks_.size(); ++i) {
+        if (!sinks_[i].reduce) Store(sinks_[i], row, col, values[i]);
+      }
+      // The new value goes first: the test for NaN is then off the loop's critical path.
+      if (reduce_) so_far[0] = Combine(values.back(), so_far[0]);
+      return so_far;
+    };
+    const auto fold = [&](LlvmValues so_far) {
+      for (int half = reduce_ ? LaneCount(so_far[0]) / 2 : 0; half > 0; half /= 2) {
+        so_far[0] = Combine(e_.Part(so_far[0], 0, half), e_.Part(so_far[0], half, half));
+      }
+      return so_far;
+    };
+    const LlvmValues total =
+        ForEachVector(frame_, type_.valid_cols, {VectorsPerTrip(), start, body, fold});
+    if (reduce_) e_.Store(total[0], sinks_.back().to.Row(e_, row));
+  }
+
+ private:
+  // A reduction waits on its own last step, so it takes more. The count decides the order of a sum,
+  // so it must not depend on the other sinks, which vary with the batch.
+  int VectorsPerTrip() const { return reduce_ ? 4 : 2; }
+
+  Value* Combine(Value* a, Value* b) {
+    return EmitScalarOp(e_, *reduce_, {a, b}, type_.dtype, type_.dtype);
+  }
+
+  Value* Identity(int lanes) {
+    llvm::Type* vector = e_.VectorOf(type_.dtype, lanes);
+    return IsFloat(type_.dtype)
+               ? llvm::ConstantFP::get(vector, FloatIdentity(*reduce_))
+               : llvm::ConstantInt::getSigned(vector, IntegerIdentity(*reduce_, type_.dtype));
+  }
+
+  void Store(const Sink& sink, Value* row, Value* col, Value* vector) {
+    const Rows columns{sink.to.Row(e_, row),
+                       frame_.Bytes(sink.col_stride, frame_.type(sink.tile).dtype)};
+    if (sink.col_stride == 1) return e_.Store(vector, columns.Row(e_, col));
+    for (int lane = 0; lane < LaneCount(vector); ++lane) {
+      e_.Store(e_.Part(vector, lane, 1), columns.Row(e_, e_.Add(col, lane)));
+    }
+  }
+
+  void Fetch(Value* row, Value* col, int lanes) {
+    for (const Ahead& ahead : ahead_) {
+      Value* start = e_.At(ahead.rows.Row(e_, row), col, ByteSize(ahead.dtype));
+      for (int at = 0; at < lanes * ByteSize(ahead.dtype); at += kCacheLine) {
+        e_.Prefetch(e_.At(start, at), /*level=*/2);
+      }
+    }
+  }
+
+  Frame& frame_;
+  Emitter& e_;
+  const std::vector<Sink>& sinks_;
+  const std::vector<Ahead>& ahead_;
+  const tile::TileType& type_;
+  const std::optional<ir::ScalarOp> reduce_;
+  std::vector<tile::Value> tiles_;
+};
+
+}  // namespace
+
+bool HaveSameExtents(const tile::TileType& a, const tile::TileType& b) {
+  return std::tie(a.rows, a.cols, a.valid_rows, a.valid_cols) ==
+         std::tie(b.rows, b.cols, b.valid_rows, b.valid_cols);
+}
+
+void WritePass(Frame& frame, const std::vector<Sink>& sinks, const std::vector<Ahead>& ahead) {
+  Emitter& e = frame.emitter();
+  PassWriter writer(frame, sinks, ahead);
+  e.Loop(e.Int(0), frame.Index(frame.type(sinks[0].tile).valid_rows), 1,
+         [&](Value* row) { writer.WriteRow(row); });
+  for (const Sink& sink : sinks) {
+    if (sink.defines) frame.SetStored(*sink.defines, sink.to);
+  }
+}
+
+}  // namespace tilejit::cpu

@@ -1,0 +1,183 @@
+#include "ir/plan/plan.h"
+
+#include <algorithm>
+#include <set>
+#include <sstream>
+#include <utility>
+
+#include "ir/support/status.h"
+
+namespace tilejit::ir {
+namespace {
+
+// One description of the layout serves both directions. An archive moves numbers, names and list
+// lengths; `limit` bounds what may be read.
+template <typename Archive, typename PlanType>
+void Transfer(Archive& archive, PlanType& plan, int inputs, int outputs) {
+  archive.Index(plan.slots, std::numeric_limits<int>::max());
+  archive.List(plan.temporaries, [&](auto& temporary) {
+    archive.Size(temporary.bytes);
+    archive.Index(temporary.slot, plan.slots);
+  });
+  const int temporaries = plan.temporaries.size();
+  archive.List(plan.launches, [&](auto& launch) {
+    archive.Name(launch.name);
+    archive.List(launch.buffers, [&](auto& buffer) {
+      archive.Index(buffer.kind, BufferRef::kTemporary + 1);
+      archive.Index(buffer.index, buffer.kind == BufferRef::kInput    ? inputs
+                                  : buffer.kind == BufferRef::kOutput ? outputs
+                                                                      : temporaries);
+    });
+    archive.List(launch.grid, [&](auto& axis) {
+      archive.Size(axis.extent);
+      archive.Index(axis.step, kOverflow, 1);
+      archive.Index(axis.groups, kOverflow);
+    });
+    archive.List(launch.nodes,
+                 [&](auto& node) { archive.Index(node, std::numeric_limits<int>::max()); });
+    archive.Optional(launch.check, [&](auto& check) {
+      archive.Index(check.node, std::numeric_limits<int>::max());
+      archive.Index(check.status, temporaries);
+    });
+    archive.Optional(launch.exchange, [&](auto& exchange) {
+      archive.Index(exchange.kind, static_cast<int>(ExchangeKind::kRows) + 1);
+      archive.Index(exchange.dtype, std::size(kAllDTypes));
+      archive.Index(exchange.ranks, kMaxRanks + 1);
+      archive.Size(exchange.width);
+      archive.Size(exchange.positions);
+      archive.Size(exchange.source_rows);
+      archive.Size(exchange.result_rows);
+      archive.Index(exchange.batch_invariant, 2);
+    });
+  });
+  archive.List(plan.sorts, [&](auto& sort) {
+    archive.Index(sort.node, std::numeric_limits<int>::max());
+    archive.Index(sort.result, temporaries);
+  });
+}
+
+class Writer {
+ public:
+  void Index(auto value, int64_t = 0, int64_t = 0) {
+    absl::StrAppend(&text, static_cast<int64_t>(value), " ");
+  }
+  void Name(const std::string& name) { absl::StrAppend(&text, "\n", name, " "); }
+  void List(const auto& items, auto each) {
+    Index(items.size());
+    for (const auto& item : items) each(item);
+  }
+  void Optional(const auto& item, auto each) {
+    Index(item.has_value());
+    if (item) each(*item);
+  }
+  void Size(const Dim& size) {
+    List(size.terms(), [&](const Dim::Term& term) {
+      Index(term.coefficient);
+      List(term.symbols, [&](int symbol) { Index(symbol); });
+    });
+  }
+
+  std::string text;
+};
+
+class Reader {
+ public:
+  Reader(absl::string_view text, int symbols)
+      : stream_(std::string(text)), longest_list_(text.size()), symbols_(symbols) {
+    stream_.imbue(std::locale::classic());
+  }
+
+  bool ReadAll() { return stream_ && (stream_ >> std::ws).eof(); }
+
+  template <typename T>
+  void Index(T& value, int64_t limit, int64_t lowest = 0) {
+    int64_t number = 0;
+    if (!(stream_ >> number) || number < lowest || number >= limit) {
+      stream_.setstate(std::ios::failbit);
+    }
+    value = static_cast<T>(stream_ ? number : 0);
+  }
+  void Name(std::string& name) { stream_ >> name; }
+  void List(auto& items, auto each) {
+    size_t count;
+    Index(count, longest_list_);
+    while (stream_ && items.size() < count) each(items.emplace_back());
+  }
+  void Optional(auto& item, auto each) {
+    bool present;
+    Index(present, 2);
+    if (present) each(item.emplace());
+  }
+  void Size(Dim& size) {
+    std::vector<Dim::Term> terms;
+    List(terms, [&](Dim::Term& term) {
+      stream_ >> term.coefficient;
+      Dim product = term.coefficient;
+      List(term.symbols, [&](int& symbol) {
+        Index(symbol, symbols_);
+        product = product * Dim::Symbol(symbol);
+      });
+      size = size + product;
+    });
+  }
+
+ private:
+  std::istringstream stream_;
+  int64_t longest_list_;
+  int symbols_;
+};
+
+}  // namespace
+
+int64_t GridAxis::TaskCount(absl::Span<const int64_t> symbols) const {
+  const int64_t size = std::max<int64_t>(extent.Evaluate(symbols), 0);
+  // Each group may end in a partial tile, and no tile is empty.
+  return groups == 0 ? CeilDiv(size, step) : std::min(size, SaturatingAdd(size / step, groups));
+}
+
+int64_t Plan::Launch::TaskCount(absl::Span<const int64_t> symbols) const {
+  int64_t count = 1;
+  for (const GridAxis& axis : grid) count = SaturatingMultiply(count, axis.TaskCount(symbols));
+  return count;
+}
+
+void Plan::RenameNodes(absl::FunctionRef<int(int)> origin) {
+  for (Launch& launch : launches) {
+    if (launch.check) launch.check->node = origin(launch.check->node);
+    std::set<int> nodes;
+    for (int node : launch.nodes) nodes.insert(origin(node));
+    launch.nodes.assign(nodes.lower_bound(0), nodes.end());
+  }
+  for (Sort& sort : sorts) sort.node = origin(sort.node);
+}
+
+int64_t Plan::LayOutWorkspace(absl::Span<const int64_t> symbols,
+                              absl::Span<int64_t> offsets) const {
+  std::fill_n(offsets.begin(), slots, 0);
+  for (const Temporary& temporary : temporaries) {
+    offsets[temporary.slot] = std::max(offsets[temporary.slot], temporary.bytes.Evaluate(symbols));
+  }
+  int64_t end = 0;
+  for (int slot = 0; slot < slots; ++slot) {
+    end = SaturatingAdd(end, RoundUp(std::exchange(offsets[slot], end), kAlignment));
+  }
+  return end;
+}
+
+std::string SerializePlan(const Plan& plan) {
+  Writer writer;
+  Transfer(writer, plan, 0, 0);
+  return std::move(writer.text);
+}
+
+absl::StatusOr<Plan> ParsePlan(absl::string_view text, int symbols, int inputs, int outputs) {
+  Reader reader(text, symbols);
+  Plan plan;
+  Transfer(reader, plan, inputs, outputs);
+  if (!reader.ReadAll() || plan.slots > std::ssize(plan.temporaries)) {
+    return BadInput("the plan is damaged, or is not for this graph");
+  }
+  return plan;
+}
+
+}  // namespace tilejit::ir

@@ -1,0 +1,65 @@
+#include "ir/types/dtype.h"
+
+#include <algorithm>
+#include <limits>
+
+namespace tilejit::ir {
+namespace {
+
+struct DTypeFacts {
+  absl::string_view name;
+  int bytes;
+  int values = 1;
+  int64_t lowest = 0;
+  int64_t highest = 0;
+};
+
+template <typename T>
+constexpr DTypeFacts Integer(absl::string_view name) {
+  return {name, sizeof(T), 1, std::numeric_limits<T>::min(), std::numeric_limits<T>::max()};
+}
+
+constexpr DTypeFacts kFacts[] = {Integer<bool>("bool"),
+                                 Integer<uint8_t>("u8"),
+                                 Integer<int8_t>("i8"),
+                                 Integer<int16_t>("i16"),
+                                 Integer<int32_t>("i32"),
+                                 Integer<int64_t>("i64"),
+                                 {"f16", 2},
+                                 {"bf16", 2},
+                                 {"f32", 4},
+                                 {"q8_0", 34, 32},
+                                 {"q4_0", 18, 32},
+                                 {"q4_k", 144, 256},
+                                 {"mxfp4", 17, 32},
+                                 {"i4", 1, 2},
+                                 {"e2m1", 1, 2},
+                                 {"e4m3", 1},
+                                 {"e8m0", 1}};
+static_assert(std::size(kFacts) == std::size(kAllDTypes) + std::size(kCodedDTypes));
+
+const DTypeFacts& Facts(DType dtype) { return kFacts[static_cast<int>(dtype)]; }
+
+}  // namespace
+
+absl::string_view Name(DType dtype) { return Facts(dtype).name; }
+int BlockValues(DType dtype) { return Facts(dtype).values; }
+int ByteSize(DType dtype) { return Facts(dtype).bytes; }
+int64_t Lowest(DType dtype) { return Facts(dtype).lowest; }
+int64_t Highest(DType dtype) { return Facts(dtype).highest; }
+
+std::optional<DType> ParseDType(absl::string_view name) {
+  const DTypeFacts* facts = std::ranges::find(kFacts, name, &DTypeFacts::name);
+  if (facts == std::end(kFacts)) return std::nullopt;
+  return static_cast<DType>(facts - kFacts);
+}
+
+DType Promote(DType a, DType b) {
+  const auto [low, high] = std::minmax(a, b);
+  // In these two pairs neither type holds the other.
+  if (low == DType::kF16 && high == DType::kBF16) return DType::kF32;
+  if (low == DType::kU8 && high == DType::kI8) return DType::kI16;
+  return high;
+}
+
+}  // namespace tilejit::ir
