@@ -85,7 +85,7 @@ class Backend {
   virtual std::string Fingerprint() const = 0;
   virtual absl::StatusOr<Compiled> Compile(const ir::PrimitiveGraph& graph,
                                            const CompileOptions& options) const = 0;
-  // How a weight is best packed for a product with this left operand, if at all.
+  // How a weight is best packed for a matmul with this left operand, if at all.
   virtual ir::Packing PackingFor(ir::DType /*left*/, ir::DType /*weight*/) const { return {}; }
   virtual const DeviceBackend* AsDevice() const { return nullptr; }
   // Fresh code and cached code are loaded alike. The result may outlive the back end.

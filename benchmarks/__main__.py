@@ -71,7 +71,7 @@ def _parse_arguments(cores: int) -> argparse.Namespace:
 
 
 def _formats(case: Case, asked: list[str] | None) -> list[str]:
-    if not asked or not case.is_product:
+    if not asked or not case.is_matmul:
         return [format for format in case.formats if not asked or format in asked]
 
     def fits(format: str) -> bool:

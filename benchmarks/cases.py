@@ -27,7 +27,7 @@ class Case:
     skewed: bool = False
 
     @property
-    def is_product(self) -> bool:
+    def is_matmul(self) -> bool:
         return self.op in (Op.EXPERTS, Op.LINEAR)
 
 

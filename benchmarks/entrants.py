@@ -31,7 +31,7 @@ class Entrant:
     family: str  # As --peers spells it.
     adapter: str
     variant: str
-    formats: tuple[str, ...]  # Of products.
+    formats: tuple[str, ...]  # Of matmuls.
     rows: bool = True  # Whether it has the row ops.
     packed: bool = False
     rounds: bool = False  # Whether it rounds activations to bf16 on any processor.
@@ -54,8 +54,8 @@ class Entrant:
 
     def enters(self, case: Case, format: str) -> bool:
         if self.variant == "compiled" and case.op == Op.EXPERTS:
-            return format == "bf16"  # It compiles no other grouped product.
-        return format in self.formats if case.is_product else self.rows
+            return format == "bf16"  # It compiles no other grouped matmul.
+        return format in self.formats if case.is_matmul else self.rows
 
     def tolerance(self, format: str) -> float:
         """Of a token's relative error. One wrong expert in eight costs about 0.5."""

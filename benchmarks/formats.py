@@ -29,7 +29,7 @@ def round_to_bf16(values: Array) -> Array:
 
 
 def random_rows(format: str, count: int, width: int, random: Any) -> Rows:
-    """Rows whose products with a vector of unit variance have about unit variance."""
+    """Rows whose matmuls with a vector of unit variance have about unit variance."""
     deviation = width**-0.5
     if format == "w8a8":
         # Codes fill the whole range: bell-shaped ones would hide a saturating sum. The scales are

@@ -33,8 +33,8 @@ def graph_text(layer: Layer) -> str:
         lines.append("output y = rms_norm(sum, gamma, eps=1e-6)")
     elif layer.format == "w8a8":
         lines.append("codes, scale = quantize(x)")
-        product = linear("codes", "up", "x_scale=scale", "w_scale=up_scale")
-        lines.append(f"output y = gelu_tanh({product})")
+        matmul = linear("codes", "up", "x_scale=scale", "w_scale=up_scale")
+        lines.append(f"output y = gelu_tanh({matmul})")
     elif case.op == Op.LINEAR:
         lines.append(f"output y = gelu_tanh({linear(operand('x'), 'up')})")
     else:

@@ -146,7 +146,7 @@ class Race:
 
     def _take_turns(self, batch: Batch, runners: list[Runner], seconds: float) -> None:
         # A row or two takes microseconds: too little to time alone.
-        repeats = 1 if self._layer.case.is_product else max(1, 128 // batch.tokens)
+        repeats = 1 if self._layer.case.is_matmul else max(1, 128 // batch.tokens)
         calls, rounds = 1, 0
         deadline = time.monotonic() + seconds
         while runners:

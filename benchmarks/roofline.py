@@ -17,7 +17,7 @@ PEAKS = {"f32": "fma", "bf16": "bf16", "w8a8": "bytes", "q8_0": "bytes"}
 class Roofline:
     def __init__(self, layer: Layer) -> None:
         self._peak = PEAKS.get(layer.format, "nibbles")
-        names = (self._peak, "memory") if layer.case.is_product else ("traffic",)
+        names = (self._peak, "memory") if layer.case.is_matmul else ("traffic",)
         self._probes = {
             name: native.NativeContender("probes", name, layer)
             for name in names

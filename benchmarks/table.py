@@ -97,7 +97,7 @@ def _growth(cells: list[Cell]) -> list[str]:
                 (scale * large.workspace_bytes / small.workspace_bytes, where)
             )
     return [
-        "{} per token of a product changes by at most {:.2f}x ({}).".format(what, *max(found))
+        "{} per token of a matmul changes by at most {:.2f}x ({}).".format(what, *max(found))
         for what, found in rises.items()
         if found
     ]

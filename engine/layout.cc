@@ -66,7 +66,7 @@ absl::Status CheckPacked(absl::string_view name, const Tensor& tensor, const Lay
                   tensor.packing.ToString(), "; only dense matrices of whole blocks can be");
 }
 
-// The same memory as u8, which is how generated code addresses a coded type.
+// The same memory as u8, which is how generated code addresses a quantized type.
 absl::StatusOr<Tensor> AsBytes(absl::string_view name, Tensor tensor) {
   const int values = BlockValues(tensor.dtype);
   const int bytes = ByteSize(tensor.dtype);
@@ -120,7 +120,7 @@ absl::StatusOr<Layout> LayoutOf(absl::string_view name, const Tensor& tensor) {
     layout.storage.packing = tensor.packing;
     return layout;
   }
-  if (IsCoded(tensor.dtype)) {
+  if (IsQuantized(tensor.dtype)) {
     TJ_ASSIGN_OR_RETURN(const Tensor bytes, AsBytes(name, tensor));
     return LayoutOf(name, bytes);
   }

@@ -12,15 +12,15 @@ namespace tilejit::engine {
 namespace {
 
 ir::Packing ChoosePacking(const Backend& backend, const ir::PrimitiveGraph& graph, int input) {
-  const absl::StatusOr<std::vector<ir::NodeId>> products = ir::ProductsOnWeight(graph, input);
-  if (!products.ok() || products->empty()) return {};
-  const auto wanted_by = [&](ir::NodeId product) {
-    return backend.PackingFor(graph.nodes[graph.nodes[product].operands[0]].dtype,
+  const absl::StatusOr<std::vector<ir::NodeId>> matmuls = ir::MatmulsOnWeight(graph, input);
+  if (!matmuls.ok() || matmuls->empty()) return {};
+  const auto wanted_by = [&](ir::NodeId matmul) {
+    return backend.PackingFor(graph.nodes[graph.nodes[matmul].operands[0]].dtype,
                               graph.inputs[input].dtype);
   };
-  const ir::Packing packing = wanted_by(products->front());
+  const ir::Packing packing = wanted_by(matmuls->front());
   const bool agreed =
-      std::ranges::all_of(*products, [&](ir::NodeId id) { return wanted_by(id) == packing; });
+      std::ranges::all_of(*matmuls, [&](ir::NodeId id) { return wanted_by(id) == packing; });
   const ir::Dim& rows = graph.inputs[input].shape.end()[-2];
   return packing && agreed && rows.DivideExactly(packing.rows) &&
                  ir::CheckPacking(graph, input, packing).ok()
@@ -33,8 +33,8 @@ absl::StatusOr<Layout> DenseHostLayout(absl::string_view name, const Tensor& ten
   if (tensor.device.kind != Device::kHost) {
     return Refused("'", name, "' is on a device; pack on the host, and copy the result there");
   }
-  if (tensor.shape.size() < 2 || IsCoded(tensor.dtype) || layout.storage.strided_axes != 0) {
-    return BadInput("'", name, "' must be dense matrices of a type that is not coded");
+  if (tensor.shape.size() < 2 || IsQuantized(tensor.dtype) || layout.storage.strided_axes != 0) {
+    return BadInput("'", name, "' must be dense matrices of a type that is not quantized");
   }
   const auto* slices = static_cast<const void* const*>(tensor.data);
   if (layout.bytes > 0 &&

@@ -12,7 +12,7 @@
 
 namespace tilejit::engine {
 
-// How the back end would have each input packed. Only a `weight` that its products can read so is.
+// How the back end would have each input packed. Only a `weight` that its matmuls can read so is.
 std::vector<ir::Packing> ChoosePackings(const Backend& backend, const ir::Graph& graph,
                                         const ir::PrimitiveGraph& primitives);
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Check the decoding of every coded type against gguf and ml_dtypes.
+"""Check the decoding of every quantized type against gguf and ml_dtypes.
 
 Those packages write the files and decode the weights. The tool multiplies each weight by an
 identity matrix, on each target, and must give the very same numbers. The codes are random bytes,

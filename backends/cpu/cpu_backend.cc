@@ -58,7 +58,7 @@ class CpuBackend final : public Backend {
   absl::StatusOr<ir::Lowered> Lower(const ir::PrimitiveGraph& graph,
                                     const CompileOptions& options) const {
     const auto choose = options.tune ? TunedSchedule : ModelledSchedule;
-    return ir::Lower(graph, CpuTarget(isa_, [&](const ir::ProductProblem& problem) {
+    return ir::Lower(graph, CpuTarget(isa_, [&](const ir::MatmulProblem& problem) {
                        return choose(isa_, problem, options.batch_invariant);
                      }));
   }

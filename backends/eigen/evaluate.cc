@@ -9,7 +9,7 @@
 #include "backends/eigen/elementwise.h"
 #include "backends/eigen/indexing.h"
 #include "backends/eigen/machine.h"
-#include "backends/eigen/product.h"
+#include "backends/eigen/matmul.h"
 #include "backends/eigen/tensor.h"
 #include "ir/graph/ranks.h"
 #include "ir/support/overloaded.h"
@@ -33,7 +33,7 @@ Tensor MapDestination(absl::Span<const Tensor> operands, DType dtype, const Size
   return Tensor::Allocate(dtype, sizes);
 }
 
-// Whether a product would compute the same from the node's operand, which it widens to f32 itself.
+// Whether a matmul would compute the same from the node's operand, which it widens to f32 itself.
 bool OnlyWidens(const ir::PrimitiveGraph& graph, const ir::Node& node) {
   const auto* map = node.As<primitive::Map>();
   if (map == nullptr || map->op != ScalarOp::kCast || !ir::IsFloat(node.dtype)) return false;
@@ -73,9 +73,9 @@ class Evaluator {
       const ir::Node& node = graph_.nodes[id];
       std::vector<Tensor> operands;
       for (ir::NodeId operand : node.operands) operands.push_back(Use(operand));
-      const bool left_to_products =
+      const bool left_to_matmuls =
           uses_as_weights_[id] == uses_left_[id] && OnlyWidens(graph_, node);
-      values_[id] = left_to_products ? operands[0] : Compute(node, operands);
+      values_[id] = left_to_matmuls ? operands[0] : Compute(node, operands);
       if (bad_id_) return ir::BadIdError(graph_, id, bad_id_->position, bad_id_->id, symbols_);
       if (node.As<primitive::Exchange>()) {
         operands.push_back(values_[id]);

@@ -16,7 +16,7 @@ namespace tilejit::eigen {
 enum class Isa : uint8_t { kBaseline, kAvx2 };
 
 struct EvaluateOptions {
-  // A token's bits do not depend on how many tokens share its call. Large products get slower.
+  // A token's bits do not depend on how many tokens share its call. Large matmuls get slower.
   bool batch_invariant = false;
   // The best build that may run, if this processor has what it needs.
   Isa max_isa = Isa::kAvx2;

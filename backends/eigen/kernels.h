@@ -12,7 +12,7 @@
 namespace tilejit::eigen {
 
 // out += x * transpose(w). Strides are in elements, and each matrix has one contiguous axis.
-struct BlockProduct {
+struct BlockMatmul {
   const void* x;  // [rows, depth]
   const void* w;  // [columns, depth], or [depth, columns] if w_transposed.
   void* out;      // [rows, columns]
@@ -21,8 +21,8 @@ struct BlockProduct {
   bool w_transposed;
 };
 
-// Whole blocks from a row of coded weights. `first` and `count` are in values.
-struct CodedRun {
+// Whole blocks from a row of quantized weights. `first` and `count` are in values.
+struct QuantizedRun {
   static constexpr int kMostGroups = 64;
 
   const ir::WeightFormat* format;
@@ -47,8 +47,8 @@ struct Kernels {
   void (*reduce)(ir::ScalarOp op, ir::DType dtype, const void* in, void* total, int64_t count);
   // `dtype` is that of x and w: f32; or i16 or i32, which give i32 and need w untransposed. With
   // `row_by_row`, a row's bits do not depend on the other rows. Returns false if memory ran out.
-  bool (*multiply)(ir::DType dtype, const BlockProduct& block, bool row_by_row);
-  void (*decode)(const CodedRun& run, float* out);
+  bool (*multiply)(ir::DType dtype, const BlockMatmul& block, bool row_by_row);
+  void (*decode)(const QuantizedRun& run, float* out);
   // Replaces each group of values by its codes times their scale.
   void (*quantize_groups)(const float* in, float* out, int64_t count);
 };

@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::align_val_t kAlignment{ir::Plan::kAlignment};
 
-int64_t Product(absl::Span<const int64_t> sizes) {
+int64_t Matmul(absl::Span<const int64_t> sizes) {
   return std::accumulate(sizes.begin(), sizes.end(), int64_t{1}, ir::SaturatingMultiply);
 }
 
@@ -56,9 +56,9 @@ Tensor Tensor::Borrow(const ir::Parameter& parameter, const Buffer& buffer,
   return tensor;
 }
 
-int64_t Tensor::count() const { return Product(sizes); }
+int64_t Tensor::count() const { return Matmul(sizes); }
 
-int64_t Tensor::rows() const { return Product(absl::MakeSpan(sizes).first(rank() - 1)); }
+int64_t Tensor::rows() const { return Matmul(absl::MakeSpan(sizes).first(rank() - 1)); }
 
 Offset Tensor::RowStart(int64_t row) const {
   Offset start = origin;

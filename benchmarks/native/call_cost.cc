@@ -97,7 +97,7 @@ int main() {
   const dnnl::eltwise_forward relu({cpu, dnnl::prop_kind::forward_inference,
                                     dnnl::algorithm::eltwise_relu, row, row, 0.0f, 0.0f});
   const dnnl::binary add({cpu, dnnl::algorithm::binary_add, row, row, row});
-  const dnnl::matmul product({cpu, row, square, row});
+  const dnnl::matmul matmul({cpu, row, square, row});
   const bool agreed =
       Race("relu 1x16", "dynamic t\ninput x: f32[t, n]\noutput y = relu(x)", {our_x, our_y}, relu,
            {{DNNL_ARG_SRC, x.get()}, {DNNL_ARG_DST, y.get()}}, stream, data) &&
@@ -107,7 +107,7 @@ int main() {
            stream, data) &&
       Race("matmul 1x16x16",
            "dynamic t\ninput x: f32[t, n]\nweight w: f32[n, n]\noutput y = matmul(x, w)",
-           {our_x, {data.w.data(), {kWidth, kWidth}}, our_y}, product,
+           {our_x, {data.w.data(), {kWidth, kWidth}}, our_y}, matmul,
            {{DNNL_ARG_SRC, x.get()}, {DNNL_ARG_WEIGHTS, w.get()}, {DNNL_ARG_DST, y.get()}}, stream,
            data);
   return agreed ? 0 : 1;

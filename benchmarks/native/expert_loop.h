@@ -16,7 +16,7 @@ namespace bench {
 using Floats = Eigen::Map<Eigen::ArrayXf>;
 
 // Rows are sorted by expert, and the threads take whole experts, the busiest first. That scales
-// better than threading each small product.
+// better than threading each small matmul.
 class ExpertLoop : public Contender {
  public:
   explicit ExpertLoop(const Layer& layer)

@@ -156,8 +156,8 @@ class Ggml final : public Contender {
     if (layer_.op == Op::kExperts) return BuildExperts(c, x, batch);
     if (layer_.op == Op::kSoftmax) return ggml_soft_max(c, x);
     if (layer_.op == Op::kLinear) {
-      ggml_tensor* const product = ggml_mul_mat(c, weights_.at("up").current, x);
-      return ggml_gelu(c, ggml_add(c, product, View(c, layer_.weights["up_bias"])));
+      ggml_tensor* const matmul = ggml_mul_mat(c, weights_.at("up").current, x);
+      return ggml_gelu(c, ggml_add(c, matmul, View(c, layer_.weights["up_bias"])));
     }
     ggml_tensor* const sum = ggml_add(c, x, View(c, batch["residual"]));
     sum->data = batch["sum"].data;

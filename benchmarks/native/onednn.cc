@@ -182,13 +182,13 @@ class Experts final : public ExpertLoop {
   }
 
  private:
-  struct Product {
+  struct Matmul {
     dnnl::matmul matmul;
     Desc scratchpad;
   };
   struct Projection {
     Weights weights;
-    std::map<int64_t, Product> by_rows;
+    std::map<int64_t, Matmul> by_rows;
   };
 
   dnnl::matmul::primitive_desc Plan(int64_t rows, const Desc& weights) const {
@@ -211,7 +211,7 @@ class Experts final : public ExpertLoop {
   void Multiply(const Array& w, int64_t copy, int expert, const float* x, int64_t rows,
                 float* out) override {
     const Projection& projection = projections_.at(w.name);
-    const Product& product = projection.by_rows.at(rows);
+    const Matmul& matmul = projection.by_rows.at(rows);
     const float* const scratchpad = scratchpads_[omp_get_thread_num()].data();
     const void* source = x;
     if (x_type_ == Type::bf16) {
@@ -220,10 +220,10 @@ class Experts final : public ExpertLoop {
       if (w.name != std::string_view("up")) RoundToBf16(x, rows * w.columns(), rounded.data());
       source = rounded.data();
     }
-    Execute(product.matmul, {{DNNL_ARG_SRC, View(Matrix(rows, w.columns(), x_type_), source)},
-                             {DNNL_ARG_WEIGHTS, projection.weights.Get(copy, expert)},
-                             {DNNL_ARG_DST, View(Matrix(rows, w.rows()), out)},
-                             {DNNL_ARG_SCRATCHPAD, View(product.scratchpad, scratchpad)}});
+    Execute(matmul.matmul, {{DNNL_ARG_SRC, View(Matrix(rows, w.columns(), x_type_), source)},
+                            {DNNL_ARG_WEIGHTS, projection.weights.Get(copy, expert)},
+                            {DNNL_ARG_DST, View(Matrix(rows, w.rows()), out)},
+                            {DNNL_ARG_SCRATCHPAD, View(matmul.scratchpad, scratchpad)}});
   }
 
   const Type x_type_;

@@ -1,4 +1,4 @@
-// OpenBLAS's products, with Eigen for the rest. Inside a parallel region it keeps to one thread.
+// OpenBLAS's matmuls, with Eigen for the rest. Inside a parallel region it keeps to one thread.
 #include <cblas.h>
 
 #include "benchmarks/native/sgemm_layers.h"

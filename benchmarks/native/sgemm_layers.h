@@ -1,4 +1,4 @@
-// The experts and the linear layer, for a library whose only fast product is in f32.
+// The experts and the linear layer, for a library whose only fast matmul is in f32.
 #pragma once
 
 #include <bit>

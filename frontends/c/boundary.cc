@@ -18,7 +18,8 @@ constexpr ir::DType kDTypeOfCode[] = {
     ir::DType::kQ4_0, ir::DType::kQ4_K, ir::DType::kMxfp4, ir::DType::kI4,   ir::DType::kE2M1,
     ir::DType::kE4M3, ir::DType::kE8M0};
 static_assert(std::size(kDTypeOfCode) == TILEJIT_E8M0);
-static_assert(std::size(kDTypeOfCode) == std::size(ir::kAllDTypes) + std::size(ir::kCodedDTypes));
+static_assert(std::size(kDTypeOfCode) ==
+              std::size(ir::kAllDTypes) + std::size(ir::kQuantizedDTypes));
 
 // Far more than any version will need, so that an unset struct_size is caught before it is used.
 constexpr size_t kLargestStruct = 1024;

@@ -23,7 +23,7 @@ Distribution WithDeviation(double deviation) {
 
 Distribution Around(double mean) { return {0.5 * mean, 1.5 * mean}; }
 
-bool HoldsFloats(ir::DType dtype) { return ir::IsFloat(dtype) || ir::IsCoded(dtype); }
+bool HoldsFloats(ir::DType dtype) { return ir::IsFloat(dtype) || ir::IsQuantized(dtype); }
 
 Distribution ForType(ir::DType dtype) {
   if (dtype == ir::DType::kE8M0) return Around(1);
@@ -49,7 +49,7 @@ class Chooser {
     for (const ir::Node& node : nodes_) {
       Trace(node);
       if (const auto* check = node.As<primitive::CheckIds>()) ChooseForIds(node, *check);
-      if (node.As<primitive::Matmul>()) ChooseForProduct(node);
+      if (node.As<primitive::Matmul>()) ChooseForMatmul(node);
       if (IsMap(node, ir::ScalarOp::kAdd) || IsMap(node, ir::ScalarOp::kMul)) {
         for (ir::NodeId operand : node.operands) ChooseForOperand(node, operand);
       }
@@ -65,8 +65,8 @@ class Chooser {
   // Where a node's values come from.
   struct Origin {
     std::optional<int> input;  // They are this input's, perhaps moved or cast.
-    double integer_depth = 0;  // They are an integer product over this many terms, perhaps scaled.
-    double code_gain = 0;      // They are a product with unscaled codes, and about this large.
+    double integer_depth = 0;  // They are an integer matmul over this many terms, perhaps scaled.
+    double code_gain = 0;      // They are a matmul with unscaled codes, and about this large.
   };
 
   void Trace(const ir::Node& node) {
@@ -75,9 +75,10 @@ class Chooser {
       origin.input = input->index;
     } else if (node.IsView() || node.As<primitive::Gather>() || IsMap(node, ir::ScalarOp::kCast)) {
       origin = origins_[node.operands[0]];
-    } else if (const auto* product = node.As<primitive::Matmul>()) {
+    } else if (const auto* matmul = node.As<primitive::Matmul>()) {
       if (!ir::IsFloat(node.dtype)) origin.integer_depth = LastSize(nodes_[node.operands[0]]);
-      if (product->coding && product->coding->scale_depth == 0) origin.code_gain = CodeGain(node);
+      if (matmul->quantization && matmul->quantization->scale_depth == 0)
+        origin.code_gain = CodeGain(node);
     } else if (IsMap(node, ir::ScalarOp::kMul)) {
       origin.integer_depth = std::max(origins_[node.operands[0]].integer_depth,
                                       origins_[node.operands[1]].integer_depth);
@@ -93,17 +94,18 @@ class Chooser {
     chosen_[*input] = {0, std::min<double>(widest, check.limit.Evaluate({}))};
   }
 
-  void ChooseForProduct(const ir::Node& node) {
-    const ir::ProductOperands operands(node);
+  void ChooseForMatmul(const ir::Node& node) {
+    const ir::MatmulOperands operands(node);
     ChooseFloats(operands.w, WithDeviation(1 / std::sqrt(LastSize(nodes_[operands.x]))));
     if (operands.scales) ChooseFloats(*operands.scales, Around(1 / CodeGain(node)));
   }
 
-  // How much larger than x a product with coded weights is, without its separate scales.
-  double CodeGain(const ir::Node& product) const {
-    const auto& format = *ir::FindWeightFormat(product.As<primitive::Matmul>()->coding->format);
+  // How much larger than x a matmul with quantized weights is, without its separate scales.
+  double CodeGain(const ir::Node& matmul) const {
+    const auto& format =
+        *ir::FindWeightFormat(matmul.As<primitive::Matmul>()->quantization->format);
     if (format.scale != ir::WeightFormat::Scale::kSeparate) return 1;
-    return CodeDeviation(format) * std::sqrt(LastSize(nodes_[product.operands[0]]));
+    return CodeDeviation(format) * std::sqrt(LastSize(nodes_[matmul.operands[0]]));
   }
 
   void ChooseForOperand(const ir::Node& node, ir::NodeId operand) {

@@ -142,7 +142,7 @@ void PrintFigures(const Report& report) {
   json.AddCount("most_rows", most);
   json.AddCount("operations", std::llround(report.work.total_operations()));
   json.AddCount("bytes", std::llround(report.work.bytes));
-  json.AddNumber("product_ms", report.roofs.ProductSeconds(report.work) * 1e3);
+  json.AddNumber("matmul_ms", report.roofs.MatmulSeconds(report.work) * 1e3);
   json.AddNumber("memory_ms", report.roofs.MemorySeconds(report.work) * 1e3);
   json.AddNumber("roofline_ms", report.roofs.LeastSeconds(report.work) * 1e3);
   std::cout << json.ToString();

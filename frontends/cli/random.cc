@@ -12,7 +12,7 @@ namespace tilejit::cli {
 namespace {
 
 // A tensor's first elements are drawn one by one. The rest is short runs copied from random places
-// among those, which fills gigabytes at the speed of memory. In a coded type, a block is an
+// among those, which fills gigabytes at the speed of memory. In a quantized type, a block is an
 // element.
 constexpr int64_t kDrawnElements = 1 << 20;
 constexpr int64_t kRunElements = 128;

@@ -15,7 +15,7 @@ std::vector<Probe> ProbeAssumptions(const std::string& only) {
   const Operand edges = of({16, 64}, {Values::kEdges});
   const Operand large = of({16, 64}, {Values::kWhole, -(1 << 24), 1 << 24});
   std::vector<Probe> probes = {
-      {"IEEE 754 sums and products", {edges, edges, edges}, "y = where(c < 0, a + b, a * b)"},
+      {"IEEE 754 sums and matmuls", {edges, edges, edges}, "y = where(c < 0, a + b, a * b)"},
       {"IEEE 754 quotients and roots", {edges, edges, edges}, "y = where(c < 0, a / b, sqrt(a))"},
       {"IEEE 754 comparisons",
        {edges, edges},
@@ -46,10 +46,11 @@ std::vector<Probe> ProbeAssumptions(const std::string& only) {
   };
   // 127 would be a NaN in e4m3.
   for (const auto& [format, last] : {std::pair(ir::DType::kE4M3, 126), {ir::DType::kE2M1, 255}}) {
-    const Operand codes{.shape = {48, 128}, .values = {Values::kWhole, 0, last}, .coded = format};
+    const Operand codes{
+        .shape = {48, 128}, .values = {Values::kWhole, 0, last}, .quantized = format};
     const Operand scales{
-        .shape = {48, 4}, .values = {Values::kWhole, 118, 121}, .coded = ir::DType::kE8M0};
-    probes.push_back({absl::StrCat("an MX product of ", Name(format)),
+        .shape = {48, 4}, .values = {Values::kWhole, 118, 121}, .quantized = ir::DType::kE8M0};
+    probes.push_back({absl::StrCat("an MX matmul of ", Name(format)),
                       {of({21, 128}, fine), codes, scales},
                       "y = linear(a, b, w_scale=c, block=[1, 32], mx=true)",
                       1e-4});

@@ -109,7 +109,7 @@ class ProbeWriter {
   void Write(Op op, Type type) {
     const Form form = Info(op).form;
     if (op == Op::kMatmul) {
-      WriteProducts(type);
+      WriteMatmuls(type);
     } else if (op == Op::kLoad || op == Op::kMove) {
       WriteCopy(op, type, "nd");
       if (op == Op::kLoad) WriteCopy(op, type, "dn");
@@ -151,7 +151,7 @@ class ProbeWriter {
           const std::string name = absl::StrJoin(
               {Info(Op::kConvert).name, Name(from), Name(to), Name(rounding), Name(saturation)},
               " ");
-          // Graph text has no cast to these. The probes of MX products use them.
+          // Graph text has no cast to these. The probes of MX matmuls use them.
           if (IsFloat(to) && ByteSize(to) == 1) {
             all_.untested.push_back(name);
             continue;
@@ -245,22 +245,22 @@ class ProbeWriter {
   }
 
   // One for each way into the cube, and each way out of it.
-  void WriteProducts(Type type) {
+  void WriteMatmuls(Type type) {
     const Type sum = ascend::AccumulatorType(type);
     for (Op copy : {Op::kExtract, Op::kMove}) {
       if (!Allows(chip_, copy, type)) continue;
       for (absl::string_view order : {"nd", "dn", "zn"})
-        WriteProduct(type, copy, order, Op::kStore, sum);
-      if (ByteSize(type) == 2) WriteProduct(type, copy, "nd", copy, type);
+        WriteMatmul(type, copy, order, Op::kStore, sum);
+      if (ByteSize(type) == 2) WriteMatmul(type, copy, "nd", copy, type);
     }
     for (Type to : AllOf<Type>()) {
-      if (to != sum && AllowsDrain(sum, to)) WriteProduct(type, Op::kExtract, "nd", Op::kStore, to);
+      if (to != sum && AllowsDrain(sum, to)) WriteMatmul(type, Op::kExtract, "nd", Op::kStore, to);
     }
-    for (Op drain : {Op::kStoreAdd, Op::kPush}) WriteProduct(type, Op::kExtract, "nd", drain, sum);
+    for (Op drain : {Op::kStoreAdd, Op::kPush}) WriteMatmul(type, Op::kExtract, "nd", drain, sum);
   }
 
   // The right operand lies in memory in `order`. The result leaves by `drain`, as the type `to`.
-  void WriteProduct(Type type, Op copy, absl::string_view order, Op drain, Type to) {
+  void WriteMatmul(Type type, Op copy, absl::string_view order, Op drain, Type to) {
     const auto copied = [&](const std::string& into, const std::string& from, Type of) {
       Say(copy, of, {into, copy == Op::kExtract ? from + ", 0, 0" : from});
       return into;
@@ -280,7 +280,7 @@ class ProbeWriter {
                                   ? "transpose(b)"
                                   : StrCat("reshape(transpose(reshape(b, [", kCols / block, ", ",
                                            kCols, ", ", block, "])), [", kCols, ", ", kCols, "])");
-    const std::string product = StrCat("matmul(a, ", right, ")");
+    const std::string matmul = StrCat("matmul(a, ", right, ")");
 
     Say(Op::kMatmul, type, {c, a, b});
     if (drain == copy) copied(a, copied(a1, c, sum), type);
@@ -291,7 +291,7 @@ class ProbeWriter {
     End(drain == Op::kPush ? drain : Op::kMatmul,
         StrCat(EntryOf(Op::kMatmul, type), " from ", order, " by ", Info(copy).name, ", then ",
                EntryOf(drain, to)),
-        StrCat(product, " + ", drain == copy ? StrCat("matmul(", product, ", b)") : product));
+        StrCat(matmul, " + ", drain == copy ? StrCat("matmul(", matmul, ", b)") : matmul));
   }
 
   // Each vector core stores its half.

@@ -34,7 +34,7 @@ struct Operand {
   bool is_mask = false;  // One bit for each element.
   int64_t offset = 0;    // Of an instruction's, in bytes.
   // The graph takes it in this type, and its values are the bytes.
-  std::optional<ir::DType> coded;
+  std::optional<ir::DType> quantized;
 
   int64_t count() const;
   int64_t bytes() const { return is_mask ? count() / 8 : count() * ByteSize(type); }
@@ -43,7 +43,7 @@ struct Operand {
 struct Probe {
   std::string name;
   std::vector<Operand> inputs;
-  // Graph text that ends by defining y from the inputs a, b and c, which are f32 unless coded.
+  // Graph text that ends by defining y from the inputs a, b and c, which are f32 unless quantized.
   std::string graph;
   double tolerance = 0;  // Relative to the value, or to 1 if that is larger.
   Operand result;        // Only of an instruction.

@@ -62,7 +62,7 @@ absl::StatusOr<FunctionPtr> MakeFunction(const engine::Engine& engine, const Pro
   for (size_t i = 0; i < probe.inputs.size(); ++i) {
     const Operand& input = probe.inputs[i];
     absl::StrAppend(&text, "input ", std::string(1, 'a' + i), ": ",
-                    Name(input.coded.value_or(ir::DType::kF32)), "[",
+                    Name(input.quantized.value_or(ir::DType::kF32)), "[",
                     absl::StrJoin(input.shape, ", "), "]\n");
   }
   return MakeFunction(engine, absl::StrCat(text, probe.graph, "\noutput result = cast(y, f32)"));
@@ -81,12 +81,13 @@ absl::StatusOr<Numbers> Call(engine::Function& function, const Probe& probe,
   for (size_t i = 0; i < values.size(); ++i) {
     const Operand& input = probe.inputs[i];
     const void* data = values[i].data();
-    if (input.coded) {
+    if (input.quantized) {
       codes[i].assign(values[i].begin(), values[i].end());
       data = codes[i].data();
     }
-    inputs.push_back(
-        {input.coded.value_or(ir::DType::kF32), {input.shape.begin(), input.shape.end()}, data});
+    inputs.push_back({input.quantized.value_or(ir::DType::kF32),
+                      {input.shape.begin(), input.shape.end()},
+                      data});
   }
   TJ_ASSIGN_OR_RETURN(const auto types, function.InferOutputs(inputs));
   Numbers result(Operand{.shape = {types[0].shape.begin(), types[0].shape.end()}}.count());

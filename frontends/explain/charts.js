@@ -47,7 +47,7 @@ const operations = (count) => scaled(count, ["OP", "kOP", "MOP", "GOP", "TOP", "
 const percent = (share) => `${Math.round(100 * share)}%`;
 const plural = (count, one, many = `${one}s`) =>
   `${count.toLocaleString("en")} ${count === 1 ? one : many}`;
-const least = (work) => Math.max(work.productSeconds, work.memorySeconds);
+const least = (work) => Math.max(work.matmulSeconds, work.memorySeconds);
 const colorOf = (kernel) =>
   kernel.work.operations > 0 || kernel.profile?.pipes.some((row) => row.pipe === "m")
     ? "var(--m)"
@@ -105,7 +105,7 @@ function callChart(width, chosen, choose) {
   return chart;
 }
 
-// Only kernels with a product have a place on it.
+// Only kernels with a matmul have a place on it.
 function rooflineChart(width, chosen, choose) {
   const place = (of) => [of.work.operations / of.work.bytes, of.work.operations / of.seconds];
   const shown = (of) => of.work.operations > 0 && of.seconds > 0;

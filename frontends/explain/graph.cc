@@ -23,10 +23,10 @@ std::string Box(const ir::tile::TileType& type) {
   return absl::StrCat(ir::Name(type.dtype), "[", type.rows, ", ", type.cols, "]");
 }
 
-void DescribeProducts(const ir::tile::Kernel& kernel, const ir::tile::Region& region,
-                      std::set<std::string>& steps) {
+void DescribeMatmuls(const ir::tile::Kernel& kernel, const ir::tile::Region& region,
+                     std::set<std::string>& steps) {
   for (const ir::tile::Op& op : region) {
-    if (const ir::tile::Region* body = BodyOf(op)) DescribeProducts(kernel, *body, steps);
+    if (const ir::tile::Region* body = BodyOf(op)) DescribeMatmuls(kernel, *body, steps);
     if (const auto* mma = op.As<ir::tile::op::Mma>()) {
       steps.insert(absl::StrCat(Box(kernel.type(mma->left)), " by ", Box(kernel.type(mma->right))));
     }
@@ -43,8 +43,8 @@ void AddSchedule(const ir::tile::Kernel& kernel, const Call& call, KernelReport&
   }
   row.schedule.emplace_back("Grid", axes.empty() ? "one task" : absl::StrJoin(axes, "; "));
   std::set<std::string> steps;
-  DescribeProducts(kernel, kernel.body, steps);
-  for (const std::string& step : steps) row.schedule.emplace_back("Product step", step);
+  DescribeMatmuls(kernel, kernel.body, steps);
+  for (const std::string& step : steps) row.schedule.emplace_back("Matmul step", step);
   const auto size = [](const std::optional<ir::tile::TileType>& type) {
     const bool vector = type && type->space == ir::tile::Space::kVec;
     return vector ? type->rows * type->cols * ir::ByteSize(type->dtype) : 0;
@@ -62,12 +62,12 @@ bool IsOwnWork(const ir::PrimitiveGraph& graph, const ir::Node& node) {
   return map == nullptr || map->op != ir::ScalarOp::kCast || graph.calls[node.call] == "cast";
 }
 
-// For each product, the last part that multiplies for it. Later ones only add up its pieces.
+// For each matmul, the last part that multiplies for it. Later ones only add up its pieces.
 std::map<ir::NodeId, int> Multipliers(const Parts& parts, const ir::PrimitiveGraph& graph) {
   std::map<ir::NodeId, int> multipliers;
   for (int part = 0; part < std::ssize(parts.launches); ++part) {
     std::set<std::string> steps;
-    DescribeProducts(parts.module.kernels[part], parts.module.kernels[part].body, steps);
+    DescribeMatmuls(parts.module.kernels[part], parts.module.kernels[part].body, steps);
     for (ir::NodeId id : parts.launches[part].nodes) {
       if (!steps.empty() && graph.nodes[id].As<ir::primitive::Matmul>()) multipliers[id] = part;
     }
@@ -95,8 +95,8 @@ void AddParts(const Parts& parts, const Call& call, Report& report) {
           part + 1 < parts.launches.size() && parts.launches[part + 1].nodes == launch.nodes;
       for (ir::NodeId id : launch.nodes) {
         const ir::Node& node = call.graph().nodes[id];
-        const auto product = multipliers.find(id);
-        if (product == multipliers.end() ? !prepares : product->second == part) nodes.insert(id);
+        const auto matmul = multipliers.find(id);
+        if (matmul == multipliers.end() ? !prepares : matmul->second == part) nodes.insert(id);
         if (IsOwnWork(call.graph(), node)) calls.insert(node.call);
       }
     }

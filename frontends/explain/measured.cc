@@ -86,7 +86,7 @@ absl::Status MeasureFallback(Call& call, Report& report) {
   return TimeSteps([&](int) { return function->Run(subject.inputs, outputs); }, report);
 }
 
-// Times a product of `rows` rows by a weight of `columns` x 1,024.
+// Times a matmul of `rows` rows by a weight of `columns` x 1,024.
 absl::StatusOr<Report> Probe(ir::DType dtype, int rows, int columns, engine::Options options) {
   constexpr int64_t kDepth = 1024, kHugePage = 2 << 20;
   const std::string text = absl::StrFormat(
@@ -153,9 +153,9 @@ absl::StatusOr<Roofs> MeasureRoofs(const engine::Options& options, const Work& w
   TJ_ASSIGN_OR_RETURN(const Report stream, Probe(ir::DType::kF32, 1, 65536, options));
   Roofs roofs{.bytes = stream.work.bytes / stream.seconds()};
   for (const auto& [dtype, count] : work.operations) {
-    const ir::DType plain = ir::IsCoded(dtype) ? ir::DType::kI8 : dtype;
-    TJ_ASSIGN_OR_RETURN(const Report product, Probe(plain, 512 * stream.cores, 1024, options));
-    roofs.operations[dtype] = product.work.total_operations() / product.seconds();
+    const ir::DType plain = ir::IsQuantized(dtype) ? ir::DType::kI8 : dtype;
+    TJ_ASSIGN_OR_RETURN(const Report matmul, Probe(plain, 512 * stream.cores, 1024, options));
+    roofs.operations[dtype] = matmul.work.total_operations() / matmul.seconds();
   }
   return roofs;
 }

@@ -57,7 +57,7 @@ class Json {
 Json Describe(const Work& work, const Roofs& roofs) {
   return Json::Object({{"operations", work.total_operations()},
                        {"bytes", work.bytes},
-                       {"productSeconds", roofs.ProductSeconds(work)},
+                       {"matmulSeconds", roofs.MatmulSeconds(work)},
                        {"memorySeconds", roofs.MemorySeconds(work)}});
 }
 

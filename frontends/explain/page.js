@@ -19,7 +19,7 @@ function drawHeader() {
     ...report.sizes.map(([dim, size]) => `${dim} = ${size}`),
   ];
   const { work } = report;
-  const bound = work.productSeconds > work.memorySeconds ? "products" : "memory";
+  const bound = work.matmulSeconds > work.memorySeconds ? "matmuls" : "memory";
   const children = [
     html("div", {}, html("h1", {}, document.title), html("div", { class: "faint" }, facts.join(" · "))),
     ran && figure(time(report.seconds), `a call, ${how}`),
@@ -34,7 +34,7 @@ function drawHeader() {
   byId("footer").textContent = report.chip
     ? "Every time here is modelled, from the vendor's published formulas. None was measured on a card."
     : "Times are medians of repeated calls on this machine, so small tensors are in its caches. " +
-      "The roofs are what tilejit reaches here streaming a 256 MiB weight, and on a large product.";
+      "The roofs are what tilejit reaches here streaming a 256 MiB weight, and on a large matmul.";
 }
 
 function kernelTable(chosen) {
@@ -192,7 +192,7 @@ function draw() {
     byId("roofline").replaceChildren();
     make(byId("roofline"), {}, [
       report.work.operations > 0 && [
-        heading("Roofline", "dots are kernels with a product, and the ring is the call"),
+        heading("Roofline", "dots are kernels with a matmul, and the ring is the call"),
         rooflineChart(width, current, choose),
       ],
       report.routing.map((rows) => [heading("Routing", "rows for each expert"), routingChart(width, rows)]),

@@ -14,13 +14,14 @@ double ShareWithRows(const std::vector<int64_t>& rows) {
   return 1 - static_cast<double>(std::ranges::count(rows, 0)) / rows.size();
 }
 
-// The narrower operand's, which is the faster. A coded weight counts as bytes, unless both sides
-// are FP4.
-ir::DType ProductType(const ir::PrimitiveGraph& graph, const ir::Node& product) {
-  if (const auto& coding = product.As<primitive::Matmul>()->coding) {
-    return coding->x_is_mx && coding->format == ir::DType::kE2M1 ? coding->format : ir::DType::kI8;
+// The narrower operand's, which is the faster. A quantized weight counts as bytes, unless both
+// sides are FP4.
+ir::DType MatmulType(const ir::PrimitiveGraph& graph, const ir::Node& matmul) {
+  if (const auto& quantization = matmul.As<primitive::Matmul>()->quantization) {
+    return quantization->x_is_mx && quantization->format == ir::DType::kE2M1 ? quantization->format
+                                                                             : ir::DType::kI8;
   }
-  const ir::ProductOperands operands(product);
+  const ir::MatmulOperands operands(matmul);
   const ir::DType x = graph.nodes[operands.x].dtype, w = graph.nodes[operands.w].dtype;
   return ir::ByteSize(x) < ir::ByteSize(w) ? x : w;
 }
@@ -35,7 +36,7 @@ double Work::total_operations() const {
 
 double Roofs::MemorySeconds(const Work& work) const { return bytes > 0 ? work.bytes / bytes : 0; }
 
-double Roofs::ProductSeconds(const Work& work) const {
+double Roofs::MatmulSeconds(const Work& work) const {
   double seconds = 0;
   for (const auto& [dtype, count] : work.operations) {
     if (const auto roof = operations.find(dtype); roof != operations.end()) {
@@ -46,7 +47,7 @@ double Roofs::ProductSeconds(const Work& work) const {
 }
 
 double Roofs::LeastSeconds(const Work& work) const {
-  return std::max(MemorySeconds(work), ProductSeconds(work));
+  return std::max(MemorySeconds(work), MatmulSeconds(work));
 }
 
 WorkCounter::WorkCounter(const ir::PrimitiveGraph& graph, absl::Span<const int64_t> symbols,
@@ -69,7 +70,7 @@ const std::vector<int64_t>* WorkCounter::RowsBehind(ir::NodeId id) const {
 double WorkCounter::ShareNeeded(const ir::Node& user, int operand) const {
   const ir::NodeId id = user.operands[operand];
   if (user.As<primitive::Matmul>()) {
-    const ir::ProductOperands operands(user);
+    const ir::MatmulOperands operands(user);
     if (!operands.offsets || (id != operands.w && id != operands.scales)) return 1;
     const std::vector<int64_t>* rows = RowsBehind(*operands.offsets);
     return rows ? ShareWithRows(*rows) : 1;
@@ -113,12 +114,12 @@ Work WorkCounter::Count(absl::Span<const ir::NodeId> nodes) const {
       if (graph_.results[i] == id) work.bytes += Elements(id) * ByteSize(graph_.outputs[i].dtype);
     }
     if (!node.As<primitive::Matmul>()) continue;
-    const ir::ProductOperands operands(node);
+    const ir::MatmulOperands operands(node);
     const std::vector<int64_t>* rows = operands.offsets ? RowsBehind(*operands.offsets) : nullptr;
     const double depth = graph_.nodes[operands.x].shape.back().Evaluate(symbols_);
     const double results =
         rows ? absl::c_accumulate(*rows, 0.0) * node.shape[1].Evaluate(symbols_) : Elements(id);
-    work.operations[ProductType(graph_, node)] += 2 * results * depth;
+    work.operations[MatmulType(graph_, node)] += 2 * results * depth;
   }
   for (const auto& [base, bytes] : Reads(nodes)) work.bytes += bytes;
   return work;

@@ -16,7 +16,7 @@ namespace tilejit::explain {
 struct Work {
   double total_operations() const;
 
-  // The products' multiplications and additions, by the type that the machine could do them in.
+  // The matmuls' multiplications and additions, by the type that the machine could do them in.
   std::map<ir::DType, double> operations;
   double bytes = 0;
 };
@@ -24,7 +24,7 @@ struct Work {
 // The most that a machine can do in a second.
 struct Roofs {
   double MemorySeconds(const Work& work) const;
-  double ProductSeconds(const Work& work) const;
+  double MatmulSeconds(const Work& work) const;
   // The roofline: the greater of those two.
   double LeastSeconds(const Work& work) const;
 

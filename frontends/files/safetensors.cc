@@ -118,7 +118,7 @@ absl::StatusOr<int64_t> CheckRanges(const Entries& entries) {
 
 absl::StatusOr<ir::DType> ParseDType(absl::string_view name) {
   const std::optional<ir::DType> dtype = text::FindDType(name);
-  if (dtype && !ir::IsCoded(*dtype)) return *dtype;
+  if (dtype && !ir::IsQuantized(*dtype)) return *dtype;
   if (name == "F8_E4M3") return ir::DType::kE4M3;
   if (name == "F8_E8M0") return ir::DType::kE8M0;
   if (name == "F4") return ir::DType::kE2M1;

@@ -30,7 +30,7 @@ std::string UnknownDTypeMessage(absl::string_view name) {
   }
   std::vector<absl::string_view> known;
   for (ir::DType dtype : ir::kAllDTypes) known.push_back(ir::Name(dtype));
-  for (ir::DType dtype : ir::kCodedDTypes) known.push_back(ir::Name(dtype));
+  for (ir::DType dtype : ir::kQuantizedDTypes) known.push_back(ir::Name(dtype));
   return absl::StrCat("unknown type '", name, "' (the types are ", absl::StrJoin(known, ", "), ")",
                       ir::DidYouMean(name, known));
 }

@@ -16,7 +16,7 @@ namespace {
 using ir::Argument;
 using ir::Dim;
 
-enum Precedence { kComparison, kSum, kProduct, kUnary };
+enum Precedence { kComparison, kSum, kMatmul, kUnary };
 
 struct Operator {
   absl::string_view symbol;
@@ -34,8 +34,8 @@ constexpr Operator kOperators[] = {
     {"!=", "not_equal", kComparison},
     {"+", "add", kSum, [](const Dim& a, const Dim& b) { return a + b; }},
     {"-", "sub", kSum, [](const Dim& a, const Dim& b) { return a - b; }},
-    {"*", "mul", kProduct, [](const Dim& a, const Dim& b) { return a * b; }},
-    {"/", "div", kProduct},
+    {"*", "mul", kMatmul, [](const Dim& a, const Dim& b) { return a * b; }},
+    {"/", "div", kMatmul},
 };
 
 const Operator* FindOperator(const Token& token, int precedence) {

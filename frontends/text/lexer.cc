@@ -170,7 +170,7 @@ absl::StatusOr<Token> Lexer::ScanNumber() {
     if (exponent_end > digits) end = exponent_end;
   }
   if (IsAnyOf(rest_, end, ".") || SkipWhile(rest_, end, IsWordCharacter) > end) {
-    return Error(place_, "malformed number; write it like 12, 0.5 or 1e-6, and a product like 2*n");
+    return Error(place_, "malformed number; write it like 12, 0.5 or 1e-6, and a matmul like 2*n");
   }
   return Cut(end == whole ? Token::kInteger : Token::kFloat, end);
 }

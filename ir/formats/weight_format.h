@@ -11,7 +11,7 @@ inline constexpr int kGroupValues = 32;
 // A matrix unit that reads MX operands takes their scales in pairs.
 inline constexpr int kMxDepth = 2 * kGroupValues;
 
-// How a coded type stores a row of weights: value = (code - zero) * scale - offset. A back end
+// How a quantized type stores a row of weights: value = (code - zero) * scale - offset. A back end
 // decodes from this description alone, so a new format is a new row of the table.
 struct WeightFormat {
   enum class Code : uint8_t {
@@ -21,7 +21,7 @@ struct WeightFormat {
     kE4M3,  // With no infinity, and NaN at 0x7F and 0xFF.
   };
   enum class Scale : uint8_t {
-    kSeparate,  // An operand of the product, or 1.
+    kSeparate,  // An operand of the matmul, or 1.
     kF16,       // At the start of the block.
     kE8M0,      // Likewise: 2^(byte - 127).
     // Two f16, then a 6-bit multiplier of each for all 8 groups: one for scales, one for offsets.
@@ -44,7 +44,7 @@ struct WeightFormat {
 // Whether activations, too, can be elements of this type with e8m0 scales.
 inline bool IsMxElement(DType dtype) { return dtype == DType::kE4M3 || dtype == DType::kE2M1; }
 
-// Null unless a product's weight may have this coded type.
+// Null unless a matmul's weight may have this quantized type.
 const WeightFormat* FindWeightFormat(DType dtype);
 
 }  // namespace tilejit::ir

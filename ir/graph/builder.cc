@@ -90,7 +90,7 @@ bool PrimitiveBuilder::FillsItsMemory(NodeId id) const {
   return views_[id].offset == 0 && views_[id].strides == DenseStrides(graph_.nodes[id].shape);
 }
 
-// A pointer table is followed only by a grouped product and by a cast, which stacks the slices.
+// A pointer table is followed only by a grouped matmul and by a cast, which stacks the slices.
 // Views pass it on if they leave its axis alone.
 bool PrimitiveBuilder::CanRead(const Node& user, size_t operand) const {
   if (user.As<primitive::Exchange>() && !FillsItsMemory(user.operands[operand])) return false;
@@ -98,7 +98,7 @@ bool PrimitiveBuilder::CanRead(const Node& user, size_t operand) const {
   if (const auto* transpose = user.As<primitive::Transpose>()) return transpose->axes[0] == 0;
   if (const auto* slice = user.As<primitive::Slice>()) return slice->axis != 0;
   if (const auto* map = user.As<primitive::Map>()) return map->op == ScalarOp::kCast;
-  return user.As<primitive::Matmul>() && ProductOperands(user).offsets && operand > 0;
+  return user.As<primitive::Matmul>() && MatmulOperands(user).offsets && operand > 0;
 }
 
 NodeId PrimitiveBuilder::Add(Primitive op, std::vector<NodeId> operands, DType dtype, Shape shape) {

@@ -24,33 +24,33 @@ bool IsWholePanels(const Node& weight, const View& view, const Dim& width, Packi
 
 }  // namespace
 
-absl::StatusOr<std::vector<NodeId>> ProductsOnWeight(const PrimitiveGraph& graph, int input) {
+absl::StatusOr<std::vector<NodeId>> MatmulsOnWeight(const PrimitiveGraph& graph, int input) {
   const std::vector<View> views = AllViews(graph);
-  std::vector<NodeId> products;
+  std::vector<NodeId> matmuls;
   for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
     const Node& node = graph.nodes[id];
-    const auto* product = node.As<primitive::Matmul>();
+    const auto* matmul = node.As<primitive::Matmul>();
     for (size_t i = 0; i < node.operands.size() && !node.IsView(); ++i) {
       const auto* source = graph.nodes[views[node.operands[i]].base].As<primitive::Input>();
       if (!source || source->index != input) continue;
-      if (!product || product->coding || i != 1) {
+      if (!matmul || matmul->quantization || i != 1) {
         return CannotReadPacked(graph, input, node, "does not take it as a plain weight");
       }
-      products.push_back(id);
+      matmuls.push_back(id);
     }
   }
-  return products;
+  return matmuls;
 }
 
 absl::Status CheckPacking(const PrimitiveGraph& graph, int input, Packing packing) {
-  TJ_ASSIGN_OR_RETURN(const std::vector<NodeId> products, ProductsOnWeight(graph, input));
+  TJ_ASSIGN_OR_RETURN(const std::vector<NodeId> matmuls, MatmulsOnWeight(graph, input));
   const std::vector<View> views = AllViews(graph);
-  for (NodeId product : products) {
-    const NodeId weight = graph.nodes[product].operands[1];
+  for (NodeId matmul : matmuls) {
+    const NodeId weight = graph.nodes[matmul].operands[1];
     if (IsWholePanels(graph.nodes[weight], views[weight], graph.inputs[input].shape.back(),
                       packing))
       continue;
-    return CannotReadPacked(graph, input, graph.nodes[product],
+    return CannotReadPacked(graph, input, graph.nodes[matmul],
                             absl::StrCat("does not read whole panels of ", packing.rows, " rows"));
   }
   return absl::OkStatus();
@@ -58,9 +58,9 @@ absl::Status CheckPacking(const PrimitiveGraph& graph, int input, Packing packin
 
 absl::Status MarkPacked(PrimitiveGraph& graph, int input, Packing packing) {
   TJ_RETURN_IF_ERROR(CheckPacking(graph, input, packing));
-  TJ_ASSIGN_OR_RETURN(const std::vector<NodeId> products, ProductsOnWeight(graph, input));
-  for (NodeId product : products) {
-    std::get<primitive::Matmul>(graph.nodes[product].op).packing = packing;
+  TJ_ASSIGN_OR_RETURN(const std::vector<NodeId> matmuls, MatmulsOnWeight(graph, input));
+  for (NodeId matmul : matmuls) {
+    std::get<primitive::Matmul>(graph.nodes[matmul].op).packing = packing;
   }
   return absl::OkStatus();
 }

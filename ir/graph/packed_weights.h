@@ -9,13 +9,13 @@
 
 namespace tilejit::ir {
 
-// The products whose weight is a view of this input. Fails if anything else reads it.
-absl::StatusOr<std::vector<NodeId>> ProductsOnWeight(const PrimitiveGraph& graph, int input);
+// The matmuls whose weight is a view of this input. Fails if anything else reads it.
+absl::StatusOr<std::vector<NodeId>> MatmulsOnWeight(const PrimitiveGraph& graph, int input);
 
-// Fails unless each of those products reads whole panels of the input, if it is packed so.
+// Fails unless each of those matmuls reads whole panels of the input, if it is packed so.
 absl::Status CheckPacking(const PrimitiveGraph& graph, int input, Packing packing);
 
-// Checks, and then tells those products that it is.
+// Checks, and then tells those matmuls that it is.
 absl::Status MarkPacked(PrimitiveGraph& graph, int input, Packing packing);
 
 }  // namespace tilejit::ir

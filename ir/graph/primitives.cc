@@ -4,13 +4,12 @@
 
 namespace tilejit::ir {
 
-ProductOperands::ProductOperands(const Node& product)
-    : x(product.operands[0]), w(product.operands[1]) {
-  const auto& coding = product.As<primitive::Matmul>()->coding;
-  size_t count = product.operands.size();
-  if (coding && coding->scale_depth > 0) scales = product.operands[--count];
-  if (coding && coding->x_has_scales) x_scales = product.operands[--count];
-  if (count > 2) offsets = product.operands[2];
+MatmulOperands::MatmulOperands(const Node& matmul) : x(matmul.operands[0]), w(matmul.operands[1]) {
+  const auto& quantization = matmul.As<primitive::Matmul>()->quantization;
+  size_t count = matmul.operands.size();
+  if (quantization && quantization->scale_depth > 0) scales = matmul.operands[--count];
+  if (quantization && quantization->x_has_scales) x_scales = matmul.operands[--count];
+  if (count > 2) offsets = matmul.operands[2];
 }
 
 std::vector<int64_t> PrimitiveGraph::TypicalSymbols() const {

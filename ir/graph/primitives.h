@@ -80,9 +80,9 @@ struct Gather {
 // Grouped: (x [R, K], w [E, N, K], offsets i32 [E + 1]). Rows offsets[e] to offsets[e + 1] meet
 // w[e]. Rows from offsets[E] on are unspecified.
 struct Matmul {
-  // The weight is the bytes of a coded type: u8 [N, bytes of a row] or [E, N, bytes of a row], with
-  // unit stride along each row. x is a float, and K is a constant multiple of kGroupValues.
-  struct Coding {
+  // The weight is the bytes of a quantized type: u8 [N, bytes of a row] or [E, N, bytes of a row],
+  // with unit stride along each row. x is a float, and K is a constant multiple of kGroupValues.
+  struct Quantization {
     DType format;
     // If not 0, a last operand holds one scale for each block of this many rows by this many values
     // of K: [ceil(N / rows), ceil(K / depth)], or [E, ..]. It is a float, or u8 for e8m0.
@@ -96,10 +96,10 @@ struct Matmul {
     // x is the elements of MxParts, and their scales are the last operand but one. Only a back end
     // that can multiply them makes such a node.
     bool x_has_scales = false;
-    bool operator==(const Coding&) const = default;
+    bool operator==(const Quantization&) const = default;
   };
 
-  std::optional<Coding> coding;
+  std::optional<Quantization> quantization;
   // If set, the weight is a view of whole, dense panels, whose elements lie in this order.
   Packing packing;
   bool operator==(const Matmul&) const = default;
@@ -165,8 +165,8 @@ struct Node {
 };
 
 // The operands of a Matmul, by name.
-struct ProductOperands {
-  explicit ProductOperands(const Node& product);
+struct MatmulOperands {
+  explicit MatmulOperands(const Node& matmul);
 
   NodeId x;
   NodeId w;
@@ -181,7 +181,7 @@ struct Symbol {
   int64_t typical;  // What schedules are chosen for. Code is right for any value from 0 up.
 };
 
-// An input or output, as the caller stores it. One of a coded type appears as its bytes.
+// An input or output, as the caller stores it. One of a quantized type appears as its bytes.
 struct Parameter {
   std::string name;
   DType dtype;

@@ -90,13 +90,13 @@ class Specializer {
                       ToString(shape, builder_.graph().SymbolNames()), "; a tensor holds 0 to ",
                       kMaxElements, " elements");
     }
-    const bool coded = IsCoded(input.dtype);
-    if (coded) {
+    const bool quantized = IsQuantized(input.dtype);
+    if (quantized) {
       TJ_ASSIGN_OR_RETURN(shape.back(), RowBytes(input, shape.back()));
     }
     const NodeId node =
-        builder_.AddInput(Describe(input.name, coded ? DType::kU8 : input.dtype, std::move(shape),
-                                   specialization_.inputs, index));
+        builder_.AddInput(Describe(input.name, quantized ? DType::kU8 : input.dtype,
+                                   std::move(shape), specialization_.inputs, index));
     values_[input.value.index] = Tensor{{builder_, node}, input.dtype};
     return absl::OkStatus();
   }
@@ -108,9 +108,9 @@ class Specializer {
       return BadInput(graph_.Where(output.place), "output '", output.name, "' must be a tensor",
                       tensor ? ", not a number" : "; for the rows per expert, use group_sizes");
     }
-    if (IsCoded(tensor->dtype)) {
+    if (IsQuantized(tensor->dtype)) {
       return BadInput(graph_.Where(output.place), "output '", output.name, "' would be ",
-                      Name(tensor->dtype), ", which only a product can read");
+                      Name(tensor->dtype), ", which only a matmul can read");
     }
     builder_.AddOutput(
         Describe(output.name, tensor->dtype, tensor->shape(), specialization_.outputs, index),

@@ -34,7 +34,7 @@ struct Storage {
   uint8_t strided_axes = 0;
   // See Parameter::sliced. For inputs of rank 2 and up; bit 0 of strided_axes is then clear.
   bool sliced = false;
-  // For dense inputs that only products read, as their weights.
+  // For dense inputs that only matmuls read, as their weights.
   Packing packing;
   bool operator==(const Storage&) const = default;
 };

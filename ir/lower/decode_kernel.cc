@@ -1,6 +1,6 @@
-// Expands a coded weight to floats, for a matrix unit that cannot read it. A task takes one group
-// of K from some of the weight's rows. Tiles and the result have K along their rows, so a scale is
-// one row of lanes, and the two halves of a byte differ only in where they are stored.
+// Expands a quantized weight to floats, for a matrix unit that cannot read it. A task takes one
+// group of K from some of the weight's rows. Tiles and the result have K along their rows, so a
+// scale is one row of lanes, and the two halves of a byte differ only in where they are stored.
 
 #include <cmath>
 #include <limits>
@@ -97,11 +97,11 @@ class DecodeKernel {
   using Index = tile::Index;
   using Value = tile::Value;
 
-  DecodeKernel(LoweringContext& context, const Node& product)
+  DecodeKernel(LoweringContext& context, const Node& matmul)
       : context_(context),
-        operands_(product),
-        coding_(*product.As<primitive::Matmul>()->coding),
-        format_(*FindWeightFormat(coding_.format)),
+        operands_(matmul),
+        quantization_(*matmul.As<primitive::Matmul>()->quantization),
+        format_(*FindWeightFormat(quantization_.format)),
         out_(context),
         fields_(out_) {}
 
@@ -115,7 +115,7 @@ class DecodeKernel {
 
     expert_ = out_.Spread(experts, {1}).start;
     // Rows that share their scales are not mixed with others.
-    const int64_t sharing = coding_.scale_rows > 1 ? coding_.scale_rows : kRowsPerTask;
+    const int64_t sharing = quantization_.scale_rows > 1 ? quantization_.scale_rows : kRowsPerTask;
     cols_ = out_.Spread(width, {std::gcd(sharing, kRowsPerTask)});
     first_ = out_.Spread(depth, {kGroupValues}).start;
     if (operands_.offsets) {
@@ -169,10 +169,10 @@ class DecodeKernel {
       return fields_.Half(low, Bytes(out_.Add(block, 1), 1));
     }
     if (!operands_.scales) return std::nullopt;
-    const Index row = out_.Arith(ScalarOp::kDiv, {cols_.start, coding_.scale_rows});
-    const Index along = out_.Arith(ScalarOp::kDiv, {first_, coding_.scale_depth});
+    const Index row = out_.Arith(ScalarOp::kDiv, {cols_.start, quantization_.scale_rows});
+    const Index along = out_.Arith(ScalarOp::kDiv, {first_, quantization_.scale_depth});
     const Value scales = LoadAsFloats(*operands_.scales, row, along, 1,
-                                      coding_.scale_rows == 1 ? cols_ : tile::Piece{});
+                                      quantization_.scale_rows == 1 ? cols_ : tile::Piece{});
     return IsFloat(context_.node(*operands_.scales).dtype) ? scales : fields_.PowerOfTwo(scales);
   }
 
@@ -195,21 +195,21 @@ class DecodeKernel {
   }
 
   LoweringContext& context_;
-  const ProductOperands operands_;
-  const primitive::Matmul::Coding coding_;
+  const MatmulOperands operands_;
+  const primitive::Matmul::Quantization quantization_;
   const WeightFormat& format_;
   LaunchBuilder out_;
   FieldDecoder fields_;
   Placement result_;
   Index expert_;
-  tile::Piece cols_;  // Of the product, so rows of the weight.
+  tile::Piece cols_;  // Of the matmul, so rows of the weight.
   Index first_;       // Along K.
 };
 
 }  // namespace
 
-Placement EmitDecoding(LoweringContext& context, NodeId product) {
-  return DecodeKernel(context, context.node(product)).Emit();
+Placement EmitDecoding(LoweringContext& context, NodeId matmul) {
+  return DecodeKernel(context, context.node(matmul)).Emit();
 }
 
 }  // namespace tilejit::ir

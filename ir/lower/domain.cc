@@ -95,7 +95,7 @@ Domain ChooseDomain(LoweringContext& context, const FusionGroup& group) {
   const auto has_dense_rows = [](const Shape& strides) {
     return strides.back() == 0 || strides.back() == 1;
   };
-  if (context.traits().wants_tall_tiles && group.kind != FusionGroup::Kind::kProduct &&
+  if (context.traits().wants_tall_tiles && group.kind != FusionGroup::Kind::kMatmul &&
       IsTallerBefore(context, axes) && std::ranges::all_of(all, has_dense_rows)) {
     std::swap(axes.back(), axes.end()[-2]);
   }

@@ -1,4 +1,4 @@
-// Narrows the elements of an MX product's left operand to their codes. They are dense, and values
+// Narrows the elements of an MX matmul's left operand to their codes. They are dense, and values
 // of the format already, so this sees them as rows of any convenient width.
 
 #include <numeric>
@@ -7,10 +7,10 @@
 
 namespace tilejit::ir {
 
-Placement EmitEncoding(LoweringContext& context, NodeId product) {
+Placement EmitEncoding(LoweringContext& context, NodeId matmul) {
   constexpr int64_t kMaxWidth = 1024;
-  const DType format = context.node(product).As<primitive::Matmul>()->coding->format;
-  const NodeId x = context.node(product).operands[0];
+  const DType format = context.node(matmul).As<primitive::Matmul>()->quantization->format;
+  const NodeId x = context.node(matmul).operands[0];
   Shape shape = context.node(x).shape;
   const int64_t depth = *shape.back().constant(), width = std::gcd(depth, kMaxWidth);
   const Dim rows = *ElementCount(shape).DivideExactly(width);

@@ -10,7 +10,7 @@
 namespace tilejit::ir {
 
 // Computes a group's nodes as tiles, on demand, for one task's rows and some columns. A tile keeps
-// size 1 along an axis on which its node does not vary. Reductions and products are left to the
+// size 1 along an axis on which its node does not vary. Reductions and matmuls are left to the
 // kernel's skeleton, which hands their results back with Define.
 class Evaluator {
  public:

@@ -9,7 +9,7 @@ using Kind = FusionGroup::Kind;
 
 // These bound a kernel's compile time, its scratch memory and the depth of every recursion over it.
 constexpr size_t kMaxGroupNodes = 192;
-constexpr int kMaxSharedProducts = 4;
+constexpr int kMaxSharedMatmuls = 4;
 constexpr int kMaxRepeatDepth = 8;
 
 bool SameRows(const Shape& a, const Shape& b) {
@@ -17,7 +17,7 @@ bool SameRows(const Shape& a, const Shape& b) {
 }
 
 bool ShareLeftOperand(const Node& a, const Node& b) {
-  const ProductOperands first(a), second(b);
+  const MatmulOperands first(a), second(b);
   return first.x == second.x && first.offsets == second.offsets && a.op == b.op;
 }
 
@@ -66,9 +66,9 @@ class Fuser {
     // Above 0 if computing it in each kernel is no dearer than loading it: a constant, or a cast of
     // something in memory.
     int repeat_depth = 0;
-    NodeId product = -1;          // One whose epilogue it could be.
-    bool joins_products = false;  // It is where two that could share a pass meet, or that narrowed.
-    bool gathers = false;  // It is made from a gather of its own shape, other than by expert.
+    NodeId matmul = -1;          // One whose epilogue it could be.
+    bool joins_matmuls = false;  // It is where two that could share a pass meet, or that narrowed.
+    bool gathers = false;        // It is made from a gather of its own shape, other than by expert.
     std::vector<int> outputs;
     Uses uses;
   };
@@ -77,7 +77,7 @@ class Fuser {
   bool InMemory(NodeId id) const { return node(id).IsView() || node(id).As<primitive::Input>(); }
 
   Kind OwnKind(const Node& n) const {
-    if (n.As<primitive::Matmul>()) return Kind::kProduct;
+    if (n.As<primitive::Matmul>()) return Kind::kMatmul;
     if (n.As<primitive::Reduce>()) return Kind::kRows;
     if (n.As<primitive::TopK>()) return Kind::kTopK;
     if (n.As<primitive::CheckIds>()) return Kind::kCheckIds;
@@ -91,7 +91,7 @@ class Fuser {
     const Node& n = node(id);
     Facts& facts = facts_[id];
     if (n.As<primitive::Constant>() || n.As<primitive::Iota>()) facts.repeat_depth = 1;
-    if (n.As<primitive::Matmul>() && traits_.fuses_epilogues) facts.product = id;
+    if (n.As<primitive::Matmul>() && traits_.fuses_epilogues) facts.matmul = id;
     facts.gathers = n.As<primitive::Gather>() && !SortOfExpertGather(graph_, views_, n);
     const auto* map = n.As<primitive::Map>();
     if (!map || OwnKind(n) == Kind::kStack) return;
@@ -103,24 +103,24 @@ class Fuser {
       repeatable = repeatable && (InMemory(operand) || source.repeat_depth > 0);
       depth = std::max(depth, source.repeat_depth);
       facts.gathers |= source.gathers && node(operand).shape == n.shape;
-      if (source.product < 0 || node(operand).shape != n.shape) continue;
-      facts.joins_products |= facts.product >= 0 && facts.product != source.product &&
-                              ShareLeftOperand(node(facts.product), node(source.product));
-      facts.joins_products |= source.joins_products && map->op == ScalarOp::kCast &&
-                              ByteSize(n.dtype) < ByteSize(node(operand).dtype);
-      facts.product = source.product;
+      if (source.matmul < 0 || node(operand).shape != n.shape) continue;
+      facts.joins_matmuls |= facts.matmul >= 0 && facts.matmul != source.matmul &&
+                             ShareLeftOperand(node(facts.matmul), node(source.matmul));
+      facts.joins_matmuls |= source.joins_matmuls && map->op == ScalarOp::kCast &&
+                             ByteSize(n.dtype) < ByteSize(node(operand).dtype);
+      facts.matmul = source.matmul;
     }
     if (repeatable && depth < kMaxRepeatDepth) facts.repeat_depth = depth + 1;
   }
 
-  bool TakesProduct(const FusionGroup& group, const Node& product) const {
-    if (!traits_.fuses_epilogues || product.shape != group.shape) return false;
+  bool TakesMatmul(const FusionGroup& group, const Node& matmul) const {
+    if (!traits_.fuses_epilogues || matmul.shape != group.shape) return false;
     int count = 0;
     for (NodeId member : group.nodes) {
       const bool gathers_rows = facts_[member].gathers && node(member).shape == group.shape;
-      if (traits_.has_product_cores && gathers_rows) return false;
+      if (traits_.has_matmul_cores && gathers_rows) return false;
       if (!node(member).As<primitive::Matmul>()) continue;
-      if (!ShareLeftOperand(node(member), product) || ++count == kMaxSharedProducts) return false;
+      if (!ShareLeftOperand(node(member), matmul) || ++count == kMaxSharedMatmuls) return false;
     }
     return true;
   }
@@ -129,16 +129,15 @@ class Fuser {
   std::optional<Kind> Joined(const FusionGroup& group, NodeId id, bool stored) const {
     const Node& n = node(id);
     const bool walks_rows = group.kind == Kind::kRows || group.kind == Kind::kTopK;
-    if (group.nodes.size() >= kMaxGroupNodes || (walks_rows && facts_[id].joins_products))
-      return {};
+    if (group.nodes.size() >= kMaxGroupNodes || (walks_rows && facts_[id].joins_matmuls)) return {};
     const Kind kind = OwnKind(n);
-    if (kind == Kind::kProduct) {
-      return !walks_rows && TakesProduct(group, n) ? std::optional(kind) : std::nullopt;
+    if (kind == Kind::kMatmul) {
+      return !walks_rows && TakesMatmul(group, n) ? std::optional(kind) : std::nullopt;
     }
     if (kind == Kind::kElementwise && (!stored || n.shape == group.shape)) return group.kind;
     // A reduction, or a store of another width, needs one task to own each row.
     if (kind != Kind::kElementwise && kind != Kind::kRows) return {};
-    if (group.kind == Kind::kProduct || !SameRows(n.shape, group.shape)) return {};
+    if (group.kind == Kind::kMatmul || !SameRows(n.shape, group.shape)) return {};
     return walks_rows ? group.kind : Kind::kRows;
   }
 
@@ -245,10 +244,10 @@ std::optional<NodeId> SortOfExpertGather(const PrimitiveGraph& graph, absl::Span
   return ids.offset == rows * 2 + group_by->groups + 1 ? std::optional(ids.base) : std::nullopt;
 }
 
-const Node* FoldedGather(const PrimitiveGraph& graph, const Node& product,
+const Node* FoldedGather(const PrimitiveGraph& graph, const Node& matmul,
                          const Target::Traits& traits) {
-  if (!traits.gathers_left_operand || !product.As<primitive::Matmul>()) return nullptr;
-  const Node& left = graph.nodes[product.operands[0]];
+  if (!traits.gathers_left_operand || !matmul.As<primitive::Matmul>()) return nullptr;
+  const Node& left = graph.nodes[matmul.operands[0]];
   const auto* gather = left.As<primitive::Gather>();
   const bool picks_rows = gather && gather->axis == 0 && left.shape.size() == 2 &&
                           graph.nodes[left.operands[1]].shape[1] == 1;

@@ -15,7 +15,7 @@ struct FusionGroup {
     kElementwise,  // Maps and gathers; every store has the group's shape.
     kRows,         // Also reductions, so a task walks whole rows.
     kTopK,         // Rows, ending in a top-k.
-    kProduct,      // Products that share their left operand, and maps on the results.
+    kMatmul,       // Matmuls that share their left operand, and maps on the results.
     kStack,        // A copy of a tensor that is stored as a pointer table.
     kCheckIds,
     kGroupBy,
@@ -44,8 +44,8 @@ std::vector<FusionGroup> Fuse(const PrimitiveGraph& graph, absl::Span<const View
 std::optional<NodeId> SortOfExpertGather(const PrimitiveGraph& graph, absl::Span<const View> views,
                                          const Node& node);
 
-// The row gather that `product` can fold into its load of the left operand, if any.
-const Node* FoldedGather(const PrimitiveGraph& graph, const Node& product,
+// The row gather that `matmul` can fold into its load of the left operand, if any.
+const Node* FoldedGather(const PrimitiveGraph& graph, const Node& matmul,
                          const Target::Traits& traits);
 
 }  // namespace tilejit::ir

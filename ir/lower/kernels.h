@@ -10,17 +10,17 @@ namespace tilejit::ir {
 
 // Elementwise, row-wise, top-k and stack groups.
 void EmitRowKernel(LoweringContext& context, const FusionGroup& group, std::string name);
-void EmitProductKernel(LoweringContext& context, const FusionGroup& group, std::string name);
+void EmitMatmulKernel(LoweringContext& context, const FusionGroup& group, std::string name);
 void EmitIdCheck(LoweringContext& context, NodeId check);
 void EmitCountingSort(LoweringContext& context, NodeId group_by);
 
-// A coded product's weight in the type of its left operand, with unit stride along N. An expert
+// A quantized matmul's weight in the type of its left operand, with unit stride along N. An expert
 // with no rows is left unwritten. The format has no offsets.
-Placement EmitDecoding(LoweringContext& context, NodeId product);
-// The left operand of a product that has scales for it, as dense bytes of the weight's format.
-Placement EmitEncoding(LoweringContext& context, NodeId product);
+Placement EmitDecoding(LoweringContext& context, NodeId matmul);
+// The left operand of a matmul that has scales for it, as dense bytes of the weight's format.
+Placement EmitEncoding(LoweringContext& context, NodeId matmul);
 
-// A grouped product's tasks. Entry i is three i32s: the expert, the first row and the row count,
+// A grouped matmul's tasks. Entry i is three i32s: the expert, the first row and the row count,
 // which is 0 for a spare task. If `axis` has one group more than there are experts, that group is
 // the rows of empty slots.
 inline constexpr int kWorkEntrySize = 3;

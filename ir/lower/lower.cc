@@ -52,8 +52,8 @@ void Emit(LoweringContext& context, const FusionGroup& group) {
       return EmitRowKernel(context, group, KernelName(context.graph(), group));
     case kStack:
       return EmitRowKernel(context, group, "stack");
-    case kProduct:
-      return EmitProductKernel(context, group, KernelName(context.graph(), group));
+    case kMatmul:
+      return EmitMatmulKernel(context, group, KernelName(context.graph(), group));
     case kCheckIds:
       return EmitIdCheck(context, group.nodes[0]);
     case kGroupBy:
@@ -78,14 +78,13 @@ absl::StatusOr<Lowered> FuseAndEmit(const PrimitiveGraph& graph, const Target& t
 
 absl::Status CheckPackings(const PrimitiveGraph& graph, const Target& target) {
   for (const Node& node : graph.nodes) {
-    const auto* product = node.As<primitive::Matmul>();
-    if (!product || !product->packing) continue;
+    const auto* matmul = node.As<primitive::Matmul>();
+    if (!matmul || !matmul->packing) continue;
     const Packing readable =
         target.PackingFor(graph.nodes[node.operands[0]].dtype, graph.nodes[node.operands[1]].dtype);
-    if (product->packing == readable) continue;
-    return Refused(graph.calls[node.call], ": its weight is packed as ",
-                   product->packing.ToString(), ", which this ", target.traits().name,
-                   " target cannot read; ",
+    if (matmul->packing == readable) continue;
+    return Refused(graph.calls[node.call], ": its weight is packed as ", matmul->packing.ToString(),
+                   ", which this ", target.traits().name, " target cannot read; ",
                    readable ? "pack it again, as " + readable.ToString() : "unpack it");
   }
   return absl::OkStatus();
@@ -93,13 +92,13 @@ absl::Status CheckPackings(const PrimitiveGraph& graph, const Target& target) {
 
 absl::Status CheckWeightFormats(const PrimitiveGraph& graph, const Target::Traits& traits) {
   for (const Node& node : graph.nodes) {
-    const auto* product = node.As<primitive::Matmul>();
-    if (!product || !product->coding || traits.decodes_weights) continue;
-    const bool expands = traits.needs_plain_operands && !product->coding->quantizes_x &&
-                         !FindWeightFormat(product->coding->format)->has_offsets();
+    const auto* matmul = node.As<primitive::Matmul>();
+    if (!matmul || !matmul->quantization || traits.decodes_weights) continue;
+    const bool expands = traits.needs_plain_operands && !matmul->quantization->quantizes_x &&
+                         !FindWeightFormat(matmul->quantization->format)->has_offsets();
     if (expands) continue;
     return Refused(graph.calls[node.call], ": ", traits.name, " cannot read weights in ",
-                   Name(product->coding->format),
+                   Name(matmul->quantization->format),
                    "; store them as bf16, f16 or i8, or use the cpu target");
   }
   return absl::OkStatus();

@@ -10,15 +10,15 @@ namespace tilejit::ir {
 namespace {
 
 // One that holds every value of both operands. Any code times a power of two is a bf16.
-DType CommonType(const PrimitiveGraph& graph, const Node& product) {
-  const ProductOperands operands(product);
+DType CommonType(const PrimitiveGraph& graph, const Node& matmul) {
+  const MatmulOperands operands(matmul);
   const DType left = graph.nodes[operands.x].dtype;
-  const auto& coding = product.As<primitive::Matmul>()->coding;
-  if (!coding) return left == graph.nodes[operands.w].dtype ? left : product.dtype;
+  const auto& quantization = matmul.As<primitive::Matmul>()->quantization;
+  if (!quantization) return left == graph.nodes[operands.w].dtype ? left : matmul.dtype;
   const bool has_float_scales =
       operands.scales ? IsFloat(graph.nodes[*operands.scales].dtype)
-                      : FindWeightFormat(coding->format)->scale == WeightFormat::Scale::kF16;
-  return left == DType::kBF16 && !has_float_scales ? left : product.dtype;
+                      : FindWeightFormat(quantization->format)->scale == WeightFormat::Scale::kF16;
+  return left == DType::kBF16 && !has_float_scales ? left : matmul.dtype;
 }
 
 }  // namespace
@@ -40,8 +40,8 @@ RewrittenGraph WithPlainOperands(const PrimitiveGraph& source) {
     const Node& original = source.nodes[id];
     Node node = original;
     for (NodeId& operand : node.operands) operand = renamed[operand];
-    const auto* product = node.As<primitive::Matmul>();
-    for (size_t side = 0; product && side < (product->coding ? 1 : 2); ++side) {
+    const auto* matmul = node.As<primitive::Matmul>();
+    for (size_t side = 0; matmul && side < (matmul->quantization ? 1 : 2); ++side) {
       const NodeId operand = original.operands[side];
       const DType own = source.nodes[operand].dtype;
       const DType dtype = CommonType(source, original);

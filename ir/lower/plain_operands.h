@@ -12,8 +12,8 @@ struct RewrittenGraph {
 };
 
 // For a matrix unit whose loads can neither convert nor stride. Copies are added so that a
-// product's operands have one type, the left one has unit stride along K, and the right one along K
-// or N. A coded weight is left as it is, and its left operand gets the type to expand it to.
+// matmul's operands have one type, the left one has unit stride along K, and the right one along K
+// or N. A quantized weight is left as it is, and its left operand gets the type to expand it to.
 RewrittenGraph WithPlainOperands(const PrimitiveGraph& graph);
 
 }  // namespace tilejit::ir

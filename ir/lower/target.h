@@ -17,24 +17,24 @@ struct RowProblem {
   int kernel = 0;  // Its number in the module.
 };
 
-struct ProductProblem {
+struct MatmulProblem {
   int64_t rows;  // In all groups together.
   int64_t cols;
   int64_t depth;
-  int64_t groups;         // 1 for a plain product.
-  DType left;             // If it is coded, both sides have an e8m0 scale for each kGroupValues.
-  DType right;            // The widest of them. May be coded.
+  int64_t groups;  // 1 for a plain matmul.
+  DType left;      // If it is quantized, both sides have an e8m0 scale for each kGroupValues.
+  DType right;     // The widest of them. May be quantized.
   bool depth_contiguous;  // Every right operand is stored as [N, K], with unit stride along K.
   bool quantizes_left = false;
   int64_t most_rows = kOverflow;  // That any call can bring.
   // Of any of the right operands. Steps of columns and depth must be whole blocks of it,
   // or those of columns must divide one.
   Packing packing;
-  int products = 1;           // That share the left operand, each with an accumulator of its own.
+  int matmuls = 1;            // That share the left operand, each with an accumulator of its own.
   bool has_epilogue = false;  // The accumulators go to the vector unit.
   bool is_plain = false;      // It has no groups or codes, and a constant width and depth.
 
-  bool operator==(const ProductProblem&) const = default;
+  bool operator==(const MatmulProblem&) const = default;
 };
 
 // Schedules are plain data. A box is made smaller where a static size needs less, down to a
@@ -46,7 +46,7 @@ struct RowSchedule {
   bool strikes_out = false;
 };
 
-struct ProductSchedule {
+struct MatmulSchedule {
   int64_t rows;
   int64_t cols;
   int64_t depth;
@@ -68,7 +68,7 @@ struct ProductSchedule {
   std::optional<FewRows> few_rows;
 
   // A task owns `cols` of the result, which are several blocks. It keeps `depth` of its left
-  // operand staged while it walks them. If the product is deeper, it walks them again for each such
+  // operand staged while it walks them. If the matmul is deeper, it walks them again for each such
   // part, and adds to what it has stored; there is then no epilogue.
   struct Resident {
     int64_t cols;
@@ -77,7 +77,7 @@ struct ProductSchedule {
   };
   std::optional<Resident> resident;
 
-  bool operator==(const ProductSchedule&) const = default;
+  bool operator==(const MatmulSchedule&) const = default;
 };
 
 // All that lowering needs to know of a machine.
@@ -85,19 +85,19 @@ class Target {
  public:
   struct Traits {
     std::string name;
-    // An accumulator can reach the vector unit within a kernel. If not, a product kernel only
+    // An accumulator can reach the vector unit within a kernel. If not, a matmul kernel only
     // stores it, and the epilogue is the next kernel.
     bool fuses_epilogues;
-    // A product can load its left operand's rows through ids.
+    // A matmul can load its left operand's rows through ids.
     bool gathers_left_operand;
-    // A product's loads can neither convert nor stride: see plain_operands.h.
+    // A matmul's loads can neither convert nor stride: see plain_operands.h.
     bool needs_plain_operands = false;
-    // A product can read weights of the coded types. If not, and it needs plain operands, a kernel
-    // before it expands them. Otherwise lowering refuses them.
+    // A matmul can read weights of the quantized types. If not, and it needs plain operands, a
+    // kernel before it expands them. Otherwise lowering refuses them.
     bool decodes_weights = false;
-    // Products run on cores of their own. These can store an accumulator but not clear one, and an
+    // Matmuls run on cores of their own. These can store an accumulator but not clear one, and an
     // epilogue gets tiles that are too narrow to gather rows into.
-    bool has_product_cores = false;
+    bool has_matmul_cores = false;
     // A task costs so much that a tile should take its rows from a long axis, however far apart.
     bool wants_tall_tiles = false;
   };
@@ -106,7 +106,7 @@ class Target {
 
   virtual Traits traits() const = 0;
   virtual RowSchedule Schedule(const RowProblem& problem) const = 0;
-  virtual ProductSchedule Schedule(const ProductProblem& problem) const = 0;
+  virtual MatmulSchedule Schedule(const MatmulProblem& problem) const = 0;
   // The one packing of a weight that it can read beside this left operand, if there is any.
   virtual Packing PackingFor(DType /*left*/, DType /*right*/) const { return {}; }
   // How many tasks share the checking or the sorting of this many ids.

@@ -17,7 +17,7 @@ int KindOf(DType dtype) { return dtype == DType::kBool ? 0 : IsFloat(dtype) ? 2 
 }  // namespace
 
 Shape Tensor::shape() const {
-  if (!IsCoded(dtype)) return held.shape();
+  if (!IsQuantized(dtype)) return held.shape();
   return held.WithWidth(*held.width().DivideExactly(ByteSize(dtype)) * BlockValues(dtype));
 }
 
@@ -62,8 +62,9 @@ absl::Status Expansion::CheckKinds() const {
                       wants_groups ? "the last result of dispatch" : "a tensor",
                       " (usage: ", Signature(*call_.op), ")");
     }
-    if (!wants_groups && !param.takes_coded && IsCoded(tensor(param.name).dtype)) {
-      return BadInput("'", param.name, "' cannot have a coded type; those are read only by slice, ",
+    if (!wants_groups && !param.takes_quantized && IsQuantized(tensor(param.name).dtype)) {
+      return BadInput("'", param.name,
+                      "' cannot have a quantized type; those are read only by slice, ",
                       "and by linear as its w or w_scale");
     }
   }

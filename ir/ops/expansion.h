@@ -15,7 +15,8 @@
 namespace tilejit::ir {
 
 // A value of the source graph. A float may be held in f32 although its type is narrower. Rank 0 is
-// a number, whose type gives way to a tensor's of the same kind. A coded type is held as its bytes.
+// a number, whose type gives way to a tensor's of the same kind. A quantized type is held as its
+// bytes.
 struct Tensor {
   Expr held;
   DType dtype;
@@ -25,7 +26,7 @@ struct Tensor {
   // Converted for arithmetic in `type`, which for a float means f32.
   Expr For(DType type) const { return Cast(held, IsFloat(type) ? DType::kF32 : type); }
   Expr AsFloat() const { return For(DType::kF32); }
-  Expr Rounded() const { return IsCoded(dtype) ? held : Cast(held, dtype); }
+  Expr Rounded() const { return IsQuantized(dtype) ? held : Cast(held, dtype); }
   // The type of a float function of this tensor.
   DType FloatType() const { return IsFloat(dtype) ? dtype : DType::kF32; }
 };

@@ -110,7 +110,7 @@ absl::Status ExpandDispatch(Expansion& call) {
     TJ_ASSIGN_OR_RETURN(routes, ShareRoutes(call, Reshape(ids, *slots), experts));
     experts = routes->local_experts;
     slots = routes->received.shape();
-    // Most of these slots are empty, the more so the more ranks there are. Products write zeros for
+    // Most of these slots are empty, the more so the more ranks there are. Matmuls write zeros for
     // empty slots only if the sort reads a check itself, so through a view they cost nothing.
     ids = Reshape(routes->received, {ElementCount(*slots)});
   }
@@ -250,7 +250,7 @@ OpGroup ExpertOps() {
            "and a per-row `scale` alongside. An id of -1 or `experts` is an empty slot, whose row "
            "comes last and is 0. Any other id out of range is an error. With `map`, the experts "
            "are "
-           "[sharded](ranks.md): the rows are those that all ranks have for this one, and products "
+           "[sharded](ranks.md): the rows are those that all ranks have for this one, and matmuls "
            "leave those of empty slots unspecified.",
            ExpandDispatch},
           {"combine",

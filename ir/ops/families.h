@@ -9,7 +9,7 @@ namespace tilejit::ir {
 OpGroup ElementwiseOps();
 OpGroup ActivationOps();
 OpGroup RowOps();
-OpGroup ProductOps();
+OpGroup MatmulOps();
 OpGroup ExpertOps();
 OpGroup RankOps();
 OpGroup ViewOps();
@@ -26,8 +26,8 @@ inline ParamDef Defaulted(absl::string_view name, ParamKind kind, Argument value
   return {name, kind, false, std::move(value)};
 }
 
-inline ParamDef MaybeCoded(ParamDef param) {
-  param.takes_coded = true;
+inline ParamDef MaybeQuantized(ParamDef param) {
+  param.takes_quantized = true;
   return param;
 }
 

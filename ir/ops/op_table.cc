@@ -12,7 +12,7 @@ namespace tilejit::ir {
 absl::Span<const OpGroup> OpTable() {
   // Never destroyed: a host's threads may outlive static destructors.
   static const auto* const table = new std::vector<OpGroup>{
-      ElementwiseOps(), ActivationOps(), RowOps(), ProductOps(), ExpertOps(), RankOps(), ViewOps()};
+      ElementwiseOps(), ActivationOps(), RowOps(), MatmulOps(), ExpertOps(), RankOps(), ViewOps()};
   return *table;
 }
 

@@ -28,7 +28,7 @@ struct ParamDef {
   bool required = true;
   std::optional<Argument> default_value;
   std::vector<absl::string_view> words;  // What a kWord may be.
-  bool takes_coded = false;              // A kTensor may have a coded type.
+  bool takes_quantized = false;          // A kTensor may have a quantized type.
   bool names_input = false;              // A kTensor must be an input of the graph.
 };
 

@@ -65,8 +65,8 @@ absl::Status ExpandSlice(Expansion& call) {
   TJ_ASSIGN_OR_RETURN(const int axis, call.Axis(call.integer("axis"), x.rank()));
   TJ_ASSIGN_OR_RETURN(const int64_t step, call.Static(call.integer("step")));
   if (step < 1) return BadInput("'step' must be at least 1");
-  if (IsCoded(x.dtype) && axis == x.rank() - 1) {
-    return BadInput("the rows of a coded type cannot be cut; slice another axis");
+  if (IsQuantized(x.dtype) && axis == x.rank() - 1) {
+    return BadInput("the rows of a quantized type cannot be cut; slice another axis");
   }
   const Dim size = x.shape()[axis];
   const auto position = [&](absl::string_view param) {
@@ -130,7 +130,7 @@ OpGroup ViewOps() {
                "Reorders the axes; by default, swaps the last two.",
                ExpandTranspose},
               {"slice",
-               {MaybeCoded(Required("x")), Defaulted("start", kInteger, Dim(0)),
+               {MaybeQuantized(Required("x")), Defaulted("start", kInteger, Dim(0)),
                 Optional("stop", kInteger), Defaulted("step", kInteger, Dim(1)),
                 Defaulted("axis", kInteger, Dim(-1))},
                {"y"},

@@ -44,7 +44,7 @@ absl::StatusOr<bool> Pitches::IsCompact(Value accumulator, Reader reader) const 
   }
   return Refused(
       "this accumulator was narrowed after the cube wrote it, and keeps the pitch of "
-      "the rows that it had then; narrow the left operand before the product instead");
+      "the rows that it had then; narrow the left operand before the matmul instead");
 }
 
 }  // namespace tilejit::ir::tile

@@ -86,7 +86,7 @@ class StructureChecker {
   void Read(Value value, bool tile) {
     if (!Is(value, tile)) return;
     Require(Owner(value).phase != State::kReplaced,
-            "this accumulator was replaced by a product or a loop; use that one's result");
+            "this accumulator was replaced by a matmul or a loop; use that one's result");
     Require(states_[value].phase == State::kLive,
             "a value is used outside the loop or branch that defines it; carry it out, or, if it "
             "is an extent, compute it before the loop");

@@ -73,8 +73,8 @@ struct Address {
   std::optional<Index> slice;  // Which pointer of a sliced buffer.
 };
 
-// The scales of a coded tile, where they are not in its own bytes. Element (r, c) of the tile takes
-// element ((first_row + r) / rows, (first_col + c) / cols) of `from`.
+// The scales of a quantized tile, where they are not in its own bytes. Element (r, c) of the tile
+// takes element ((first_row + r) / rows, (first_col + c) / cols) of `from`.
 struct BlockScales {
   Address from;
   Index rows;  // Positive constants.
@@ -156,7 +156,7 @@ struct If {
 
 // With `ids`, an i32 tile that broadcasts to the result, each element's address grows by
 // id * id_stride. A negative id gives zero and reads nothing.
-// A right tile of a coded type comes from a u8 buffer. Each column starts with a block, and is
+// A right tile of a quantized type comes from a u8 buffer. Each column starts with a block, and is
 // whole blocks and groups. An MX operand is staged as a mat tile, with its scales; its rows are
 // such lines if it is nz. A packed tile is whole blocks, and is not for the vector unit.
 struct Load {

@@ -46,7 +46,7 @@ bool SpaceHolds(Space space, Layout layout) {
   return false;
 }
 
-bool MayBeCoded(const Op& maker, const TileType& tile) {
+bool MayBeQuantized(const Op& maker, const TileType& tile) {
   const Space space = tile.space;
   if (maker.As<op::Load>() && space == Space::kRight) return FindWeightFormat(tile.dtype);
   if (!IsMxElement(tile.dtype)) return false;
@@ -56,8 +56,8 @@ bool MayBeCoded(const Op& maker, const TileType& tile) {
 }
 
 bool MapTypesFit(ScalarOp op, const std::vector<DType>& operands, DType result) {
-  if (std::ranges::any_of(operands, IsCoded)) return false;
-  if (IsCoded(result)) return op == ScalarOp::kCast && operands[0] == DType::kBF16;
+  if (std::ranges::any_of(operands, IsQuantized)) return false;
+  if (IsQuantized(result)) return op == ScalarOp::kCast && operands[0] == DType::kBF16;
   const auto all_are = [&](DType dtype) {
     return std::ranges::count(operands, dtype) == std::ssize(operands);
   };
@@ -118,9 +118,10 @@ class TypeChecker {
     CheckExtent("rows", tile.valid_rows, tile.rows);
     CheckExtent("columns", tile.valid_cols, tile.cols);
     Require(SpaceHolds(tile.space, tile.layout), "no target has this layout in this space");
-    Require(!IsCoded(tile.dtype) || MayBeCoded(*current_, tile),
-            "a tile of a coded type is loaded straight to the right space, unless it is an operand "
-            "of an MX product");
+    Require(
+        !IsQuantized(tile.dtype) || MayBeQuantized(*current_, tile),
+        "a tile of a quantized type is loaded straight to the right space, unless it is an operand "
+        "of an MX matmul");
     if (tile.space != Space::kAcc) return;
     Require(tile.dtype == DType::kF32 || tile.dtype == DType::kI32, "an accumulator is f32 or i32");
     Require(tile.layout != Layout::kNz || tile.rows % kFractalRows == 0,
@@ -159,7 +160,8 @@ class TypeChecker {
   void Check(const op::For& loop) {
     for (const op::Carry& carry : loop.carries) {
       if (!kernel_.IsTile(carry.init)) continue;
-      Require(!IsCoded(type(carry.init).dtype), "a loop carries no coded tile; make it inside");
+      Require(!IsQuantized(type(carry.init).dtype),
+              "a loop carries no quantized tile; make it inside");
       for (Value value : {carry.inside, carry.next, carry.result}) {
         Require(type(value) == type(carry.init), "a carry starts as ", PrintType(type(carry.init)),
                 " but becomes ", PrintType(type(value)),
@@ -186,7 +188,7 @@ class TypeChecker {
             " values along K, and a box of whole pairs of them");
   }
 
-  void CheckCoded(const op::Load& load, const WeightFormat& format) {
+  void CheckQuantized(const op::Load& load, const WeightFormat& format) {
     const TileType& tile = type(load.result);
     const bool staged = tile.space == Space::kMat, by_rows = tile.layout == Layout::kNz;
     const int whole = staged ? kMxDepth : std::max(BlockValues(format.dtype), kGroupValues);
@@ -218,8 +220,8 @@ class TypeChecker {
                 ranges_.Of(result.valid_cols).multiple % cols == 0,
             "a packed tile is whole blocks of a constant size, adjacent along its rows");
     Require((result.space == Space::kRight || result.space == Space::kMat) && !load.ids &&
-                !IsCoded(result.dtype),
-            "only the plain right operand of a product can be packed");
+                !IsQuantized(result.dtype),
+            "only the plain right operand of a matmul can be packed");
   }
 
   void Check(const op::Load& load) {
@@ -228,7 +230,7 @@ class TypeChecker {
     CheckAddress(load.from, Access::kIn, format ? DType::kU8 : result.dtype);
     Require(!load.scales || (format && format->scale == WeightFormat::Scale::kSeparate),
             Name(result.dtype), " takes no separate scales");
-    if (format) CheckCoded(load, *format);
+    if (format) CheckQuantized(load, *format);
     if (load.packed) CheckPacked(load);
     Require(result.space != Space::kAcc, "an accumulator starts as a splat of 0, not as a load");
     if (!load.ids) return;
@@ -240,9 +242,9 @@ class TypeChecker {
   }
 
   void Check(const op::Store& store) {
-    const bool coded = IsCoded(type(store.tile).dtype);
-    CheckAddress(store.to, Access::kOut, coded ? DType::kU8 : type(store.tile).dtype);
-    Require(!coded || store.to.col_stride == 1, "a row of codes is adjacent bytes");
+    const bool quantized = IsQuantized(type(store.tile).dtype);
+    CheckAddress(store.to, Access::kOut, quantized ? DType::kU8 : type(store.tile).dtype);
+    Require(!quantized || store.to.col_stride == 1, "a row of codes is adjacent bytes");
     if (type(store.tile).space != Space::kAcc) RequireVec(store.tile);
     Require(!store.adds || type(store.tile).layout == Layout::kNz,
             "only a cube's accumulator can be added to memory");
@@ -319,7 +321,7 @@ class TypeChecker {
             "the operands live in acc, left and right, in that order; move them there");
     Require(type(mma.result) == acc, "the result has the accumulator's type");
     for (DType dtype : {left.dtype, right.dtype}) {
-      Require(IsFloat(acc.dtype) ? IsFloat(dtype) || IsCoded(dtype)
+      Require(IsFloat(acc.dtype) ? IsFloat(dtype) || IsQuantized(dtype)
                                  : IsSignedInteger(dtype) && ByteSize(dtype) <= 4,
               "floats accumulate in f32, and i8, i16 and i32 in i32");
     }
@@ -342,14 +344,14 @@ class TypeChecker {
     if (move.first_col) {
       const Range first = ranges_.Of(*move.first_col);
       Require(source.space == Space::kMat && source.layout == Layout::kNz &&
-                  !IsCoded(source.dtype) && result.space == Space::kLeft && first.lowest >= 0 &&
+                  !IsQuantized(source.dtype) && result.space == Space::kLeft && first.lowest >= 0 &&
                   first.highest <= source.cols - result.cols,
               "only a left operand can take some columns, from inside the box of a mat nz tile");
       std::tie(source.cols, source.valid_cols) = std::tie(result.cols, result.valid_cols);
     }
     Require(source.dtype == result.dtype && SameShape(source, result),
             "a move keeps the type, the box and the valid extents");
-    Require(result.space != Space::kAcc, "only the cube writes accumulators; repeat the product");
+    Require(result.space != Space::kAcc, "only the cube writes accumulators; repeat the matmul");
     RequirePitch(move.tile,
                  result.space == Space::kVec ? Pitches::Reader::kStore : Pitches::Reader::kMove);
   }

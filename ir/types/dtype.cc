@@ -36,7 +36,7 @@ constexpr DTypeFacts kFacts[] = {Integer<bool>("bool"),
                                  {"e2m1", 1, 2},
                                  {"e4m3", 1},
                                  {"e8m0", 1}};
-static_assert(std::size(kFacts) == std::size(kAllDTypes) + std::size(kCodedDTypes));
+static_assert(std::size(kFacts) == std::size(kAllDTypes) + std::size(kQuantizedDTypes));
 
 const DTypeFacts& Facts(DType dtype) { return kFacts[static_cast<int>(dtype)]; }
 

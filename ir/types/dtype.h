@@ -17,8 +17,8 @@ enum class DType : uint8_t {
   kF16,
   kBF16,
   kF32,
-  // The coded types, which only a product can read (see weight_format.h). No primitive has one of
-  // them as its type: there such a tensor is its bytes, as u8.
+  // The quantized types, which only a matmul can read (see weight_format.h). No primitive has one
+  // of them as its type: there such a tensor is its bytes, as u8.
   kQ8_0,
   kQ4_0,
   kQ4_K,
@@ -29,21 +29,22 @@ enum class DType : uint8_t {
   kE8M0,  // For scales.
 };
 
-// Those that are not coded.
+// Those that are not quantized.
 inline constexpr DType kAllDTypes[] = {DType::kBool, DType::kU8,   DType::kI8,
                                        DType::kI16,  DType::kI32,  DType::kI64,
                                        DType::kF16,  DType::kBF16, DType::kF32};
-inline constexpr DType kCodedDTypes[] = {DType::kQ8_0, DType::kQ4_0, DType::kQ4_K, DType::kMxfp4,
-                                         DType::kI4,   DType::kE2M1, DType::kE4M3, DType::kE8M0};
+inline constexpr DType kQuantizedDTypes[] = {DType::kQ8_0,  DType::kQ4_0, DType::kQ4_K,
+                                             DType::kMxfp4, DType::kI4,   DType::kE2M1,
+                                             DType::kE4M3,  DType::kE8M0};
 
 absl::string_view Name(DType dtype);
 std::optional<DType> ParseDType(absl::string_view name);
 // A type is stored in blocks of BlockValues values and ByteSize bytes, along the last axis. Unless
-// it is coded, a block is one value.
+// it is quantized, a block is one value.
 int BlockValues(DType dtype);
 int ByteSize(DType dtype);
 
-inline bool IsCoded(DType dtype) { return dtype > DType::kF32; }
+inline bool IsQuantized(DType dtype) { return dtype > DType::kF32; }
 inline bool IsFloat(DType dtype) { return dtype >= DType::kF16 && dtype <= DType::kF32; }
 inline bool IsSignedInteger(DType dtype) { return dtype >= DType::kI8 && dtype <= DType::kI64; }
 

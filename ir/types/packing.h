@@ -7,7 +7,7 @@
 
 namespace tilejit::ir {
 
-// An order of a weight's elements in which products need not transpose them: a matrix [N, K] is
+// An order of a weight's elements in which matmuls need not transpose them: a matrix [N, K] is
 // stored as [N / rows, K / depth, rows, depth]. Both divide, so it takes the same bytes, and each
 // panel of `rows` rows starts where it would in row-major order.
 struct Packing {

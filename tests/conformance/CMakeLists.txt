@@ -3,14 +3,14 @@ add_subdirectory(qemu)
 # Unlike the tests' bodies, the reference and the harness loop over elements, so they are optimized.
 add_library(tilejit_conformance STATIC
   harness/compare.cc harness/data.cc harness/memory.cc harness/random_graph.cc harness/subject.cc
-  reference/array.cc reference/coded.cc reference/elementwise.cc reference/experts.cc
-  reference/interpret.cc reference/number.cc reference/products.cc reference/rows.cc
+  reference/array.cc reference/quantized.cc reference/elementwise.cc reference/experts.cc
+  reference/interpret.cc reference/number.cc reference/matmul.cc reference/rows.cc
   reference/views.cc)
 target_include_directories(tilejit_conformance PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(tilejit_conformance PUBLIC tilejit_engine tilejit_text tilejit_qemu)
 
 tilejit_test(conformance
   SOURCES
-    elementwise_cases.cc expert_cases.cc product_cases.cc row_cases.cc view_cases.cc
+    elementwise_cases.cc expert_cases.cc matmul_cases.cc row_cases.cc view_cases.cc
     faults_test.cc formats_test.cc graphs_test.cc harness_test.cc ops_test.cc ranks_test.cc packing_test.cc
   LIBS tilejit_conformance)

@@ -1,4 +1,4 @@
-// Products on weights of each coded type, at the row counts that take different schedules.
+// Matmuls on weights of each quantized type, at the row counts that take different schedules.
 
 #include <algorithm>
 #include <ostream>
@@ -17,7 +17,7 @@
 namespace tilejit::conformance {
 namespace {
 
-struct CodedFormat {
+struct QuantizedFormat {
   std::string name;
   std::string type;
   int depth;  // An odd number of blocks.
@@ -28,10 +28,10 @@ struct CodedFormat {
   int block_values = 0;
 };
 
-void PrintTo(const CodedFormat& format, std::ostream* out) { *out << format.name; }
+void PrintTo(const QuantizedFormat& format, std::ostream* out) { *out << format.name; }
 
-std::vector<CodedFormat> CodedFormats() {
-  const std::vector<CodedFormat> exact = {
+std::vector<QuantizedFormat> QuantizedFormats() {
+  const std::vector<QuantizedFormat> exact = {
       {"q8_0", "q8_0", 288},
       {"q4_0", "q4_0", 288},
       {"q4_k", "q4_k", 768},
@@ -40,8 +40,8 @@ std::vector<CodedFormat> CodedFormats() {
       {"e2m1", "e2m1", 288, false, "e8m0", 1, 32},
       {"e4m3", "e4m3", 288, false, "f32", 16, 128},
   };
-  std::vector<CodedFormat> all = exact;
-  for (CodedFormat format : exact) {
+  std::vector<QuantizedFormat> all = exact;
+  for (QuantizedFormat format : exact) {
     format.name += "_quantized";
     format.quantizes_x = true;
     if (format.type != "e4m3") all.push_back(format);
@@ -50,7 +50,7 @@ std::vector<CodedFormat> CodedFormats() {
 }
 
 // Declares a weight `name` of [experts,] rows by depth, and its scales. Returns its arguments.
-std::string DeclareWeight(const CodedFormat& format, const std::string& name,
+std::string DeclareWeight(const QuantizedFormat& format, const std::string& name,
                           const std::string& experts, int rows, int depth, std::string& text) {
   absl::StrAppend(&text, "weight ", name, ": ", format.type, "[", experts, rows, ", ", depth,
                   "]\n");
@@ -65,9 +65,9 @@ std::string DeclareWeight(const CodedFormat& format, const std::string& name,
                       format.block_values, "]", options);
 }
 
-class FormatTest : public TestOnTarget<std::tuple<Target, CodedFormat>> {
+class FormatTest : public TestOnTarget<std::tuple<Target, QuantizedFormat>> {
  protected:
-  const CodedFormat& format() const { return std::get<1>(GetParam()); }
+  const QuantizedFormat& format() const { return std::get<1>(GetParam()); }
 
   // A thinned target takes every other row count, from a place that differs by format.
   void ExpectMatch(const std::string& text, const std::vector<int64_t>& row_counts, int depth) {
@@ -107,7 +107,7 @@ TEST_P(FormatTest, GroupedGateAndUp) {
 // As gpt-oss stores them. The depth is past that of any panel.
 TEST_P(FormatTest, DeepInterleavedRows) {
   const int depth = 2304;
-  CodedFormat by_rows = format();
+  QuantizedFormat by_rows = format();
   by_rows.block_rows = 1;
   std::string text = "input sparse_x: f32[m, k]\n";
   const std::string options = DeclareWeight(by_rows, "w", "", 18, depth, text);
@@ -131,7 +131,7 @@ TEST_P(FormatTest, ExtremeCodesAndScales) {
 
 INSTANTIATE_TEST_SUITE_P(Conformance, FormatTest,
                          testing::Combine(testing::ValuesIn(Targets()),
-                                          testing::ValuesIn(CodedFormats())),
+                                          testing::ValuesIn(QuantizedFormats())),
                          [](const auto& info) {
                            return std::get<0>(info.param).name + "_" + std::get<1>(info.param).name;
                          });
@@ -182,7 +182,7 @@ TEST_P(BytesTest, MxRoundsTheActivations) {
 }
 
 // Two products of -128 with -128 already overflow the 16 bits of some instructions' sums.
-TEST_P(BytesTest, FullRangeProductsAreExact) {
+TEST_P(BytesTest, FullRangeMatmulsAreExact) {
   constexpr char kText[] = R"(
     input full_x: i8[m, k]
     input slots_of_3: i32[m, 2]

@@ -200,7 +200,7 @@ TEST_P(GraphTest, FunctionsAreAccurateEverywhere) {
 }
 
 // Sizes past those of any tile, panel or task, so that every loop runs more than once.
-TEST_P(GraphTest, LargeProductsMatchTheReference) {
+TEST_P(GraphTest, LargeMatmulsMatchTheReference) {
   const auto check = [&](const std::string& type, const Sizes& sizes) -> absl::Status {
     const std::string text = "input x: " + type + "[m, k]\nweight w: " + type +
                              "[n, k]\nweight b: " + type +

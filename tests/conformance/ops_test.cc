@@ -24,7 +24,7 @@ constexpr int kPoints = std::size(kEdgeSizes);
 
 std::vector<Case> AllCases() {
   std::vector<Case> all;
-  for (auto family : {ElementwiseCases, RowCases, ProductCases, ExpertCases, ViewCases}) {
+  for (auto family : {ElementwiseCases, RowCases, MatmulCases, ExpertCases, ViewCases}) {
     for (const Case& one : family()) all.push_back(one);
   }
   return all;
@@ -125,7 +125,7 @@ TEST(ThinningTest, LeavesEveryTargetTheMainTypesAndEverySize) {
   for (const Target& target : Targets()) {
     SCOPED_TRACE(target.name);
     std::set<int> static_points;
-    for (auto family : {ElementwiseCases, RowCases, ProductCases}) {
+    for (auto family : {ElementwiseCases, RowCases, MatmulCases}) {
       std::set<std::string> types;
       for (const Case& one : family()) {
         bool has_static_elements = false;

@@ -1,4 +1,4 @@
-// Products on packed weights. The tests pack by the documented order, not by the library's call.
+// Matmuls on packed weights. The tests pack by the documented order, not by the library's call.
 
 #include <string>
 #include <vector>
@@ -96,7 +96,7 @@ TEST_P(PackingTest, LinearOnPackedWeights) {
   }
 }
 
-// Gate and up are halves of one weight, and one product of the second kernel is not packed.
+// Gate and up are halves of one weight, and one matmul of the second kernel is not packed.
 constexpr char kPackedExperts[] = R"(
   dynamic tokens
   input x: bf16[tokens, 128]

@@ -148,10 +148,10 @@ TEST_P(RanksTest, TokensTravelAsInt8AndSlotsMayBeEmpty) {
   CheckLayer(kInt8Layer, {{7, 2, 0}, {0, 0, 11}});
 }
 
-TEST_P(RanksTest, TensorParallelProductMatchesTheReference) {
-  constexpr char kProduct[] = "input x: f32[5, k]\nweight w: f32[33, k]\noutput y = ";
-  ASSERT_OK_AND_ASSIGN(Subject whole, Make(absl::StrCat(kProduct, "linear(x, w)")));
-  ASSERT_OK_AND_ASSIGN(Subject part, Make(absl::StrCat(kProduct, "allreduce(linear(x, w))")));
+TEST_P(RanksTest, TensorParallelMatmulMatchesTheReference) {
+  constexpr char kMatmul[] = "input x: f32[5, k]\nweight w: f32[33, k]\noutput y = ";
+  ASSERT_OK_AND_ASSIGN(Subject whole, Make(absl::StrCat(kMatmul, "linear(x, w)")));
+  ASSERT_OK_AND_ASSIGN(Subject part, Make(absl::StrCat(kMatmul, "allreduce(linear(x, w))")));
   Random random(3);
   const Arrays all = RandomInputs(whole.graph(), {{"k", 3 * 20}}, random);
   std::vector<Arrays> inputs(3);

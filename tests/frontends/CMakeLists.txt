@@ -6,7 +6,7 @@ tilejit_test(files
 tilejit_test(cli
   SOURCES
     cli/cache_test.cc cli/card_test.cc
-    cli/coded_test.cc cli/commands_test.cc cli/examples_test.cc
+    cli/quantized_test.cc cli/commands_test.cc cli/examples_test.cc
     cli/explain_test.cc cli/graph_test.cc cli/limits_test.cc cli/outputs_test.cc cli/ranks_test.cc
     cli/run_test.cc cli/tool_test.cc cli/users_files_test.cc
   LIBS tilejit_cli stand_in_cann)

@@ -65,7 +65,7 @@ std::vector<std::string> CaseGraphs(
 
 std::vector<std::string> GraphSeeds() {
   std::vector<std::string> graphs =
-      CaseGraphs({conformance::ElementwiseCases, conformance::RowCases, conformance::ProductCases,
+      CaseGraphs({conformance::ElementwiseCases, conformance::RowCases, conformance::MatmulCases,
                   conformance::ExpertCases, conformance::ViewCases});
   for (const auto& file : std::filesystem::directory_iterator(TILEJIT_SOURCE_DIR "/examples")) {
     if (file.path().extension() == ".tj") graphs.push_back(test::ReadFile(file.path()));
@@ -107,7 +107,7 @@ std::vector<std::string> AscendSeeds(absl::string_view stage) {
 
 std::vector<std::string> TileSeeds() {
   std::vector<std::string> seeds = AscendSeeds("tile");
-  for (const std::string& graph : CaseGraphs({conformance::ProductCases})) {
+  for (const std::string& graph : CaseGraphs({conformance::MatmulCases})) {
     seeds.push_back(Emitted(**cpu::MakeBackend(""), graph, "tile").value());
   }
   return seeds;

@@ -25,7 +25,7 @@ class TestTarget final : public Target {
 
   Traits traits() const override { return {"test", !cube_, !cube_, cube_}; }
   RowSchedule Schedule(const RowProblem&) const override { return {8, 128}; }
-  ProductSchedule Schedule(const ProductProblem&) const override {
+  MatmulSchedule Schedule(const MatmulProblem&) const override {
     if (!cube_) return {64, 32, 32, 1, Layout::kRowMajor, Layout::kPanels, Layout::kRowMajor};
     return {64, 32, 32, 16, Layout::kZz, Layout::kZn, Layout::kNz, Layout::kNz, Layout::kZn};
   }
@@ -94,7 +94,7 @@ TEST(Fusion, GateAndUpShareAPassBeforeRequantizing) {
   EXPECT_EQ(shared, 1);
 }
 
-TEST(Fusion, WhatSharedProductsPassOnIsNarrowedFirst) {
+TEST(Fusion, WhatSharedMatmulsPassOnIsNarrowedFirst) {
   const Lowered lowered = LowerText(
       "input x: f32[4, 8]\nweight g: f32[16, 8]\nweight u: f32[16, 8]\n"
       "output y = softmax(cast(linear(x, g) * linear(x, u), bf16))");

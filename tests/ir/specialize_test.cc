@@ -77,7 +77,7 @@ TEST(Specialize, AnErrorNamesThePlaceTheOpTheShapesAndTheRemedy) {
       {"linear(rows, e, groups=f)", "must be the last result of dispatch"},
       {"linear(b, b, bias=w)", "one value per output column: [4]"},
       {"linear(q, q, x_scale=w)", "one value per row: [4, 1]"},
-      {"linear(l, l)", "products take floats, i8, i16 and i32"},
+      {"linear(l, l)", "matmuls take floats, i8, i16 and i32"},
       {"combine(rows, groups, f)", "must have the shape of the ids: [4, 2]"},
       {"exp(groups)", "'x' must be a tensor"},
       {"groups", "use group_sizes"},

@@ -10,7 +10,7 @@
 namespace tilejit::ir::tile {
 namespace {
 
-// %rows is 1 to 64. %sum is a product of that many rows in a 64-row box.
+// %rows is 1 to 64. %sum is a matmul of that many rows in a 64-row box.
 constexpr char kPrelude[] = R"(tile_ir a2a3
 symbols t
 kernel k {
@@ -111,7 +111,7 @@ TEST(Verify, TypesSpacesAndBuffersMustFit) {
   });
 }
 
-TEST(Verify, AProductsOperandsMustAgree) {
+TEST(Verify, AMatmulsOperandsMustAgree) {
   ExpectRefusals({
       {"%z = splat 0 : i32[64, 32] acc nz\n %x = mma %z, %left, %right : i32[64, 32] acc nz",
        "the pitch of the left operand's valid rows"},
@@ -126,7 +126,7 @@ TEST(Verify, AProductsOperandsMustAgree) {
       {"%r = narrow %right : i8[32, 32] valid(9, 32) right zn\n"
        "%x = mma %sum, %left, %r : i32[64, 32] valid(%rows, 32) acc nz",
        "the right operand's rows"},
-      {"store c[0] strides(32, 1), %zero", "was replaced by a product"},
+      {"store c[0] strides(32, 1), %zero", "was replaced by a matmul"},
       {"for %k, %n in 0 to %t step 1 { %x = mma %sum, %left, %right : i32[64, 32] valid(%rows, 32) "
        "acc nz }",
        "carry it through"},

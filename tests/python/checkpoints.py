@@ -20,7 +20,7 @@ EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 TOOL = Path(tilejit.__file__).parent / "bin/tilejit"
 
 BF16_ROUNDING = 2**-8  # The largest relative error of one rounding.
-# The tool computes in f32 and rounds twice: the down product's operand, and the output.
+# The tool computes in f32 and rounds twice: the down matmul's operand, and the output.
 EXACT_TOLERANCE = 2 * BF16_ROUNDING
 
 

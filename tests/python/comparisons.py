@@ -29,7 +29,7 @@ def errors(actual: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
 def assert_within_rounding(actual: torch.Tensor, expected: torch.Tensor) -> None:
     """A model rounds about 60 times on the way to a logit. Independent errors add in squares.
 
-    In f32 the sums inside the products round too.
+    In f32 the sums inside the matmuls round too.
     """
     roundings = 32 if actual.dtype is torch.float32 else 8
     assert errors(actual, expected).max() < roundings * torch.finfo(actual.dtype).eps / 2

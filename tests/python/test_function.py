@@ -83,7 +83,7 @@ def test_takes_a_list_of_experts_and_packs_them() -> None:
         layer(x, ids, [w[0], w[1, :9], w[2]])
 
 
-def test_reads_bytes_as_the_blocks_of_a_coded_type() -> None:
+def test_reads_bytes_as_the_blocks_of_a_quantized_type() -> None:
     blocks = np.zeros((5, 2), [("scale", "f2"), ("codes", "i1", 32)])
     blocks["scale"], blocks["codes"] = [0.5, 2], whole(5, 2, 32)
     w = (blocks["codes"] * blocks["scale"][..., None]).reshape(5, 64)

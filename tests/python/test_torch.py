@@ -58,7 +58,7 @@ def test_a_function_takes_and_gives_tensors() -> None:
             [torch.randn(3, 64), torch.randint(60, (5, 36), dtype=torch.uint8)],
         ),
     ],
-    ids=["layer", "no tokens", "step", "reshape", "coded"],
+    ids=["layer", "no tokens", "step", "reshape", "quantized"],
 )
 def test_passes_opcheck(graph: str, inputs: list[torch.Tensor]) -> None:
     results = torch.library.opcheck(torch.ops.tilejit.run, (graph, inputs))

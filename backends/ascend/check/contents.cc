@@ -23,19 +23,19 @@ class Contents {
   };
 
   // Of an owner that may have been written.
-  struct Life {
+  struct LiveRange {
     std::set<Mark> packed;  // The last writes, in the cube's buffers.
     std::set<Mark> lost;    // To other owners.
-    bool operator==(const Life&) const = default;
+    bool operator==(const LiveRange&) const = default;
   };
 
-  using State = std::map<TileId, Life>;
+  using State = std::map<TileId, LiveRange>;
 
   explicit Contents(const Subject& subject) : subject_(subject), body_(subject.body) {}
 
   static void Join(const State& from, State& into) {
     for (const auto& [owner, life] : from) {
-      Life& joined = into[owner];
+      LiveRange& joined = into[owner];
       joined.packed.insert(life.packed.begin(), life.packed.end());
       joined.lost.insert(life.lost.begin(), life.lost.end());
     }
@@ -110,7 +110,7 @@ class Contents {
       if (!known) life.lost.insert(lost);
     }
     if (!writer) return;
-    Life& life = state[*writer];
+    LiveRange& life = state[*writer];
     std::set<Mark> still_lost;
     for (const Mark& mark : life.lost) {
       if (mark.begin < write.begin) {

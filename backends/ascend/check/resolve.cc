@@ -213,7 +213,7 @@ class Resolver {
 
     const Form form = Info(op).form;
     if (subject_.core == Core::kCube) step.facts = scope_.facts();
-    if (form == Form::kMatmul) return CheckProduct(scope_, instruction, step);
+    if (form == Form::kMatmul) return CheckMatmul(scope_, instruction, step);
     if (form == Form::kHandover) return CheckHandover(scope_, instruction, step);
     if (form == Form::kLoad || form == Form::kStore || form == Form::kCopy) {
       return CheckTransfer(scope_, instruction, step);

@@ -93,7 +93,7 @@ class Scope {
 
 // The rules of each instruction. They record its accesses in `step`.
 void CheckTransfer(Scope& scope, const Instruction& instruction, Step& step);
-void CheckProduct(Scope& scope, const Instruction& instruction, Step& step);
+void CheckMatmul(Scope& scope, const Instruction& instruction, Step& step);
 void CheckHandover(Scope& scope, const Instruction& instruction, Step& step);
 void CheckVector(Scope& scope, const Instruction& instruction, Step& step);
 void CheckNotify(Scope& scope, const Notify& notify, Step& step);

@@ -1,4 +1,4 @@
-// The rules of loads, stores, copies, products and hand-overs.
+// The rules of loads, stores, copies, matmuls and hand-overs.
 
 #include <algorithm>
 #include <numeric>
@@ -179,16 +179,16 @@ void CheckScales(Scope& scope, const PlacedTile& scales, Space space, const Plac
   scope.TouchPacked(step, scales, scales.valid, scales.valid, /*writes=*/false);
 }
 
-void CheckProductTypes(Scope& scope, const Product& product) {
-  const Type left = scope[product.left]->type, right = scope[product.right]->type;
-  RequireKind(scope, scope[product.left], Space::kLeft, left);
-  RequireKind(scope, scope[product.right], Space::kRight,
+void CheckMatmulTypes(Scope& scope, const CubeOperands& matmul) {
+  const Type left = scope[matmul.left]->type, right = scope[matmul.right]->type;
+  RequireKind(scope, scope[matmul.left], Space::kLeft, left);
+  RequireKind(scope, scope[matmul.right], Space::kRight,
               AllowsOperands(left, right) ? right : left);
-  RequireKind(scope, scope[product.result], Space::kAcc, AccumulatorType(left));
-  if (product.addend) {
-    RequireKind(scope, scope[*product.addend], Space::kAcc, AccumulatorType(left));
+  RequireKind(scope, scope[matmul.result], Space::kAcc, AccumulatorType(left));
+  if (matmul.addend) {
+    RequireKind(scope, scope[*matmul.addend], Space::kAcc, AccumulatorType(left));
   }
-  if (product.bias) RequireKind(scope, scope[*product.bias], Space::kBias, AccumulatorType(left));
+  if (matmul.bias) RequireKind(scope, scope[*matmul.bias], Space::kBias, AccumulatorType(left));
 }
 
 void CheckPush(Scope& scope, const PlacedTile& tile, Step& step) {
@@ -229,10 +229,10 @@ void CheckTransfer(Scope& scope, const Instruction& instruction, Step& step) {
   }
 }
 
-void CheckProduct(Scope& scope, const Instruction& instruction, Step& step) {
-  const Product product(instruction);
-  CheckProductTypes(scope, product);
-  const PlacedTile &a = scope[product.left], &b = scope[product.right], &c = scope[product.result];
+void CheckMatmul(Scope& scope, const Instruction& instruction, Step& step) {
+  const CubeOperands matmul(instruction);
+  CheckMatmulTypes(scope, matmul);
+  const PlacedTile &a = scope[matmul.left], &b = scope[matmul.right], &c = scope[matmul.result];
   const Extents shape{a.valid.rows, b.valid.cols};
   scope.RequireSame("valid rows", c, c.valid.rows, a, a.valid.rows);
   scope.RequireSame("valid extents along k", a, a.valid.cols, b, b.valid.rows);
@@ -244,16 +244,16 @@ void CheckProduct(Scope& scope, const Instruction& instruction, Step& step) {
   }
   scope.TouchPacked(step, a, a.valid, a.valid, /*writes=*/false);
   scope.TouchPacked(step, b, b.valid, b.valid, /*writes=*/false);
-  if (product.left_scale) {
-    CheckScales(scope, scope[*product.left_scale], Space::kLeftScale, a, &Extents::cols, step);
-    CheckScales(scope, scope[*product.right_scale], Space::kRightScale, b, &Extents::rows, step);
+  if (matmul.left_scale) {
+    CheckScales(scope, scope[*matmul.left_scale], Space::kLeftScale, a, &Extents::cols, step);
+    CheckScales(scope, scope[*matmul.right_scale], Space::kRightScale, b, &Extents::rows, step);
   }
-  if (product.bias) {
-    const PlacedTile& bias = scope[*product.bias];
+  if (matmul.bias) {
+    const PlacedTile& bias = scope[*matmul.bias];
     scope.TouchPacked(step, bias, bias.box(), {1, shape.cols}, /*writes=*/false);
   }
-  if (product.addend) {
-    const PlacedTile& addend = scope[*product.addend];
+  if (matmul.addend) {
+    const PlacedTile& addend = scope[*matmul.addend];
     scope.Require(scope.Equal(addend.address, c.address), "the cube adds to ", c->name,
                   " itself and never reads ", addend->name, "; accumulate in place");
     scope.TouchPacked(step, addend, shape, shape, /*writes=*/false);

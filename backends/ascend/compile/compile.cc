@@ -8,10 +8,10 @@
 
 #include "backends/ascend/compile/epilogue.h"
 #include "backends/ascend/compile/legalize.h"
+#include "backends/ascend/compile/matmul_rewrites.h"
 #include "backends/ascend/compile/merge.h"
 #include "backends/ascend/compile/namer.h"
 #include "backends/ascend/compile/place.h"
-#include "backends/ascend/compile/products.h"
 #include "backends/ascend/compile/schedule.h"
 #include "backends/ascend/compile/spread.h"
 #include "backends/ascend/compile/sync.h"
@@ -76,7 +76,7 @@ absl::StatusOr<Kernel> CompileKernel(Chip chip, const ir::tile::Module& module,
   return kernel;
 }
 
-bool HasProduct(const ir::tile::Kernel& kernel) {
+bool HasMatmul(const ir::tile::Kernel& kernel) {
   return std::ranges::any_of(
       kernel.values, [](const auto& type) { return type && type->space == ir::tile::Space::kAcc; });
 }
@@ -92,7 +92,7 @@ absl::StatusOr<Compilation> CompileToFit(Chip chip, const ir::PrimitiveGraph& gr
     for (int i = 0; i < std::ssize(module.kernels); ++i) {
       if (kernels.contains(i)) continue;
       const ir::tile::Kernel& source = module.kernels[i];
-      const int cores = DefaultClusters(chip) * (HasProduct(source) ? 1 : kVectorCoresPerCluster);
+      const int cores = DefaultClusters(chip) * (HasMatmul(source) ? 1 : kVectorCoresPerCluster);
       const Tuning tuning{options,
                           lowered.plan.launches[i].TaskCount(graph.TypicalSymbols()) > cores,
                           scheduler.HasSpareRows(i) ? kDoubleBuffered : 0};
@@ -101,7 +101,7 @@ absl::StatusOr<Compilation> CompileToFit(Chip chip, const ir::PrimitiveGraph& gr
         kernels.emplace(i, *std::move(kernel));
       } else if (!absl::IsResourceExhausted(kernel.status())) {
         return kernel.status();
-      } else if (options.mixed && HasProduct(source)) {
+      } else if (options.mixed && HasMatmul(source)) {
         // As a kernel of its own, an epilogue has all of UB.
         Options separate = options;
         separate.mixed = false;
@@ -137,7 +137,7 @@ absl::StatusOr<Program> CompileModule(Chip chip, const ir::tile::Module& module,
 
 absl::StatusOr<Compilation> CompileGraph(Chip chip, const ir::PrimitiveGraph& graph,
                                          const Options& options) {
-  const ir::PrimitiveGraph rewritten = RewriteProducts(chip, graph, options);
+  const ir::PrimitiveGraph rewritten = RewriteMatmuls(chip, graph, options);
   TJ_ASSIGN_OR_RETURN(Compilation compilation, CompileToFit(chip, rewritten, options));
   compilation.lowered.plan.RenameNodes([&](ir::NodeId node) { return rewritten.nodes[node].call; });
   compilation.stages = compilation.lowered.plan.launches;

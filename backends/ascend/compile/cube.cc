@@ -96,7 +96,7 @@ void Cube::LoadScaled(const op::Load& load) {
 
 void Cube::Load(const op::Load& load) {
   const ir::tile::TileType& type = scope_.kernel().type(load.result);
-  if (ir::IsCoded(type.dtype)) {
+  if (ir::IsQuantized(type.dtype)) {
     if (type.space == ir::tile::Space::kMat) return LoadScaled(load);
     return scope_.Fail(
         Refused("the cube cannot read ", ir::Name(type.dtype), "; load bf16, f16 or i8 instead"));

@@ -34,7 +34,7 @@ class Cube {
   struct Held {
     TileId tile;  // An operand stays in L1 until it is multiplied.
     // Nothing can clear an accumulator. While this holds, it is zero in name only, and the next
-    // product overwrites it.
+    // matmul overwrites it.
     Expr untouched;
     Expr first_col;                // Of a left operand in its tile.
     std::optional<TileId> scales;  // Of an MX operand.

@@ -76,7 +76,7 @@ Lanes Encode(const Lanes& x, DType format) {
 
 Lanes Cast(const Lanes& x, DType to) {
   if (x.dtype == to) return x;
-  if (ir::IsCoded(to)) return Encode(x, to);
+  if (ir::IsQuantized(to)) return Encode(x, to);
   if (to == DType::kBool) {
     return Lanes::FromMask(IsNotZero(x.dtype == DType::kI64 ? AsFloat(x) : x.wide));
   }

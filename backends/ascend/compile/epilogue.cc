@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backends/ascend/compile/product_tiles.h"
+#include "backends/ascend/compile/matmul_tiles.h"
 #include "backends/ascend/compile/walk.h"
 #include "backends/ascend/program/chip.h"
 #include "ir/support/overloaded.h"

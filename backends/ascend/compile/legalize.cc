@@ -4,10 +4,10 @@
 #include <utility>
 
 #include "backends/ascend/compile/cube.h"
+#include "backends/ascend/compile/dead_code.h"
 #include "backends/ascend/compile/elementwise.h"
 #include "backends/ascend/compile/epilogue.h"
 #include "backends/ascend/compile/nans.h"
-#include "backends/ascend/compile/prune.h"
 #include "backends/ascend/compile/scope.h"
 #include "backends/ascend/compile/walk.h"
 #include "backends/ascend/program/allow_list.h"
@@ -277,7 +277,7 @@ class Legalizer {
   }
 
   void Lower(const op::Map& map) {
-    if (side_ && ir::IsCoded(dtype(map.result))) {
+    if (side_ && ir::IsQuantized(dtype(map.result))) {
       return scope_.Fail(Refused("an epilogue makes no codes; store bf16 for the next kernel"));
     }
     std::vector<Lanes> operands;
@@ -331,7 +331,7 @@ absl::StatusOr<std::vector<Task>> Legalize(Chip chip, const ir::tile::Kernel& ke
   std::vector<Task> tasks;
   for (const std::optional<Core> side : sides) {
     TJ_ASSIGN_OR_RETURN(Task task, Legalizer(chip, kernel, side, options, strip_lanes).Run());
-    Prune(task.body);
+    EliminateDeadCode(task.body);
     absl::Status status;
     ForEachStatement(task.body.statements, [&](const Statement& statement) {
       const auto* instruction = std::get_if<Instruction>(&statement.what);

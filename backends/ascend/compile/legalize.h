@@ -19,7 +19,7 @@ struct Task {
 };
 
 // Rewrites a verified kernel into instructions that are all on the chip's allow-list, or refuses
-// it. A kernel with a product goes to the cube, and any other to a vector core. If it moves an
+// it. A kernel with a matmul goes to the cube, and any other to a vector core. If it moves an
 // accumulator to the vector unit, there is a second task, for the vector cores: see epilogue.h.
 // That works on strips of at most `strip_lanes`, or of one row.
 absl::StatusOr<std::vector<Task>> Legalize(Chip chip, const ir::tile::Kernel& kernel,

@@ -9,7 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 
-#include "backends/ascend/compile/lives.h"
+#include "backends/ascend/compile/live_ranges.h"
 #include "backends/ascend/compile/walk.h"
 #include "backends/ascend/program/chip.h"
 
@@ -46,9 +46,9 @@ class Arena {
 
 // The slot of each life. It is a new one while there are fewer than `wanted`, or if all are taken,
 // and otherwise the one that has been free for longest.
-std::vector<int> TakeTurns(const std::vector<Life>& lives, int wanted) {
+std::vector<int> TakeTurns(const std::vector<LiveRange>& lives, int wanted) {
   std::vector<int> slots, busy_until;
-  for (const Life& life : lives) {
+  for (const LiveRange& life : lives) {
     auto slot = std::ranges::min_element(busy_until);
     if (std::ssize(busy_until) < wanted || *slot >= life.first) {
       slot = busy_until.emplace(busy_until.end());
@@ -62,11 +62,11 @@ std::vector<int> TakeTurns(const std::vector<Life>& lives, int wanted) {
 // Places the owners of one buffer.
 class Packer {
  public:
-  Packer(Chip chip, Body& body, Space space, const std::vector<Life>& lives)
+  Packer(Chip chip, Body& body, Space space, const std::vector<LiveRange>& lives)
       : body_(body), size_(SizeOf(chip, space)) {
     // L0 is too small for a ring of each size.
     const bool by_size = space == Space::kUb || space == Space::kL1;
-    for (const Life& life : lives) {
+    for (const LiveRange& life : lives) {
       if (body[life.owner].space != space || life.popped) continue;
       if (!life.WantsSlot()) {
         others_.push_back(life);
@@ -100,23 +100,23 @@ class Packer {
  private:
   // Tiles of one size that go between the same pipes.
   struct Ring {
-    std::vector<Life> lives;
+    std::vector<LiveRange> lives;
     int depth = 0;
     int64_t taken = 0;  // In bytes.
   };
 
-  Expr& address(const Life& life) { return body_.tiles[static_cast<int>(life.owner)].address; }
+  Expr& address(const LiveRange& life) { return body_.tiles[static_cast<int>(life.owner)].address; }
 
   bool TryToPack(int64_t reserved) {
     Arena arena;
     if (reserved > 0) arena.Allocate(reserved, 0, kForever);
-    std::vector<Life> others = others_;
+    std::vector<LiveRange> others = others_;
     for (auto& [kind, ring] : rings_) {
       if (ring.depth > 0) PlaceRing(ring, arena);
       if (ring.depth == 0) others.insert(others.end(), ring.lives.begin(), ring.lives.end());
     }
-    std::ranges::sort(others, {}, &Life::first);
-    for (const Life& life : others) {
+    std::ranges::sort(others, {}, &LiveRange::first);
+    for (const LiveRange& life : others) {
       address(life) = arena.Allocate(body_[life.owner].bytes(), life.first, life.last);
     }
     return std::ranges::all_of(declared_, [&](TileId id) { return Fits(body_[id]); });
@@ -124,7 +124,7 @@ class Packer {
 
   void PlaceRing(Ring& ring, Arena& arena) {
     int64_t bytes = 0;
-    for (const Life& life : ring.lives) bytes = std::max(bytes, body_[life.owner].bytes());
+    for (const LiveRange& life : ring.lives) bytes = std::max(bytes, body_[life.owner].bytes());
     const int needed = std::ranges::max(TakeTurns(ring.lives, 1)) + 1;
     const std::vector<int> slots = TakeTurns(ring.lives, std::min(ring.depth * needed, kMaxSlots));
     ring.taken = bytes * (std::ranges::max(slots) + 1);
@@ -143,7 +143,7 @@ class Packer {
   Body& body_;
   BufferSize size_;
   std::map<std::tuple<Pipe, Pipe, int64_t>, Ring> rings_;
-  std::vector<Life> others_;
+  std::vector<LiveRange> others_;
   std::vector<TileId> declared_;
 };
 
@@ -153,9 +153,9 @@ void PlaceScales(Body& body) {
   ForEachStatement(body.statements, [&](const Statement& statement) {
     const auto* instruction = std::get_if<Instruction>(&statement.what);
     if (instruction == nullptr || Info(instruction->op).form != Form::kMatmul) return;
-    const Product product(*instruction);
-    for (const auto& [scales, operand] : {std::pair(product.left_scale, product.left),
-                                          std::pair(product.right_scale, product.right)}) {
+    const CubeOperands matmul(*instruction);
+    for (const auto& [scales, operand] :
+         {std::pair(matmul.left_scale, matmul.left), std::pair(matmul.right_scale, matmul.right)}) {
       if (!scales) continue;
       body.tiles[static_cast<int>(*scales)].address = body[operand].address / kTimesSmaller;
     }
@@ -165,7 +165,7 @@ void PlaceScales(Body& body) {
 }  // namespace
 
 absl::Status PlaceTiles(Chip chip, Body& body, int least_depth, int64_t handover_bytes) {
-  const std::vector<Life> lives = LivesOf(chip, body);
+  const std::vector<LiveRange> lives = LiveRangesOf(chip, body);
   for (const Space space : {Space::kUb, Space::kL1, Space::kLeft, Space::kRight, Space::kAcc}) {
     const bool ub = space == Space::kUb;
     Packer packer(chip, body, space, lives);

@@ -6,7 +6,7 @@
 #include <tuple>
 #include <utility>
 
-#include "backends/ascend/compile/lives.h"
+#include "backends/ascend/compile/live_ranges.h"
 #include "backends/ascend/compile/walk.h"
 #include "backends/ascend/program/chip.h"
 
@@ -21,7 +21,7 @@ struct Slot {
 // The slots whose tenants all go from one pipe to another, by those pipes. The largest come first.
 std::map<std::pair<Pipe, Pipe>, std::vector<Slot>> FindSlots(Chip chip, const Body& body) {
   std::map<std::tuple<Pipe, Pipe, Space, int64_t>, Slot> by_address;
-  for (const Life& life : LivesOf(chip, body)) {
+  for (const LiveRange& life : LiveRangesOf(chip, body)) {
     const Tile& tile = body[life.owner];
     // Scales come and go with their operand, whose flag serves for both.
     if (tile.type == Type::kE8M0) continue;

@@ -4,7 +4,7 @@
 #include <bit>
 #include <string>
 
-#include "backends/ascend/compile/product_tiles.h"
+#include "backends/ascend/compile/matmul_tiles.h"
 #include "backends/ascend/program/allow_list.h"
 #include "backends/ascend/program/chip.h"
 
@@ -33,7 +33,7 @@ ir::Target::Traits Scheduler::traits() const {
           .fuses_epilogues = options_.mixed,
           .gathers_left_operand = false,
           .needs_plain_operands = true,
-          .has_product_cores = true,
+          .has_matmul_cores = true,
           .wants_tall_tiles = true};
 }
 
@@ -62,9 +62,9 @@ bool Scheduler::Shrink(int kernel) {
   return true;
 }
 
-ir::ProductSchedule Scheduler::Schedule(const ir::ProductProblem& problem) const {
+ir::MatmulSchedule Scheduler::Schedule(const ir::MatmulProblem& problem) const {
   using ir::tile::Layout;
-  ir::ProductSchedule schedule = ChooseProductTiles(chip_, problem, options_);
+  ir::MatmulSchedule schedule = ChooseMatmulTiles(chip_, problem, options_);
   schedule.left = chip_ == Chip::kA2A3 ? Layout::kZz : Layout::kNz;
   schedule.right = Layout::kZn;
   schedule.acc = Layout::kNz;
@@ -76,7 +76,8 @@ ir::ProductSchedule Scheduler::Schedule(const ir::ProductProblem& problem) const
 // A task takes one panel or a part of one, since the loads of two into one tile could not overlap.
 ir::Packing Scheduler::PackingFor(ir::DType left, ir::DType right) const {
   constexpr uint16_t kPanel = 128;
-  if (left != right || ir::IsCoded(right) || !Allows(chip_, Op::kMatmul, TypeOf(right))) return {};
+  if (left != right || ir::IsQuantized(right) || !Allows(chip_, Op::kMatmul, TypeOf(right)))
+    return {};
   return {kPanel, static_cast<uint16_t>(kBlockBytes / ir::ByteSize(right))};
 }
 

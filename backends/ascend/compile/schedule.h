@@ -8,7 +8,7 @@
 
 namespace tilejit::ascend::compile {
 
-// Chooses tile sizes. A product's are those that the timing model's costs favour. A row-wise
+// Chooses tile sizes. A matmul's are those that the timing model's costs favour. A row-wise
 // kernel starts with large ones, which are halved until they fit.
 class Scheduler final : public ir::Target {
  public:
@@ -16,7 +16,7 @@ class Scheduler final : public ir::Target {
 
   Traits traits() const override;
   ir::RowSchedule Schedule(const ir::RowProblem& problem) const override;
-  ir::ProductSchedule Schedule(const ir::ProductProblem& problem) const override;
+  ir::MatmulSchedule Schedule(const ir::MatmulProblem& problem) const override;
   ir::Packing PackingFor(ir::DType left, ir::DType right) const override;
   int64_t IdParts(int64_t ids) const override;
 

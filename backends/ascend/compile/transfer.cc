@@ -197,7 +197,7 @@ absl::StatusOr<TileId> LoadOperand(Emitter& out, absl::string_view name, const W
 absl::Status StoreAccumulator(Emitter& out, Op op, const Window& to, TileId accumulator) {
   const Tile tile = out[accumulator];
   if (!HasDenseRows(to, {tile.rows, tile.cols, tile.valid_rows, tile.valid_cols})) {
-    return Refused("the cube cannot store a product whose columns are not adjacent; ",
+    return Refused("the cube cannot store a matmul whose columns are not adjacent; ",
                    "pass a contiguous output");
   }
   GlobalView view = to.From(0, 0);

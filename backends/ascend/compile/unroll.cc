@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "backends/ascend/compile/emitter.h"
-#include "backends/ascend/compile/lives.h"
+#include "backends/ascend/compile/live_ranges.h"
 #include "backends/ascend/compile/rename.h"
 #include "backends/ascend/compile/walk.h"
 #include "ir/support/overloaded.h"
@@ -17,7 +17,7 @@ constexpr int kMaxUnrolledStatements = 160;
 class Unroller {
  public:
   Unroller(Chip chip, Body& body) : body_(body) {
-    for (const Life& life : LivesOf(chip, body)) {
+    for (const LiveRange& life : LiveRangesOf(chip, body)) {
       if (life.transferred) transferred_.insert(life.owner);
     }
   }

@@ -18,7 +18,7 @@ inline constexpr int64_t kMaxExtent = 4095;
 // Of the global stride, in elements, of any transfer of several lines to or from `space`.
 int64_t MaxStride(Chip chip, Space space, Type type);
 
-// `type` is that of the instruction's data: of a product's or a comparison's operands, not of its
+// `type` is that of the instruction's data: of a matmul's or a comparison's operands, not of its
 // result. A conversion is judged by AllowsConversion.
 bool Allows(Chip chip, Op op, Type type);
 bool AllowsComparison(Chip chip, Type type, Comparison comparison);
@@ -27,7 +27,7 @@ bool AllowsConversion(Chip chip, Type from, Type to, Rounding rounding, Saturati
 bool AllowsFill(Chip chip, const Tile& tile);
 // As an accumulator is stored or moved. Narrowing rounds to nearest even.
 bool AllowsDrain(Type accumulator, Type to);
-// Whether the two sides of a product may have these types together.
+// Whether the two sides of a matmul may have these types together.
 bool AllowsOperands(Type left, Type right);
 Type AccumulatorType(Type operand);
 

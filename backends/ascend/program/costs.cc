@@ -10,7 +10,7 @@ namespace {
 constexpr double kA2A3Clock = 1.85e9;
 constexpr double kA5Clock = 1.65e9;
 constexpr double kHbmBytesPerSecond = 1.6e12;
-// The one fitted constant. It makes the worst error on the vendor's f16 product least.
+// The one fitted constant. It makes the worst error on the vendor's f16 matmul least.
 constexpr double kLaunchNanoseconds = 5200;
 
 constexpr ChipRates RatesAt(double clock, double l2, int64_t l2_mib) {
@@ -102,7 +102,7 @@ Cost CopyCost(Chip chip, Route route, int64_t bytes) {
           route <= Route::kAccToGlobal ? kGlobalLatency : 0};
 }
 
-Cost ProductCost(Chip chip, int operand_bits, int64_t m, int64_t k, int64_t n) {
+Cost MatmulCost(Chip chip, int operand_bits, int64_t m, int64_t k, int64_t n) {
   const int64_t fractals =
       Pieces(m, kFractal) * Pieces(k * operand_bits, 8 * kBlockBytes) * Pieces(n, kFractal);
   return {(chip == Chip::kA2A3 ? 6 : 25) + fractals * CyclesPerFractal(chip, operand_bits)};

@@ -53,7 +53,7 @@ enum class Route : uint8_t {
 // For one core that has global memory to itself.
 Cost CopyCost(Chip chip, Route route, int64_t bytes);
 
-Cost ProductCost(Chip chip, int operand_bits, int64_t m, int64_t k, int64_t n);
+Cost MatmulCost(Chip chip, int operand_bits, int64_t m, int64_t k, int64_t n);
 // Multiplications and additions that one cube can do in a cycle.
 int64_t CubeOperations(Chip chip, int operand_bits);
 

@@ -48,7 +48,7 @@ Pipe PipeOf(Chip chip, const Body& body, const Instruction& instruction) {
   return source == Space::kUb ? Pipe::kV : Pipe::kMte1;
 }
 
-Product::Product(const Instruction& instruction) {
+CubeOperands::CubeOperands(const Instruction& instruction) {
   const Op op = instruction.op;
   const bool scaled = op == Op::kMatmulMx || op == Op::kMatmulMxAcc;
   int next = 0;
@@ -64,7 +64,7 @@ Product::Product(const Instruction& instruction) {
 Type DataType(const Body& body, const Instruction& instruction) {
   if (instruction.op == Op::kRelease) return Type::kF32;  // It has no data, and any type will do.
   const Form form = Info(instruction.op).form;
-  if (form == Form::kMatmul) return body[Product(instruction).left].type;
+  if (form == Form::kMatmul) return body[CubeOperands(instruction).left].type;
   const bool of_source = form == Form::kStore || form == Form::kCopy || form == Form::kCompare ||
                          form == Form::kConvert;
   return body[instruction.tile(of_source ? 1 : 0)].type;

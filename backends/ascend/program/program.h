@@ -230,8 +230,8 @@ bool ReachesWindows(const Statement& statement);
 Pipe PipeOf(Chip chip, const Body& body, const Instruction& instruction);
 
 // The operands of any instruction of Form::kMatmul.
-struct Product {
-  explicit Product(const Instruction& instruction);
+struct CubeOperands {
+  explicit CubeOperands(const Instruction& instruction);
 
   TileId result, left, right;
   std::optional<TileId> addend, bias, left_scale, right_scale;

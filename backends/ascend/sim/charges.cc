@@ -59,10 +59,10 @@ Cost CostOfCopy(const CoreState& core, const Instruction& instruction) {
   return CopyCost(core.chip(), route, BytesOf(target.type->type, CopiedShape(core, instruction)));
 }
 
-Cost CostOfProduct(const CoreState& core, const Product& product) {
-  const LiveTile& left = core[product.left];
-  return ProductCost(core.chip(), 8 * ByteSize(left.type->type), left.valid.rows, left.valid.cols,
-                     core[product.right].valid.cols);
+Cost CostOfMatmul(const CoreState& core, const CubeOperands& matmul) {
+  const LiveTile& left = core[matmul.left];
+  return MatmulCost(core.chip(), 8 * ByteSize(left.type->type), left.valid.rows, left.valid.cols,
+                    core[matmul.right].valid.cols);
 }
 
 Cost CostOfVector(const CoreState& core, const Instruction& instruction) {
@@ -96,7 +96,7 @@ absl::Status AddStep(CoreState& core, const Instruction& instruction) {
   if (form == Form::kHandover) {
     ChargeHandover(core, instruction);
   } else if (form == Form::kMatmul) {
-    core.timeline().Run(core.pipe(), core.line(), CostOfProduct(core, Product(instruction)));
+    core.timeline().Run(core.pipe(), core.line(), CostOfMatmul(core, CubeOperands(instruction)));
   } else if (form == Form::kCopy && core.pipe() != Pipe::kV) {
     core.timeline().Run(core.pipe(), core.line(), CostOfCopy(core, instruction));
   } else {

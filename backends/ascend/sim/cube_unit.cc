@@ -77,22 +77,23 @@ absl::Status StartFromBias(CoreState& core, const LiveTile& bias, int64_t n, Val
 }
 
 template <typename T, typename Sum>
-absl::Status Multiply(CoreState& core, const Product& product, int64_t m, int64_t k, int64_t n) {
+absl::Status Multiply(CoreState& core, const CubeOperands& matmul, int64_t m, int64_t k,
+                      int64_t n) {
   TJ_ASSIGN_OR_RETURN(const Values<T> a,
-                      ReadOperand<T>(core, product.left, product.left_scale, {m, k}));
+                      ReadOperand<T>(core, matmul.left, matmul.left_scale, {m, k}));
   TJ_ASSIGN_OR_RETURN(const Values<T> b,
-                      ReadOperand<T>(core, product.right, product.right_scale, {k, n}));
+                      ReadOperand<T>(core, matmul.right, matmul.right_scale, {k, n}));
   // The result's pitch comes from m alone, and an addend is read from the result's own address.
-  const LiveTile& result = core[product.result];
+  const LiveTile& result = core[matmul.result];
   const Shape padded = result.Padded({m, n});
   TJ_ASSIGN_OR_RETURN(const Surface fractals,
                       core.Write(Space::kAcc, result.GridFor(padded), padded));
   Surface c = fractals;
   c.shape = {m, n};
-  Values<Sum> sums = product.addend ? Decode<Sum>(c) : Values<Sum>(m * n);
-  if (product.bias) TJ_RETURN_IF_ERROR(StartFromBias(core, core[*product.bias], n, sums));
+  Values<Sum> sums = matmul.addend ? Decode<Sum>(c) : Values<Sum>(m * n);
+  if (matmul.bias) TJ_RETURN_IF_ERROR(StartFromBias(core, core[*matmul.bias], n, sums));
 
-  k *= ValuesIn(core[product.left].type->type);
+  k *= ValuesIn(core[matmul.left].type->type);
   const std::vector<uint8_t> bad_rows = PoisonByLine(a, k), bad_cols = PoisonByLine(b, k);
   for (int64_t row = 0; row < m; ++row) {
     for (int64_t col = 0; col < n; ++col) {
@@ -105,34 +106,34 @@ absl::Status Multiply(CoreState& core, const Product& product, int64_t m, int64_
   return absl::OkStatus();
 }
 
-bool OperandsFit(const Body& body, const Product& product) {
+bool OperandsFit(const Body& body, const CubeOperands& matmul) {
   const auto is = [&](std::optional<TileId> id, Space space, Type type) {
     return !id || (body[*id].space == space && body[*id].type == type);
   };
-  const Type left = body[product.left].type, right = body[product.right].type;
+  const Type left = body[matmul.left].type, right = body[matmul.right].type;
   const Type sum = AccumulatorType(left);
-  return is(product.result, Space::kAcc, sum) && is(product.left, Space::kLeft, left) &&
-         is(product.right, Space::kRight, AllowsOperands(left, right) ? right : left) &&
-         is(product.bias, Space::kBias, sum) &&
-         is(product.left_scale, Space::kLeftScale, Type::kE8M0) &&
-         is(product.right_scale, Space::kRightScale, Type::kE8M0);
+  return is(matmul.result, Space::kAcc, sum) && is(matmul.left, Space::kLeft, left) &&
+         is(matmul.right, Space::kRight, AllowsOperands(left, right) ? right : left) &&
+         is(matmul.bias, Space::kBias, sum) &&
+         is(matmul.left_scale, Space::kLeftScale, Type::kE8M0) &&
+         is(matmul.right_scale, Space::kRightScale, Type::kE8M0);
 }
 
 }  // namespace
 
-absl::Status RunProduct(CoreState& core, const Instruction& instruction) {
-  const Product product(instruction);
-  if (!OperandsFit(core.body(), product)) return Fault("the cube has no such product");
-  const LiveTile& left = core[product.left];
+absl::Status RunMatmul(CoreState& core, const Instruction& instruction) {
+  const CubeOperands matmul(instruction);
+  if (!OperandsFit(core.body(), matmul)) return Fault("the cube has no such matmul");
+  const LiveTile& left = core[matmul.left];
   const auto [m, k] = left.valid;
-  const int64_t n = core[product.right].valid.cols;
+  const int64_t n = core[matmul.right].valid.cols;
   const int64_t depth = k * ValuesIn(left.type->type);
   if (std::max({m, depth, n}) > kMaxExtent ||
-      (product.left_scale && depth % (2 * kScaleBlock) != 0)) {
-    return Fault("the cube has no product of ", m, " x ", depth, " x ", n);
+      (matmul.left_scale && depth % (2 * kScaleBlock) != 0)) {
+    return Fault("the cube has no matmul of ", m, " x ", depth, " x ", n);
   }
-  return IsFloat(left.type->type) ? Multiply<float, float>(core, product, m, k, n)
-                                  : Multiply<int16_t, int64_t>(core, product, m, k, n);
+  return IsFloat(left.type->type) ? Multiply<float, float>(core, matmul, m, k, n)
+                                  : Multiply<int16_t, int64_t>(core, matmul, m, k, n);
 }
 
 }  // namespace tilejit::ascend::sim

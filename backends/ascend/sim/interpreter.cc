@@ -202,7 +202,7 @@ absl::Status Interpreter::Compute(const Instruction& instruction) {
   if (form == Form::kLoad) return RunLoad(core_, instruction);
   if (form == Form::kStore) return RunStore(core_, instruction);
   if (form == Form::kCopy) return RunCopy(core_, instruction);
-  if (form == Form::kMatmul) return RunProduct(core_, instruction);
+  if (form == Form::kMatmul) return RunMatmul(core_, instruction);
   return RunVector(core_, instruction);
 }
 

@@ -11,7 +11,7 @@ namespace tilejit::ascend::sim {
 absl::Status RunLoad(CoreState& core, const Instruction& instruction);
 absl::Status RunStore(CoreState& core, const Instruction& instruction);
 absl::Status RunCopy(CoreState& core, const Instruction& instruction);
-absl::Status RunProduct(CoreState& core, const Instruction& instruction);
+absl::Status RunMatmul(CoreState& core, const Instruction& instruction);
 absl::Status RunVector(CoreState& core, const Instruction& instruction);
 
 // Puts an instruction on the core's timeline, whether or not its values were computed.

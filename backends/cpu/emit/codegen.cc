@@ -19,7 +19,7 @@ using llvm::Value;
 class KernelWriter {
  public:
   KernelWriter(Emitter& e, const tile::Kernel& kernel)
-      : e_(e), frame_(e, kernel), products_(frame_) {}
+      : e_(e), frame_(e, kernel), matmuls_(frame_) {}
 
   // Returns the scratch bytes that a task needs.
   int64_t Write() {
@@ -48,7 +48,7 @@ class KernelWriter {
     return e_.Min(extent, e_.Add(e_.CreateUDiv(extent, e_.Int(axis.step)), axis.groups));
   }
 
-  // Sinks wait, so that neighbours of the same extents share a pass.
+  // Sinks wait, so that neighbours of the same extents share a loop nest.
   void Add(const Sink& sink) {
     if (!waiting_.empty() &&
         !HaveSameExtents(frame_.type(waiting_[0].tile), frame_.type(sink.tile)))
@@ -57,7 +57,7 @@ class KernelWriter {
   }
 
   void Flush(const std::vector<Ahead>& ahead = {}) {
-    if (!waiting_.empty()) WritePass(frame_, std::exchange(waiting_, {}), ahead);
+    if (!waiting_.empty()) WriteLoopNest(frame_, std::exchange(waiting_, {}), ahead);
   }
 
   // What the next task will load and this one will store, of the extents of `type`. A pass that is
@@ -79,7 +79,7 @@ class KernelWriter {
     return upcoming;
   }
 
-  void Copy(tile::Value tile, Rows to) { WritePass(frame_, {{tile, to}}); }
+  void Copy(tile::Value tile, Rows to) { WriteLoopNest(frame_, {{tile, to}}); }
 
   Rows Allocate(tile::Value tile) {
     const tile::TileType& type = frame_.type(tile);
@@ -196,7 +196,7 @@ class KernelWriter {
     Flush(busy ? Upcoming(frame_.type(reduce.tile)) : std::vector<Ahead>());
   }
 
-  void Write(const op::Mma& mma) { products_.Write(mma); }
+  void Write(const op::Mma& mma) { matmuls_.Write(mma); }
 
   // Every other op is a recipe, evaluated by the loops that need it.
   void Define(tile::Value tile, const tile::Op& recipe) {
@@ -228,7 +228,7 @@ class KernelWriter {
 
   Emitter& e_;
   Frame frame_;
-  ProductWriter products_;
+  MatmulWriter matmuls_;
   std::vector<Sink> waiting_;
   std::vector<tile::Value> computed_here_;  // The maps of the region at hand.
 };

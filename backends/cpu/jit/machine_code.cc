@@ -53,7 +53,7 @@ absl::StatusOr<std::unique_ptr<llvm::TargetMachine>> MakeMachine(const Isa& isa)
       llvm::Reloc::PIC_, llvm::CodeModel::Small, llvm::CodeGenOptLevel::Default));
 }
 
-// These two are several times the most that LLVM 19 was seen to take. A product unrolls into
+// These two are several times the most that LLVM 19 was seen to take. A matmul unrolls into
 // thousands of instructions, and machine code is made for one function at a time.
 int64_t BytesToWrite(const ir::tile::Region& region) {
   int64_t bytes = 0;

@@ -9,7 +9,7 @@
 // Reads weights where they lie, and decodes them in registers.
 namespace tilejit::cpu {
 
-// A tile of a [N, K] weight. A row here is one of N, and so a column of the product.
+// A tile of a [N, K] weight. A row here is one of N, and so a column of the matmul.
 struct Weights {
   struct Scales {
     ir::DType dtype;  // u8 is e8m0.
@@ -38,7 +38,7 @@ class WeightRow {
   WeightRow(Emitter& e, const Scheme& scheme, const Weights& weights, llvm::Value* row);
 
   llvm::Value* start() const { return start_; }
-  // Of a coded type: the block that is `block` blocks of at least one group into the row.
+  // Of a quantized type: the block that is `block` blocks of at least one group into the row.
   llvm::Value* Block(llvm::Value* block) const;
   LlvmValues Blocks(llvm::Value* first, int count) const;
   // Where the scales of that block, which lies at `start`, are. Null if it has none.

@@ -2,7 +2,7 @@
 
 #include "backends/cpu/matmul/decode.h"
 
-// Products as dot products with the rows of a [N, K] weight, which are read where they lie. It is
+// Matmuls as dot products with the rows of a [N, K] weight, which are read where they lie. It is
 // the form for a few left rows, where the time goes to bringing the weights from memory.
 namespace tilejit::cpu {
 

@@ -10,7 +10,7 @@ using llvm::Value;
 // A pace has this many bits after the point.
 constexpr int kFractionBits = 24;
 
-// The bytes of the weight that one trip multiplies. A block of a coded type may span trips.
+// The bytes of the weight that one trip multiplies. A block of a quantized type may span trips.
 int64_t TripBytes(const Isa& isa, const Scheme& scheme) {
   return scheme.WeightBytes(int64_t{256} * isa.panel_width() * PanelTripDepth(scheme)) / 256;
 }

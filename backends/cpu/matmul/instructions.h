@@ -5,7 +5,7 @@
 #include "backends/cpu/emit/emitter.h"
 #include "backends/cpu/matmul/scheme.h"
 
-// The few places where products need an instruction that LLVM would not find by itself. Vectors of
+// The few places where matmuls need an instruction that LLVM would not find by itself. Vectors of
 // words are f32 in an f32 scheme, and i32 in any other.
 namespace tilejit::cpu {
 

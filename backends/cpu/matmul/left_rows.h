@@ -3,7 +3,7 @@
 #include "backends/cpu/emit/frame.h"
 #include "backends/cpu/matmul/scheme.h"
 
-// The left operand of a product, as microkernels read it.
+// The left operand of a matmul, as microkernels read it.
 namespace tilejit::cpu {
 
 // How a row is laid out. It is a series of steps, the last padded with zeros.
@@ -14,7 +14,7 @@ namespace tilejit::cpu {
 // corrections. A correction is the integer that a group's sum needs, to cancel the weights'
 // bias; or, if they have offsets, what the sum gains for each unit of one.
 struct LeftLayout {
-  // For products with whole vectors of the row, or with single words of it.
+  // For matmuls with whole vectors of the row, or with single words of it.
   static LeftLayout ForVectors(const Isa& isa, const Scheme& scheme);
   static LeftLayout ForWords(const Scheme& scheme);
 

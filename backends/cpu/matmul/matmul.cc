@@ -13,7 +13,7 @@ namespace tilejit::cpu {
 namespace op = tile::op;
 using llvm::Value;
 
-void ProductWriter::Write(const op::Mma& mma) {
+void MatmulWriter::Write(const op::Mma& mma) {
   const tile::TileType& right = frame_.type(mma.right);
   const Scheme scheme =
       Scheme::For(e_.isa(), frame_.type(mma.left).dtype, right.dtype, mma.quantize.has_value());
@@ -27,7 +27,7 @@ void ProductWriter::Write(const op::Mma& mma) {
   frame_.SetStored(mma.result, *frame_.stored(mma.acc));
 }
 
-std::optional<Weights> ProductWriter::StoredByRows(tile::Value right) {
+std::optional<Weights> MatmulWriter::StoredByRows(tile::Value right) {
   const auto* load = frame_.recipe(right).As<op::Load>();
   if (!load || load->ids || load->packed || load->from.row_stride != 1) return std::nullopt;
   const tile::TileType& type = frame_.type(right);
@@ -46,7 +46,7 @@ std::optional<Weights> ProductWriter::StoredByRows(tile::Value right) {
   return weights;
 }
 
-Rows ProductWriter::Converted(tile::Value left, const Scheme& scheme, const LeftLayout& layout) {
+Rows MatmulWriter::Converted(tile::Value left, const Scheme& scheme, const LeftLayout& layout) {
   const auto [known, is_new] = converted_.try_emplace({left, scheme.Name(), layout.step_bytes});
   if (is_new) {
     const tile::TileType& type = frame_.type(left);
@@ -57,7 +57,7 @@ Rows ProductWriter::Converted(tile::Value left, const Scheme& scheme, const Left
   return known->second;
 }
 
-std::optional<Rows> ProductWriter::InPlace(tile::Value left, const Scheme& scheme) {
+std::optional<Rows> MatmulWriter::InPlace(tile::Value left, const Scheme& scheme) {
   const tile::TileType& type = frame_.type(left);
   const auto* load = frame_.recipe(left).As<op::Load>();
   const bool whole_words = frame_.RangeOf(type.valid_cols).multiple % scheme.depth_per_word() == 0;
@@ -69,8 +69,8 @@ std::optional<Rows> ProductWriter::InPlace(tile::Value left, const Scheme& schem
 }
 
 // The taller strips come first.
-void ProductWriter::ForEachStrip(tile::Index rows, int height,
-                                 absl::FunctionRef<void(const Strip&)> body) {
+void MatmulWriter::ForEachStrip(tile::Index rows, int height,
+                                absl::FunctionRef<void(const Strip&)> body) {
   Value* all = frame_.Index(rows);
   if (frame_.RangeOf(rows).highest <= height) return body({e_.Int(0), all, e_.Int(0), e_.Int(1)});
   Value* turns = e_.CeilDiv(all, height);
@@ -83,8 +83,8 @@ void ProductWriter::ForEachStrip(tile::Index rows, int height,
   });
 }
 
-void ProductWriter::ForHeight(tile::Index rows, int height, const Strip& strip,
-                              absl::FunctionRef<void(int)> call) {
+void MatmulWriter::ForHeight(tile::Index rows, int height, const Strip& strip,
+                             absl::FunctionRef<void(int)> call) {
   const tile::Range range = frame_.RangeOf(rows);
   std::vector<int> heights;
   for (int64_t all = std::max<int64_t>(range.lowest, 1); all <= range.highest; ++all) {
@@ -99,7 +99,7 @@ void ProductWriter::ForHeight(tile::Index rows, int height, const Strip& strip,
 }
 
 // Each few weight rows are read once, and meet every left row while they are in cache.
-void ProductWriter::WriteDots(const op::Mma& mma, const Scheme& scheme, const Weights& weights) {
+void MatmulWriter::WriteDots(const op::Mma& mma, const Scheme& scheme, const Weights& weights) {
   const tile::TileType& type = frame_.type(mma.left);
   const LeftLayout layout = LeftLayout::ForVectors(e_.isa(), scheme);
   const Rows acc = *frame_.stored(mma.acc);
@@ -128,8 +128,8 @@ void ProductWriter::WriteDots(const op::Mma& mma, const Scheme& scheme, const We
 }
 
 // A few panels are packed and meet every left row, while the weights of the next few are fetched.
-void ProductWriter::WritePanels(const op::Mma& mma, const Scheme& scheme,
-                                const std::optional<Weights>& weights) {
+void MatmulWriter::WritePanels(const op::Mma& mma, const Scheme& scheme,
+                               const std::optional<Weights>& weights) {
   const tile::TileType& type = frame_.type(mma.left);
   const tile::TileType& right = frame_.type(mma.right);
   const LeftLayout layout = LeftLayout::ForWords(scheme);

@@ -11,9 +11,9 @@ namespace tilejit::cpu {
 
 // Writes `mma` as loops over microkernel calls. The right operand's layout chooses the form: dot
 // products with the weights where they lie, or outer products with panels.
-class ProductWriter {
+class MatmulWriter {
  public:
-  explicit ProductWriter(Frame& frame) : frame_(frame), e_(frame.emitter()) {}
+  explicit MatmulWriter(Frame& frame) : frame_(frame), e_(frame.emitter()) {}
 
   void Write(const tile::op::Mma& mma);
 
@@ -31,7 +31,7 @@ class ProductWriter {
   void WritePanels(const tile::op::Mma& mma, const Scheme& scheme,
                    const std::optional<Weights>& weights);
 
-  // The whole left operand in scratch, converted once for all the products that share it.
+  // The whole left operand in scratch, converted once for all the matmuls that share it.
   Rows Converted(tile::Value left, const Scheme& scheme, const LeftLayout& layout);
   // Its rows where they lie, if they need no converting.
   std::optional<Rows> InPlace(tile::Value left, const Scheme& scheme);

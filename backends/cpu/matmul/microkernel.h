@@ -7,7 +7,7 @@
 #include "backends/cpu/matmul/decode.h"
 #include "backends/cpu/matmul/scheme.h"
 
-// What the two microkernels share. A microkernel is the inner loop of a product, in a function of
+// What the two microkernels share. A microkernel is the inner loop of a matmul, in a function of
 // its own with nothing else in it, so that its sums stay in registers.
 namespace tilejit::cpu {
 

@@ -3,7 +3,7 @@
 #include "backends/cpu/matmul/decode.h"
 #include "ir/types/packing.h"
 
-// Products as outer products with panels: copies of the weights in which the words of one depth and
+// Matmuls as outer products with panels: copies of the weights in which the words of one depth and
 // Isa::panel_width() columns are a line. It is the form for many left rows, which share the
 // copying.
 namespace tilejit::cpu {

@@ -8,13 +8,13 @@
 
 namespace tilejit::cpu {
 
-// How a product is computed in registers. Everything moves in 32-bit words: one f32 or i32, or
+// How a matmul is computed in registers. Everything moves in 32-bit words: one f32 or i32, or
 // narrower elements of neighbouring depths, which one instruction multiplies and adds up.
 struct Scheme {
   static Scheme For(const Isa& isa, ir::DType left, ir::DType weight, bool quantized);
 
   ir::DType weight;                          // As stored.
-  const ir::WeightFormat* format = nullptr;  // If that is a coded type.
+  const ir::WeightFormat* format = nullptr;  // If that is a quantized type.
   // The left operand becomes i8 codes with a scale for each group, so the products are integers.
   bool quantized = false;
   ir::DType left;  // The elements of a word of each operand.

@@ -8,9 +8,9 @@ namespace {
 
 using llvm::Value;
 
-class PassWriter {
+class LoopNestWriter {
  public:
-  PassWriter(Frame& frame, const std::vector<Sink>& sinks, const std::vector<Ahead>& ahead)
+  LoopNestWriter(Frame& frame, const std::vector<Sink>& sinks, const std::vector<Ahead>& ahead)
       : frame_(frame),
         e_(frame.emitter()),
         sinks_(sinks),
@@ -96,9 +96,9 @@ bool HaveSameExtents(const tile::TileType& a, const tile::TileType& b) {
          std::tie(b.rows, b.cols, b.valid_rows, b.valid_cols);
 }
 
-void WritePass(Frame& frame, const std::vector<Sink>& sinks, const std::vector<Ahead>& ahead) {
+void WriteLoopNest(Frame& frame, const std::vector<Sink>& sinks, const std::vector<Ahead>& ahead) {
   Emitter& e = frame.emitter();
-  PassWriter writer(frame, sinks, ahead);
+  LoopNestWriter writer(frame, sinks, ahead);
   e.Loop(e.Int(0), frame.Index(frame.type(sinks[0].tile).valid_rows), 1,
          [&](Value* row) { writer.WriteRow(row); });
   for (const Sink& sink : sinks) {

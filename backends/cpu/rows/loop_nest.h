@@ -17,17 +17,18 @@ struct Sink {
   std::optional<tile::Value> defines;
 };
 
-// Memory that a pass should fetch while it computes, in step with its own columns.
+// Memory that a loop nest should fetch while it computes, in step with its own columns.
 struct Ahead {
   Rows rows;
   ir::DType dtype;
 };
 
-// Whether one pass can serve both tiles.
+// Whether one loop nest can serve both tiles.
 bool HaveSameExtents(const tile::TileType& a, const tile::TileType& b);
 
 // Writes one loop nest that serves all the sinks, which share what their recipes have in common.
 // Only the last may reduce.
-void WritePass(Frame& frame, const std::vector<Sink>& sinks, const std::vector<Ahead>& ahead = {});
+void WriteLoopNest(Frame& frame, const std::vector<Sink>& sinks,
+                   const std::vector<Ahead>& ahead = {});
 
 }  // namespace tilejit::cpu

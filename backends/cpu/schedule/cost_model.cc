@@ -10,8 +10,8 @@ namespace tilejit::cpu {
 namespace {
 
 using ir::CeilDiv;
-using ir::ProductProblem;
-using ir::ProductSchedule;
+using ir::MatmulProblem;
+using ir::MatmulSchedule;
 using ir::tile::Layout;
 
 // The smallest that current server cores have. Code is made for a level, not for one model.
@@ -22,14 +22,14 @@ constexpr int64_t kShortestRunBytes = 2048;
 
 // In cycles. Fitted to the row counts at which the two forms tie on Zen 3 and Zen 5 cores.
 constexpr double kPackVector = 6;        // Load, transpose and store a vector of a panel.
-constexpr double kDecodeVector = 1.5;    // Decode a vector of a coded weight.
+constexpr double kDecodeVector = 1.5;    // Decode a vector of a quantized weight.
 constexpr double kLoadLeftVector = 0.3;  // What a whole vector costs more than a repeated word.
 constexpr double kSumLanes = 8;          // Add up the lanes of one result.
 
 constexpr int64_t kDotBoxRows = 48;
 constexpr int64_t kPanelBoxRows = 528;
 
-Scheme SchemeOf(const Isa& isa, const ProductProblem& problem) {
+Scheme SchemeOf(const Isa& isa, const MatmulProblem& problem) {
   return Scheme::For(isa, problem.left, problem.right, problem.quantizes_left);
 }
 
@@ -39,13 +39,13 @@ int64_t EvenStep(int64_t extent, int64_t limit, int64_t granule) {
   return extent <= limit ? limit : ir::RoundUp(CeilDiv(extent, CeilDiv(extent, limit)), granule);
 }
 
-int64_t DepthStep(const ProductProblem& problem, int64_t limit) {
+int64_t DepthStep(const MatmulProblem& problem, int64_t limit) {
   return EvenStep(problem.depth, limit, /*granule=*/256);
 }
 
 // Wide tiles share the gathering of the left rows and read longer runs. They are as wide as still
 // leaves many threads a fair share of tasks each.
-int64_t ColumnStep(const ProductProblem& problem) {
+int64_t ColumnStep(const MatmulProblem& problem) {
   constexpr int64_t kPlentyOfTasks = 256;
   const int64_t all_cols =
       std::min(problem.groups, problem.rows) * std::min<int64_t>(problem.cols, 1 << 20);
@@ -53,7 +53,7 @@ int64_t ColumnStep(const ProductProblem& problem) {
 }
 
 // The left rows stay in the first-level cache, unless that would cut the weights' rows too short.
-int64_t DotDepth(const Isa& isa, const ProductProblem& problem, int64_t rows) {
+int64_t DotDepth(const Isa& isa, const MatmulProblem& problem, int64_t rows) {
   const Scheme scheme = SchemeOf(isa, problem);
   const LeftLayout layout = LeftLayout::ForVectors(isa, scheme);
   // With the widest vectors, the weights that stream past would push out more than half.
@@ -65,7 +65,7 @@ int64_t DotDepth(const Isa& isa, const ProductProblem& problem, int64_t rows) {
 
 // Both forms multiply as often, and read each weight once. These are the cycles for each weight
 // that they spend besides.
-double DotCycles(const Isa& isa, const ProductProblem& problem, int64_t rows) {
+double DotCycles(const Isa& isa, const MatmulProblem& problem, int64_t rows) {
   const Scheme scheme = SchemeOf(isa, problem);
   const LeftLayout layout = LeftLayout::ForVectors(isa, scheme);
   const int64_t strips = CeilDiv(rows, DotRows(isa, scheme));
@@ -78,13 +78,13 @@ double DotCycles(const Isa& isa, const ProductProblem& problem, int64_t rows) {
   return strips * decode + rows * row;
 }
 
-double PanelCycles(const Isa& isa, const ProductProblem& problem) {
+double PanelCycles(const Isa& isa, const MatmulProblem& problem) {
   const Scheme scheme = SchemeOf(isa, problem);
   return (kPackVector + (scheme.format ? kDecodeVector : 0)) /
          (isa.lanes * scheme.depth_per_word());
 }
 
-int64_t MostDotRows(const Isa& isa, const ProductProblem& problem) {
+int64_t MostDotRows(const Isa& isa, const MatmulProblem& problem) {
   int64_t rows = 1;
   while (rows < kDotBoxRows && DotCycles(isa, problem, rows + 1) <= PanelCycles(isa, problem))
     ++rows;
@@ -93,12 +93,12 @@ int64_t MostDotRows(const Isa& isa, const ProductProblem& problem) {
 
 }  // namespace
 
-int64_t TypicalRows(const ProductProblem& problem) {
+int64_t TypicalRows(const MatmulProblem& problem) {
   return std::clamp<int64_t>(CeilDiv(problem.rows, std::max<int64_t>(problem.groups, 1)), 1,
                              kPanelBoxRows);
 }
 
-ProductSchedule DotSchedule(const Isa& isa, const ProductProblem& problem) {
+MatmulSchedule DotSchedule(const Isa& isa, const MatmulProblem& problem) {
   return {.rows = kDotBoxRows,
           .cols = ColumnStep(problem),
           .depth = DotDepth(isa, problem, TypicalRows(problem)),
@@ -107,7 +107,7 @@ ProductSchedule DotSchedule(const Isa& isa, const ProductProblem& problem) {
           .acc = Layout::kRowMajor};
 }
 
-ProductSchedule PanelSchedule(const Isa& isa, const ProductProblem& problem) {
+MatmulSchedule PanelSchedule(const Isa& isa, const MatmulProblem& problem) {
   const Scheme scheme = SchemeOf(isa, problem);
   // A tall tile is narrow, so it packs each weight less often but prepares each left row more
   // often.
@@ -129,18 +129,18 @@ ProductSchedule PanelSchedule(const Isa& isa, const ProductProblem& problem) {
           .acc = Layout::kRowMajor};
 }
 
-ProductSchedule MixedSchedule(const Isa& isa, const ProductProblem& problem, int64_t few) {
-  ProductSchedule schedule = PanelSchedule(isa, problem);
+MatmulSchedule MixedSchedule(const Isa& isa, const MatmulProblem& problem, int64_t few) {
+  MatmulSchedule schedule = PanelSchedule(isa, problem);
   schedule.few_rows = {few, DotDepth(isa, problem, std::min(few, TypicalRows(problem))),
                        Layout::kColumnMajor};
   return schedule;
 }
 
-ProductSchedule ModelledSchedule(const Isa& isa, const ProductProblem& problem,
-                                 bool batch_invariant) {
+MatmulSchedule ModelledSchedule(const Isa& isa, const MatmulProblem& problem,
+                                bool batch_invariant) {
   const bool has_dots = problem.depth_contiguous && !problem.packing;
   if (batch_invariant) {
-    ProductProblem any_batch = problem;
+    MatmulProblem any_batch = problem;
     any_batch.groups = 1;
     any_batch.rows = problem.depth_contiguous ? 8 : kPanelBoxRows;
     return has_dots ? DotSchedule(isa, any_batch) : PanelSchedule(isa, any_batch);

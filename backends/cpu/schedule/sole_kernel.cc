@@ -10,8 +10,8 @@
 namespace tilejit::cpu {
 
 absl::StatusOr<SoleKernel> SoleKernel::Compile(const Isa& isa, const ir::PrimitiveGraph& graph,
-                                               std::optional<ir::ProductSchedule> schedule) {
-  const CpuTarget target(isa, [&](const ir::ProductProblem& problem) {
+                                               std::optional<ir::MatmulSchedule> schedule) {
+  const CpuTarget target(isa, [&](const ir::MatmulProblem& problem) {
     return schedule ? *schedule : ModelledSchedule(isa, problem, /*batch_invariant=*/false);
   });
   TJ_ASSIGN_OR_RETURN(const ir::Lowered lowered, ir::Lower(graph, target));

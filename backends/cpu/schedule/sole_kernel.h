@@ -15,9 +15,9 @@ namespace tilejit::cpu {
 // A graph that is one kernel, which runs on the calling thread, without an engine.
 class SoleKernel {
  public:
-  // A product takes `schedule`, or else the modelled one.
+  // A matmul takes `schedule`, or else the modelled one.
   static absl::StatusOr<SoleKernel> Compile(const Isa& isa, const ir::PrimitiveGraph& graph,
-                                            std::optional<ir::ProductSchedule> schedule = {});
+                                            std::optional<ir::MatmulSchedule> schedule = {});
 
   absl::Status Run(absl::Span<void* const> inputs, void* output,
                    absl::Span<const int64_t> symbols = {});

@@ -7,10 +7,10 @@
 
 namespace tilejit::cpu {
 
-// The CPU, as lowering sees it. Products are scheduled by the cost model or by the tuner.
+// The CPU, as lowering sees it. Matmuls are scheduled by the cost model or by the tuner.
 class CpuTarget final : public ir::Target {
  public:
-  using Chooser = std::function<ir::ProductSchedule(const ir::ProductProblem&)>;
+  using Chooser = std::function<ir::MatmulSchedule(const ir::MatmulProblem&)>;
 
   CpuTarget(const Isa& isa, Chooser choose) : isa_(isa), choose_(std::move(choose)) {}
 
@@ -21,7 +21,7 @@ class CpuTarget final : public ir::Target {
             .decodes_weights = true};
   }
   ir::RowSchedule Schedule(const ir::RowProblem& problem) const override;
-  ir::ProductSchedule Schedule(const ir::ProductProblem& problem) const override {
+  ir::MatmulSchedule Schedule(const ir::MatmulProblem& problem) const override {
     return choose_(problem);
   }
   ir::Packing PackingFor(ir::DType left, ir::DType right) const override;

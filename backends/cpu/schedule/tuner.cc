@@ -30,7 +30,7 @@ std::vector<FilledLine> FilledMemory(int64_t bytes) {
   return std::vector<FilledLine>(ir::CeilDiv(bytes, sizeof(FilledLine)));
 }
 
-absl::StatusOr<ir::PrimitiveGraph> TrialGraph(const ir::ProductProblem& trial) {
+absl::StatusOr<ir::PrimitiveGraph> TrialGraph(const ir::MatmulProblem& trial) {
   ir::Graph graph;
   const ir::Shape stored = trial.depth_contiguous ? ir::Shape{trial.cols, trial.depth}
                                                   : ir::Shape{trial.depth, trial.cols};
@@ -47,11 +47,10 @@ absl::StatusOr<ir::PrimitiveGraph> TrialGraph(const ir::ProductProblem& trial) {
 
 }  // namespace
 
-std::vector<ir::ProductSchedule> CandidateSchedules(const Isa& isa,
-                                                    const ir::ProductProblem& problem,
-                                                    bool batch_invariant) {
-  const ir::ProductSchedule modelled = ModelledSchedule(isa, problem, batch_invariant);
-  std::vector<ir::ProductSchedule> candidates = {modelled};
+std::vector<ir::MatmulSchedule> CandidateSchedules(const Isa& isa, const ir::MatmulProblem& problem,
+                                                   bool batch_invariant) {
+  const ir::MatmulSchedule modelled = ModelledSchedule(isa, problem, batch_invariant);
+  std::vector<ir::MatmulSchedule> candidates = {modelled};
   // A trial has one thread, so it cannot see the cost of too few tasks.
   if (4 * modelled.cols <= std::min(problem.cols, kTrialCols))
     candidates.emplace_back(modelled).cols *= 2;
@@ -65,7 +64,7 @@ std::vector<ir::ProductSchedule> CandidateSchedules(const Isa& isa,
   const int64_t depth = few ? modelled.few_rows->depth : modelled.depth;
   for (const int64_t other : {2 * depth, ir::RoundUp(std::min(depth, problem.depth) / 2, 256)}) {
     if (std::min(other, problem.depth) == std::min(depth, problem.depth)) continue;
-    ir::ProductSchedule& candidate = candidates.emplace_back(modelled);
+    ir::MatmulSchedule& candidate = candidates.emplace_back(modelled);
     (few ? candidate.few_rows->depth : candidate.depth) = other;
   }
   if (problem.depth_contiguous && !problem.packing && rows > 1 && rows <= 64) {
@@ -76,15 +75,15 @@ std::vector<ir::ProductSchedule> CandidateSchedules(const Isa& isa,
 }
 
 absl::StatusOr<std::vector<double>> TimeSchedules(
-    const Isa& isa, const ir::ProductProblem& problem,
-    const std::vector<ir::ProductSchedule>& schedules) {
-  ir::ProductProblem part = problem;
+    const Isa& isa, const ir::MatmulProblem& problem,
+    const std::vector<ir::MatmulSchedule>& schedules) {
+  ir::MatmulProblem part = problem;
   part.rows = TypicalRows(problem);
   part.cols = std::min(problem.cols, kTrialCols);
   part.depth = std::min(problem.depth, kTrialDepth);
   TJ_ASSIGN_OR_RETURN(const ir::PrimitiveGraph graph, TrialGraph(part));
   std::vector<SoleKernel> trials;
-  for (const ir::ProductSchedule& schedule : schedules) {
+  for (const ir::MatmulSchedule& schedule : schedules) {
     TJ_ASSIGN_OR_RETURN(trials.emplace_back(), SoleKernel::Compile(isa, graph, schedule));
   }
 
@@ -112,9 +111,9 @@ size_t Winner(const std::vector<double>& seconds) {
 }
 
 // Where a trial is refused, the model's choice stands.
-ir::ProductSchedule TunedSchedule(const Isa& isa, const ir::ProductProblem& problem,
-                                  bool batch_invariant) {
-  const std::vector<ir::ProductSchedule> candidates =
+ir::MatmulSchedule TunedSchedule(const Isa& isa, const ir::MatmulProblem& problem,
+                                 bool batch_invariant) {
+  const std::vector<ir::MatmulSchedule> candidates =
       CandidateSchedules(isa, problem, batch_invariant);
   if (std::min(problem.cols, kTrialCols) * std::min(problem.depth, kTrialDepth) <
       kFewestTunedWeights)

@@ -11,20 +11,18 @@
 namespace tilejit::cpu {
 
 // The model's choice comes first.
-std::vector<ir::ProductSchedule> CandidateSchedules(const Isa& isa,
-                                                    const ir::ProductProblem& problem,
-                                                    bool batch_invariant);
+std::vector<ir::MatmulSchedule> CandidateSchedules(const Isa& isa, const ir::MatmulProblem& problem,
+                                                   bool batch_invariant);
 
 // The seconds that each schedule takes, on one thread, for a part of the problem with made-up
 // weights that come from memory.
-absl::StatusOr<std::vector<double>> TimeSchedules(
-    const Isa& isa, const ir::ProductProblem& problem,
-    const std::vector<ir::ProductSchedule>& schedules);
+absl::StatusOr<std::vector<double>> TimeSchedules(const Isa& isa, const ir::MatmulProblem& problem,
+                                                  const std::vector<ir::MatmulSchedule>& schedules);
 
 // The index of the fastest. The first stands unless it is beaten by more than timing's noise.
 size_t Winner(const std::vector<double>& seconds);
 
-ir::ProductSchedule TunedSchedule(const Isa& isa, const ir::ProductProblem& problem,
-                                  bool batch_invariant);
+ir::MatmulSchedule TunedSchedule(const Isa& isa, const ir::MatmulProblem& problem,
+                                 bool batch_invariant);
 
 }  // namespace tilejit::cpu

@@ -36,7 +36,7 @@ void WithType(ir::DType dtype, Use use) {
       return use(BF16{});
     case ir::DType::kF32:
       return use(float{});
-    default:  // No primitive has a coded type.
+    default:  // No primitive has a quantized type.
       return;
   }
 }

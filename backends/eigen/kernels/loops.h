@@ -16,8 +16,8 @@ void Copy(int element_bytes, const std::byte* in, int64_t in_stride, std::byte* 
 void Cast(ir::DType from, const void* in, ir::DType to, void* out, int64_t count);
 void Map(ir::ScalarOp op, ir::DType dtype, const void* const* in, void* out, int64_t count);
 void Reduce(ir::ScalarOp op, ir::DType dtype, const void* in, void* total, int64_t count);
-bool Multiply(ir::DType dtype, const BlockProduct& block, bool row_by_row);
-void DecodeWeights(const CodedRun& run, float* out);
+bool Multiply(ir::DType dtype, const BlockMatmul& block, bool row_by_row);
+void DecodeWeights(const QuantizedRun& run, float* out);
 void QuantizeGroups(const float* in, float* out, int64_t count);
 
 void Exp(const float* in, float* out, int64_t count);

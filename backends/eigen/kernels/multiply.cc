@@ -12,10 +12,10 @@ template <int kOrder>
 using Matrix = Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, kOrder>;
 using Stride = Eigen::OuterStride<>;
 
-// Computes the transposed product. That makes w Eigen's left operand, whose rows fill the vector
+// Computes the transposed matmul. That makes w Eigen's left operand, whose rows fill the vector
 // lanes: there are plenty of those even when the tokens are few.
 template <int kWeightOrder>
-void MultiplyFloats(const BlockProduct& block, bool row_by_row) {
+void MultiplyFloats(const BlockMatmul& block, bool row_by_row) {
   const auto w = Matrix<kWeightOrder>::Map(static_cast<const float*>(block.w), block.columns,
                                            block.depth, Stride(block.w_stride));
   const auto x = Matrix<Eigen::ColMajor>::Map(static_cast<const float*>(block.x), block.depth,
@@ -38,9 +38,9 @@ void MultiplyFloats(const BlockProduct& block, bool row_by_row) {
   }
 }
 
-// Eigen has no widening integer product. The compiler turns these sums into one.
+// Eigen has no widening integer matmul. The compiler turns these sums into one.
 template <typename T>
-void MultiplyIntegers(const BlockProduct& block) {
+void MultiplyIntegers(const BlockMatmul& block) {
   constexpr int kColumns = 4;
   for (int64_t row = 0; row < block.rows; ++row) {
     const T* const x = static_cast<const T*>(block.x) + row * block.x_stride;
@@ -62,7 +62,7 @@ void MultiplyIntegers(const BlockProduct& block) {
 
 }  // namespace
 
-bool Multiply(ir::DType dtype, const BlockProduct& block, bool row_by_row) try {
+bool Multiply(ir::DType dtype, const BlockMatmul& block, bool row_by_row) try {
   if (dtype == ir::DType::kI16) {
     MultiplyIntegers<int16_t>(block);
   } else if (dtype == ir::DType::kI32) {

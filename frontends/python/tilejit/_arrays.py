@@ -85,7 +85,7 @@ def library_of(tensor: Any) -> Library:
 
 
 def export(tensor: Any, name: str, declared: DType | None = None, writable: bool = False) -> object:
-    """Something that the extension can view. Where a coded type is declared, bytes are that."""
+    """Something that the extension can view. Where a quantized type is declared, bytes are that."""
     if tensor is None:
         raise BadInputError(f"'{name}' is None; give an array or a tensor")
     if isinstance(tensor, Packed):

@@ -36,7 +36,7 @@ class DType(StrEnum):
 BY_CODE = dict(enumerate(DType, start=1))
 CODES = {dtype: code for code, dtype in BY_CODE.items()}
 
-# The values and the bytes in a block of each coded type.
+# The values and the bytes in a block of each quantized type.
 BLOCKS = {
     DType.q8_0: (32, 34),
     DType.q4_0: (32, 18),

@@ -21,7 +21,7 @@ class Function:
     """A graph, or graph text, that can be called from many threads at once.
 
     An input is a NumPy array, a PyTorch tensor or anything else that speaks DLPack, and is read in
-    place. A list of those stands for their stack, and u8 blocks for a coded type. Inputs are given
+    place. A list of those stands for their stack, and u8 blocks for a quantized type. Inputs are given
     in the order of their declarations, or by name.
     """
 
@@ -32,7 +32,7 @@ class Function:
         self.engine = engine or default_engine()
         self._native = _native.Function(self.engine._native, graph._native, c_string(name))
         self._declared = {it["name"]: DType(it["dtype"]) for it in graph._describe()["inputs"]}
-        self._has_coded = not BLOCKS.keys().isdisjoint(self._declared.values())
+        self._has_quantized = not BLOCKS.keys().isdisjoint(self._declared.values())
         self.inputs = tuple(self._declared)
         self.outputs = tuple(self._native.outputs())
         count_in(self, self._native)

@@ -276,7 +276,7 @@ def linear(x: Operand, w: Operand, bias: Operand | None = None, groups: Value | 
     """`x` [.., K] times `w` [N, K], as checkpoints store it, plus `bias` [N]. With `groups`,
     `w` is [E, N, K], `bias` is [E, N], and rows of empty slots are 0. Two i8 operands give i32.
     With `x_scale` (per row) or `w_scale` (per column, shaped like `bias`) the result is f32:
-    `sum * x_scale * w_scale + bias`. For a `w` of a [coded type](formats.md), see there for
+    `sum * x_scale * w_scale + bias`. For a `w` of a [quantized type](formats.md), see there for
     `block`, `quantize_x` and `mx`."""
     return apply("linear", x, w, bias, groups, x_scale, w_scale, block, quantize_x, mx)[0]
 
@@ -299,7 +299,7 @@ def dispatch(x: Operand, ids: Operand, experts: Size, scale: Operand | None = No
     """Copies each row of `x` [.., H] once per slot of `ids` [.., k], stably sorted by expert,
     and a per-row `scale` alongside. An id of -1 or `experts` is an empty slot, whose row comes
     last and is 0. Any other id out of range is an error. With `map`, the experts are
-    [sharded](ranks.md): the rows are those that all ranks have for this one, and products leave
+    [sharded](ranks.md): the rows are those that all ranks have for this one, and matmuls leave
     those of empty slots unspecified. Gives rows, scale, groups."""
     return tuple(apply("dispatch", x, ids, experts, scale, map, results=2 + (scale is not None)))
 

@@ -82,7 +82,7 @@ def _function(graph: str) -> Function:
 
 def _compute(graph: str, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     function = _function(graph)
-    if function._has_coded or len(inputs) != len(function.inputs):
+    if function._has_quantized or len(inputs) != len(function.inputs):
         return function._run(TORCH, function._export(function._in_order(inputs, {})))
     return function._run(TORCH, list(map(TORCH.export, inputs, function.inputs)))
 

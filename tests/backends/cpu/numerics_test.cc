@@ -113,7 +113,7 @@ TEST_P(Numerics, EveryHalfWidensExactlyAndEveryMidpointRoundsToEven) {
 
 class Subnormals : public Numerics {};
 
-TEST_P(Subnormals, CountInProductsExceptWithTheBf16Instruction) {
+TEST_P(Subnormals, CountInMatmulsExceptWithTheBf16Instruction) {
   // 2^-127 times 2^125, twice, is 0.5.
   const std::vector<uint16_t> y = Apply<uint16_t>(
       "bf16", "linear(reshape(slice(x, 0, 2), [1, 2]), reshape(slice(x, 2, 4), [1, 2]))",

@@ -17,8 +17,8 @@ namespace {
 using ir::DType;
 using ir::tile::Layout;
 
-ir::ProductProblem Problem(int64_t rows, DType left, DType right, int64_t groups = 1) {
-  return {rows, 768, 2048, groups, left, right, true, IsCoded(right)};
+ir::MatmulProblem Problem(int64_t rows, DType left, DType right, int64_t groups = 1) {
+  return {rows, 768, 2048, groups, left, right, true, IsQuantized(right)};
 }
 
 TEST(CostModel, FewRowsReadTheWeightsInPlaceAndManyPackThem) {
@@ -55,13 +55,13 @@ TEST(Tuner, TheModelsChoiceStandsUnlessItIsClearlyBeaten) {
   EXPECT_EQ(Winner({1, 0.9, 0.8, 1.2}), 2);
 }
 
-TEST(Tuner, TimesEveryKindOfProduct) {
+TEST(Tuner, TimesEveryKindOfMatmul) {
   const Isa isa = *HostIsa("");
   for (const auto& [left, right] : {std::pair(DType::kBF16, DType::kBF16),
                                     {DType::kI8, DType::kI8},
                                     {DType::kF32, DType::kQ4_K},
                                     {DType::kF32, DType::kI4}}) {
-    ir::ProductProblem problem = Problem(16, left, right, 8);
+    ir::MatmulProblem problem = Problem(16, left, right, 8);
     problem.depth_contiguous = right != DType::kBF16;
     ASSERT_OK_AND_ASSIGN(const auto seconds,
                          TimeSchedules(isa, problem, {ModelledSchedule(isa, problem, false)}));
@@ -70,8 +70,8 @@ TEST(Tuner, TimesEveryKindOfProduct) {
 }
 
 // Small whole numbers, whose sums are exact in any order.
-struct WholeProduct {
-  WholeProduct(int64_t rows, int64_t cols, int64_t depth)
+struct WholeMatmul {
+  WholeMatmul(int64_t rows, int64_t cols, int64_t depth)
       : x(rows * depth), w(cols * depth), y(rows * cols) {
     for (size_t i = 0; i < x.size(); ++i) x[i] = i % 7;
     for (size_t i = 0; i < w.size(); ++i) w[i] = i % 11;
@@ -87,19 +87,19 @@ struct WholeProduct {
   std::string text;
 };
 
-TEST(Tuner, EveryCandidateGivesTheProduct) {
+TEST(Tuner, EveryCandidateGivesTheMatmul) {
   const Isa isa = *HostIsa("");
   for (const int64_t rows : {5, 40}) {
-    WholeProduct product(rows, 300, 1500);
-    ASSERT_OK_AND_ASSIGN(const auto graph, test::Specialized(product.text));
+    WholeMatmul matmul(rows, 300, 1500);
+    ASSERT_OK_AND_ASSIGN(const auto graph, test::Specialized(matmul.text));
     const auto candidates =
         CandidateSchedules(isa, {rows, 300, 1500, 1, DType::kF32, DType::kF32, true}, false);
     EXPECT_GE(candidates.size(), 4);
-    for (const ir::ProductSchedule& schedule : candidates) {
+    for (const ir::MatmulSchedule& schedule : candidates) {
       ASSERT_OK_AND_ASSIGN(SoleKernel kernel, SoleKernel::Compile(isa, graph, schedule));
-      std::ranges::fill(product.y, -1);
-      ASSERT_OK(kernel.Run({product.x.data(), product.w.data()}, product.y.data()));
-      EXPECT_TRUE(product.y == product.wanted);
+      std::ranges::fill(matmul.y, -1);
+      ASSERT_OK(kernel.Run({matmul.x.data(), matmul.w.data()}, matmul.y.data()));
+      EXPECT_TRUE(matmul.y == matmul.wanted);
     }
   }
 }
@@ -116,25 +116,25 @@ TEST(Tuner, DotsMayServeASingleRowOfADynamicCount) {
       SoleKernel::Compile(isa, graph,
                           MixedSchedule(isa, {2, 50, 40, 1, DType::kF32, DType::kF32, true}, 1)));
   for (const int64_t rows : {1, 2}) {
-    WholeProduct product(rows, 50, 40);
-    ASSERT_OK(kernel.Run({product.x.data(), product.w.data()}, product.y.data(), {rows}));
-    EXPECT_TRUE(product.y == product.wanted);
+    WholeMatmul matmul(rows, 50, 40);
+    ASSERT_OK(kernel.Run({matmul.x.data(), matmul.w.data()}, matmul.y.data(), {rows}));
+    EXPECT_TRUE(matmul.y == matmul.wanted);
   }
 }
 
 TEST(Tuner, TheChoiceIsKeptInTheCache) {
   const test::TempFolder folder;
-  WholeProduct product(3, 256, 512);
+  WholeMatmul matmul(3, 256, 512);
   const auto compiles = [&](bool tune) {
     const auto engine =
         engine::Engine::Create({.allow_fallback = false, .cache_dir = folder.path(), .tune = tune});
-    const auto function = engine->MakeFunction(*text::ParseGraph(product.text, "g.tj"));
-    const engine::Tensor inputs[] = {{DType::kF32, {3, 512}, product.x.data()},
-                                     {DType::kF32, {256, 512}, product.w.data()}};
-    const engine::Tensor output{DType::kF32, {3, 256}, product.y.data()};
-    std::ranges::fill(product.y, -1);
+    const auto function = engine->MakeFunction(*text::ParseGraph(matmul.text, "g.tj"));
+    const engine::Tensor inputs[] = {{DType::kF32, {3, 512}, matmul.x.data()},
+                                     {DType::kF32, {256, 512}, matmul.w.data()}};
+    const engine::Tensor output{DType::kF32, {3, 256}, matmul.y.data()};
+    std::ranges::fill(matmul.y, -1);
     EXPECT_OK((*function)->Run(inputs, {&output, 1}, {}));
-    EXPECT_TRUE(product.y == product.wanted);
+    EXPECT_TRUE(matmul.y == matmul.wanted);
     return (*function)->counters().compiles;
   };
   EXPECT_EQ(compiles(false), 1);

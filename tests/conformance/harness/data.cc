@@ -7,8 +7,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 
-#include "tests/conformance/reference/coded.h"
 #include "tests/conformance/reference/interpret.h"
+#include "tests/conformance/reference/quantized.h"
 
 namespace tilejit::conformance {
 namespace {
@@ -86,7 +86,7 @@ Array FullRange(DType dtype, const reference::Shape& shape, Random& random) {
 }
 
 // A row's scales are alike in size, since one large block would hide the errors of the others.
-void AppendCodedRow(DType dtype, int64_t blocks, bool wild, Random& random, Array& array) {
+void AppendQuantizedRow(DType dtype, int64_t blocks, bool wild, Random& random, Array& array) {
   const int code =
       wild ? random.Pick({-1, -1, 0x00, 0x77, 0x7E, 0x7F, 0x80, 0x81, 0xFE, 0xFF}) : -1;
   const int exponent = wild ? random.Pick({0, 1, 100, 220}) : 120;
@@ -122,7 +122,7 @@ Array RandomArray(const ir::Graph::Input& input, const reference::Shape& shape, 
     const int64_t blocks = shape.back() / block->values;
     Array array{input.dtype, reference::WithWidth(shape, blocks * block->bytes)};
     for (int64_t row = 0; row < array.rows(); ++row) {
-      AppendCodedRow(input.dtype, blocks, absl::StartsWith(input.name, "wild"), random, array);
+      AppendQuantizedRow(input.dtype, blocks, absl::StartsWith(input.name, "wild"), random, array);
     }
     return array;
   }

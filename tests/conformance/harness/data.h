@@ -41,7 +41,7 @@ std::vector<int64_t> DimValues(const ir::Graph& graph, const Sizes& sizes);
 
 // Inputs for the graph. The start of an input's name says what it holds:
 // - wild: every magnitude, with NaN, infinities, subnormals, zeros, ties and the type's limits. Of
-//   a coded type: rows of one extreme code, and the least and the greatest scales.
+//   a quantized type: rows of one extreme code, and the least and the greatest scales.
 // - spiked: plain values, and in about every other row one that is NaN or infinite.
 // - sparse: mostly zeros, which keeps the bounds of a long sum narrow.
 // - tied: a few distinct values, NaN and both zeros among them.

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <new>
 
-#include "tests/conformance/reference/coded.h"
+#include "tests/conformance/reference/quantized.h"
 
 namespace tilejit::conformance {
 namespace {
@@ -16,7 +16,7 @@ using ir::DType;
 using reference::Array;
 using reference::FormatOf;
 
-// The bytes of a coded type stay together in their rows, and its gaps are whole blocks.
+// The bytes of a quantized type stay together in their rows, and its gaps are whole blocks.
 reference::Shape StridesOf(DType dtype, const reference::Shape& shape, Layout layout) {
   const auto block = reference::BlockOf(dtype);
   if (block && (layout == Layout::kScattered || layout == Layout::kColumnMajor)) {

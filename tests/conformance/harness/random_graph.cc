@@ -52,10 +52,10 @@ class Generator {
         {Declare("input", is_float ? FloatType() : IntegerType(), shape), shape, is_float});
     for (int steps = 2 + random_.Below(9); steps > 0; --steps) {
       using G = Generator;
-      const auto step = random_.Pick(
-          {&G::Unary, &G::Unary, &G::Binary, &G::Binary, &G::Binary, &G::Select, &G::Cast,
-           &G::Reduce, &G::Reduce, &G::Normalize, &G::Rank, &G::Product, &G::Product, &G::Quantized,
-           &G::Experts, &G::Transpose, &G::Reshape, &G::Slice, &G::Gather});
+      const auto step = random_.Pick({&G::Unary, &G::Unary, &G::Binary, &G::Binary, &G::Binary,
+                                      &G::Select, &G::Cast, &G::Reduce, &G::Reduce, &G::Normalize,
+                                      &G::Rank, &G::Matmul, &G::Matmul, &G::Quantized, &G::Experts,
+                                      &G::Transpose, &G::Reshape, &G::Slice, &G::Gather});
       const int64_t back = random_.OneIn(3) ? random_.Below(values_.size()) : 0;
       const size_t known = values_.size();
       const Value x = Use(values_[known - 1 - back]);
@@ -209,7 +209,7 @@ class Generator {
       Define(Substitute("take_along(-$0, $1)", x.name, top[1]), shape, x.is_float);
   }
 
-  void Product(const Value& x) {
+  void Matmul(const Value& x) {
     const int64_t n = NewSize(std::max(x.rows(), x.width()));
     const Shape shape = WithWidth(x.shape, n);
     const std::string in = Floats(x);

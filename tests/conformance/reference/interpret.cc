@@ -15,7 +15,7 @@ using ir::DType;
 
 Ops AllOps() {
   Ops ops;
-  for (auto group : {ElementwiseOps, RowOps, ProductOps, ExpertOps, ViewOps}) ops.merge(group());
+  for (auto group : {ElementwiseOps, RowOps, MatmulOps, ExpertOps, ViewOps}) ops.merge(group());
   return ops;
 }
 

@@ -94,7 +94,7 @@ Format FormatOf(DType dtype) {
       return {16, 7};
     case DType::kF32:
       return {32, 23};
-    default:  // The bytes of a coded type.
+    default:  // The bytes of a quantized type.
       return {8};
   }
 }

@@ -51,7 +51,7 @@ using Ops = std::map<std::string, std::function<Results(const Arguments&)>>;
 
 Ops ElementwiseOps();
 Ops RowOps();
-Ops ProductOps();
+Ops MatmulOps();
 Ops ExpertOps();
 Ops ViewOps();
 

@@ -59,7 +59,7 @@ TEST_F(Explain, TheRooflineCountsOnlyTheExpertsThatHaveRows) {
     EXPECT_EQ(std::stoll(json["bytes"]), bytes);
     if (target != "a2a3") continue;
     EXPECT_NEAR(std::stod(json["roofline_ms"]), bytes / 1.6e9, 1e-9);
-    EXPECT_NEAR(std::stod(json["product_ms"]), 2 * 5 * 512 * 256 / (24 * 16384 * 1.85e6), 1e-11);
+    EXPECT_NEAR(std::stod(json["matmul_ms"]), 2 * 5 * 512 * 256 / (24 * 16384 * 1.85e6), 1e-11);
   }
   EXPECT_FALSE(std::filesystem::exists(Path("g.html")));
 }
@@ -68,14 +68,14 @@ TEST_F(Explain, OnlyA5MultipliesFp4TwiceAsFastAsBytes) {
   Write("g.tj",
         "input x: bf16[16, 128]\nweight w: e2m1[32, 128]\nweight s: e8m0[32, 4]\n"
         "output y = linear(x, w, w_scale=s, block=[1, 32], mx=true)");
-  const auto product_ms = [&](const std::string& target) {
-    return std::stod(Json("explain g.tj --json --cores 1 --target " + target)["product_ms"]);
+  const auto matmul_ms = [&](const std::string& target) {
+    return std::stod(Json("explain g.tj --json --cores 1 --target " + target)["matmul_ms"]);
   };
-  EXPECT_NEAR(product_ms("a2a3"), 2 * 16 * 32 * 128 / (16384 * 1.85e6), 1e-10);
-  EXPECT_NEAR(product_ms("a5"), 2 * 16 * 32 * 128 / (32768 * 1.65e6), 1e-10);
+  EXPECT_NEAR(matmul_ms("a2a3"), 2 * 16 * 32 * 128 / (16384 * 1.85e6), 1e-10);
+  EXPECT_NEAR(matmul_ms("a5"), 2 * 16 * 32 * 128 / (32768 * 1.65e6), 1e-10);
 }
 
-TEST_F(Explain, ASplitProductsWorkIsNotGivenToTheSumOfItsParts) {
+TEST_F(Explain, ASplitMatmulsWorkIsNotGivenToTheSumOfItsParts) {
   for (const std::string y : {"linear(x, w)", "relu(linear(x, w))"}) {
     Write("g.tj", "input x: bf16[16, 32768]\nweight w: bf16[48, 32768]\noutput y = " + y);
     const std::string table = Tool("explain g.tj --target a2a3 --out page").out;
@@ -115,7 +115,7 @@ TEST_F(Explain, ThePageHoldsEveryStageAndLoadsNothing) {
       "--target ";
   EXPECT_THAT(Tool(command + "a5"), Prints("modelled. Its roofline is"));
   std::string page = ReadFile(Path("qwen3_w8a8.html"));
-  for (const char* part : {"tile_ir", "matmul", "TMATMUL", "\"uses\":[[", "\"Product step\""}) {
+  for (const char* part : {"tile_ir", "matmul", "TMATMUL", "\"uses\":[[", "\"Matmul step\""}) {
     EXPECT_TRUE(absl::StrContains(page, part)) << part;
   }
   EXPECT_THAT(Tool(command + "cpu"), Prints("measured. Its roofline is"));

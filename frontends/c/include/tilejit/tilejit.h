@@ -63,8 +63,8 @@ enum {
   TILEJIT_I64 = 7,
   TILEJIT_U8 = 8,
   TILEJIT_BOOL = 9, /* One byte. */
-  /* The coded types, for the weights of `linear` (see docs/formats.md). Shapes and strides count
-   * values, not bytes. Each row is whole blocks, adjacent in memory. */
+  /* The quantized types, for the weights of `linear` (see docs/formats.md). Shapes and strides
+   * count values, not bytes. Each row is whole blocks, adjacent in memory. */
   TILEJIT_Q8_0 = 10, /* These four as in GGUF. */
   TILEJIT_Q4_0 = 11,
   TILEJIT_Q4_K = 12,

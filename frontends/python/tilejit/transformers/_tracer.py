@@ -57,7 +57,7 @@ _POWERS: dict[float, Callable[[Value], Value]] = {
 
 @dataclass(frozen=True)
 class Columns:
-    """Columns of a product that is not in the graph yet.
+    """Columns of a matmul that is not in the graph yet.
 
     A slice of it becomes a slice of its weight, so that a fused gate and up share one kernel.
     """

@@ -200,7 +200,7 @@ TEST_F(CardTest, UsesTheCoresThatTheDeviceHasOrFewer) {
 }
 
 // The C++ counts 4-bit values and pairs of scales, where the program counts bytes.
-TEST_F(CardTest, TheCppOfAnMxProductReachesTheSameBytes) {
+TEST_F(CardTest, TheCppOfAnMxMatmulReachesTheSameBytes) {
   stand_in_reset("Ascend950PR_9599");
   options_.target = "a5";
   constexpr int kDepth = 576, kGroups = kDepth / 32;
@@ -216,15 +216,15 @@ TEST_F(CardTest, TheCppOfAnMxProductReachesTheSameBytes) {
       wanted[i / kDepth * 2 + row] += x[i] * static_cast<float>((1 - 3 * row) * scale);
     }
   }
-  Function& product = Make(R"(
+  Function& matmul = Make(R"(
     input x: f32[3, 576]
     weight w: e2m1[2, 576]
     weight s: e8m0[2, 18]
     output y = linear(x, w, w_scale=s, block=[1, 32], mx=true))");
-  ASSERT_THAT(product({{x.data(), {3, kDepth}},
-                       {w.data(), e2m1, {2, kDepth}},
-                       {scales.data(), e8m0, {2, kGroups}}},
-                      {{y.data(), {3, 2}}}),
+  ASSERT_THAT(matmul({{x.data(), {3, kDepth}},
+                      {w.data(), e2m1, {2, kDepth}},
+                      {scales.data(), e8m0, {2, kGroups}}},
+                     {{y.data(), {3, 2}}}),
               IsOk());
   EXPECT_EQ(y, wanted);
 }

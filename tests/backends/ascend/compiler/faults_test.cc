@@ -57,7 +57,7 @@ class CompilerFaultTest : public ChipTest {
     return absl::OkStatus();
   }
 
-  absl::Status ProductGives(const Array& a, const Array& b, const Array& wanted) const {
+  absl::Status MatmulGives(const Array& a, const Array& b, const Array& wanted) const {
     const absl::string_view type = ir::Name(a.dtype);
     return Gives(absl::StrCat("input a: ", type, "[m, k]\ninput b: ", type, "[k, n]\n",
                               "output c = matmul(a, b)"),
@@ -83,13 +83,13 @@ TEST_P(CompilerFaultTest, AnIdentityReshapeKeepsAnAccumulatorsPitch) {
 }
 
 TEST_P(CompilerFaultTest, RowsAreNotRoundedUpPastTheTensor) {
-  EXPECT_OK(ProductGives(Literal(kF16, {8, 64}, {1}), Literal(kF16, {64, 16}, {1}),
-                         Literal(kF16, {8, 16}, {64})));
+  EXPECT_OK(MatmulGives(Literal(kF16, {8, 64}, {1}), Literal(kF16, {64, 16}, {1}),
+                        Literal(kF16, {8, 16}, {64})));
 }
 
 TEST_P(CompilerFaultTest, AnInt8TailOfKAddsNoPadding) {
-  EXPECT_OK(ProductGives(Literal(kI8, {16, 80}, {1}), Literal(kI8, {80, 16}, {1}),
-                         Literal(kI32, {16, 16}, {80})));
+  EXPECT_OK(MatmulGives(Literal(kI8, {16, 80}, {1}), Literal(kI8, {80, 16}, {1}),
+                        Literal(kI32, {16, 16}, {80})));
 }
 
 TEST_P(CompilerFaultTest, RowsNarrowerThanABlockAreStoredIntact) {
@@ -185,8 +185,8 @@ TEST_P(CompilerFaultTest, ALoopThatMakesNoTripLeavesNothingUnordered) {
 }
 
 TEST_P(CompilerFaultTest, ALongLoopOverKDoesNotDeadlock) {
-  EXPECT_OK(ProductGives(Literal(kF16, {16, 2048}, {1}), Literal(kF16, {2048, 16}, {1}),
-                         Literal(kF16, {16, 16}, {2048})));
+  EXPECT_OK(MatmulGives(Literal(kF16, {16, 2048}, {1}), Literal(kF16, {2048, 16}, {1}),
+                        Literal(kF16, {16, 16}, {2048})));
 }
 
 TEST_P(CompilerFaultTest, AnEmptyExpertGetsNoTile) {
@@ -212,10 +212,10 @@ TEST_P(CompilerFaultTest, Bf16ArithmeticGoesThroughF32) {
                   {Literal(kBF16, {4}, {2}), Literal(kBF16, {4}, {3})}, Literal(kBF16, {4}, {7})));
 }
 
-TEST_P(CompilerFaultTest, AnInt8ProductOf128RowsIsRight) {
-  EXPECT_OK(ProductGives(Table(kI8, 128, 64, [](int i, int) { return i - 64.0; }),
-                         Literal(kI8, {64, 32}, {1}),
-                         Table(kI32, 128, 32, [](int i, int) { return 64.0 * (i - 64); })));
+TEST_P(CompilerFaultTest, AnInt8MatmulOf128RowsIsRight) {
+  EXPECT_OK(MatmulGives(Table(kI8, 128, 64, [](int i, int) { return i - 64.0; }),
+                        Literal(kI8, {64, 32}, {1}),
+                        Table(kI32, 128, 32, [](int i, int) { return 64.0 * (i - 64); })));
 }
 
 TEST_P(CompilerFaultTest, AnI16RowSumNeitherSaturatesNorWrapsEarly) {

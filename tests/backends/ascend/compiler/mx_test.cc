@@ -62,7 +62,7 @@ TEST_P(MxTest, Fp4SaturatesAndTiesToEven) {
                 {6, 4, 6, -4, 2, 2, 1, 1, 0, 0.5, -1.5});
 }
 
-TEST_P(MxTest, TwoProductsOfOneOperandRoundItOnce) {
+TEST_P(MxTest, TwoMatmulsOfOneOperandRoundItOnce) {
   ASSERT_OK_AND_ASSIGN(const Layer layer, Layer::Compile(chip_name(), R"(
     input x: bf16[rows, 64]
     weight a: e4m3[16, 64]

@@ -83,7 +83,7 @@ TEST_P(ScheduleTest, UnlessSumsMaySplitARowsBitsDoNotDependOnTheSchedule) {
   EXPECT_EQ(results.size(), 1);
 }
 
-TEST_P(ScheduleTest, CoresShareTheDepthOfANarrowProduct) {
+TEST_P(ScheduleTest, CoresShareTheDepthOfANarrowMatmul) {
   constexpr int kRows = 9, kWidth = 20, kDeep = 9000;
   const std::string text = R"(
     input x: f32[rows, 9000]
@@ -109,7 +109,7 @@ TEST_P(ScheduleTest, CoresShareTheDepthOfANarrowProduct) {
 }
 
 // Uncut, it would be four tasks of 32 columns.
-TEST_P(ScheduleTest, ADeepProductIsCutIfItsEpilogueWouldLeaveCoresIdle) {
+TEST_P(ScheduleTest, ADeepMatmulIsCutIfItsEpilogueWouldLeaveCoresIdle) {
   constexpr char kText[] =
       "dynamic m\ninput x: bf16[m, 16384]\nweight w: bf16[128, 16384]\noutput y = linear(x, w)";
   ASSERT_OK_AND_ASSIGN(const Layer layer, Layer::Compile(chip_name(), kText, 1));
@@ -136,8 +136,8 @@ TEST_P(ScheduleTest, ARouterThatUsesTheRingDoesNotMakeTheExpertsSteer) {
   EXPECT_FALSE(steers.at(position("gm_w")));
 }
 
-TEST_P(ScheduleTest, ProductsThatVisitEmptySlotsHaveAWorkTableOfTheirOwn) {
-  // The first product only stores, and the second has an epilogue that zeroes the empty slots.
+TEST_P(ScheduleTest, MatmulsThatVisitEmptySlotsHaveAWorkTableOfTheirOwn) {
+  // The first matmul only stores, and the second has an epilogue that zeroes the empty slots.
   ASSERT_OK_AND_ASSIGN(const Layer layer, Layer::Compile(chip_name(), R"(
     input x: f32[tokens, 1]
     input ids: i32[tokens]

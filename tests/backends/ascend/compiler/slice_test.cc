@@ -1,4 +1,4 @@
-// Integer row sums and int8 products, from graph to simulator, against plain loops.
+// Integer row sums and int8 matmuls, from graph to simulator, against plain loops.
 
 #include <algorithm>
 #include <numeric>
@@ -94,7 +94,7 @@ void ExpectSplitKInATallBox(const Program& program) {
   EXPECT_LT(TilesIn(program, Space::kLeft)[0].cols * 2, kDepth);
 }
 
-TEST_P(SliceTest, AnInt8ProductWithAnEpilogueIsExactForRunTimeRowsOnAnyCoreCount) {
+TEST_P(SliceTest, AnInt8MatmulWithAnEpilogueIsExactForRunTimeRowsOnAnyCoreCount) {
   ASSERT_OK_AND_ASSIGN(const Layer layer, Layer::Compile(chip_name(), R"(
     input q: i8[rows, 1200]
     input row_scale: f32[rows, 1]
@@ -124,7 +124,7 @@ TEST_P(SliceTest, AnInt8ProductWithAnEpilogueIsExactForRunTimeRowsOnAnyCoreCount
   }
 }
 
-TEST_P(SliceTest, AGroupedProductIsExactForRowsThatAreCountedOnTheDevice) {
+TEST_P(SliceTest, AGroupedMatmulIsExactForRowsThatAreCountedOnTheDevice) {
   ASSERT_OK_AND_ASSIGN(const Layer layer, Layer::Compile(chip_name(), R"(
     input q: i8[tokens, 1200]
     input row_scale: f32[tokens, 1]

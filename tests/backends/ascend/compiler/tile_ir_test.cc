@@ -29,10 +29,9 @@ class TileIrTest : public ChipTest {
   }
 
   // Multiplies 20 rows of ones by ones into %sum, and goes on with `rest`.
-  absl::Status RunProduct(
-      const std::string& rest, const std::vector<int32_t>& c,
-      const std::vector<std::pair<std::string, std::string>>& edits = {}) const {
-    const std::string product = R"(
+  absl::Status RunMatmul(const std::string& rest, const std::vector<int32_t>& c,
+                         const std::vector<std::pair<std::string, std::string>>& edits = {}) const {
+    const std::string matmul = R"(
       buffer a: i8 in
       buffer c: i32 out
       %zero = splat 0 : i32[64, 32] valid(20, 32) acc nz
@@ -43,7 +42,7 @@ class TileIrTest : public ChipTest {
       %sum = mma %zero, %left, %right : i32[64, 32] valid(20, 32) acc nz
     )";
     const std::vector<int8_t> ones(2 * 32 * 32, 1);
-    return Run(absl::StrReplaceAll(product, edits) + rest, {BufferOf(ones), BufferOf(c)});
+    return Run(absl::StrReplaceAll(matmul, edits) + rest, {BufferOf(ones), BufferOf(c)});
   }
 };
 RUN_ON_BOTH_CHIPS(TileIrTest);
@@ -72,20 +71,20 @@ TEST_P(TileIrTest, ANarrowedAccumulatorKeepsItsWritersPitch) {
                         "store c[0] strides(32, 1), %few");
   };
   const std::vector<int32_t> c(17 * 32);
-  ASSERT_OK(RunProduct(store_rows(17), c));
+  ASSERT_OK(RunMatmul(store_rows(17), c));
   EXPECT_THAT(c, testing::Each(32));
-  EXPECT_THAT(RunProduct(store_rows(16), c), IsRefusedFor("keeps the pitch"));
+  EXPECT_THAT(RunMatmul(store_rows(16), c), IsRefusedFor("keeps the pitch"));
 }
 
 TEST_P(TileIrTest, NarrowedColumnsAndCoincidingPitchesAreAccepted) {
   const std::vector<int32_t> narrow(20 * 24), tight(17 * 32);
-  ASSERT_OK(RunProduct(R"(
+  ASSERT_OK(RunMatmul(R"(
     %few = narrow %sum : i32[64, 32] valid(20, 24) acc nz
     store c[0] strides(24, 1), %few)",
-                       narrow));
+                      narrow));
   EXPECT_THAT(narrow, testing::Each(32));
-  ASSERT_OK(RunProduct("store c[0] strides(32, 1), %sum", tight,
-                       {{"[64, 32] valid(20, 32)", "[32, 32] valid(17, 32)"}}));
+  ASSERT_OK(RunMatmul("store c[0] strides(32, 1), %sum", tight,
+                      {{"[64, 32] valid(20, 32)", "[32, 32] valid(17, 32)"}}));
   EXPECT_THAT(tight, testing::Each(32));
 }
 
@@ -121,11 +120,11 @@ TEST_P(TileIrTest, AnAccumulatorKeepsTheRowsThatWereCountedBeforeItsLoop) {
 
 TEST_P(TileIrTest, ReadersThatWouldLoseColumnsAreRefused) {
   const std::vector<int32_t> c(20 * 32);
-  EXPECT_THAT(RunProduct("%m = move %sum : i32[64, 32] valid(20, 32) mat nz", c),
+  EXPECT_THAT(RunMatmul("%m = move %sum : i32[64, 32] valid(20, 32) mat nz", c),
               IsRefusedFor("reads at the pitch of its box"));
-  EXPECT_THAT(RunProduct("%m = move %sum : i32[64, 32] valid(20, 32) acc nz", c),
+  EXPECT_THAT(RunMatmul("%m = move %sum : i32[64, 32] valid(20, 32) acc nz", c),
               IsRefusedFor("only the cube writes accumulators"));
-  EXPECT_THAT(RunProduct("", c, {{"valid(20, 32) acc", "acc"}}),
+  EXPECT_THAT(RunMatmul("", c, {{"valid(20, 32) acc", "acc"}}),
               IsRefusedFor("pitch of the left operand's valid rows"));
 }
 
@@ -146,20 +145,20 @@ TEST_P(TileIrTest, WhatExceedsTheChipIsRefusedWithARemedy) {
 TEST_P(TileIrTest, WhatTheCubeCannotDoIsRefused) {
   const std::vector<int32_t> c(2 * 20 * 32);
   const std::string store = "store c[0] strides(32, 1), %sum";
-  ASSERT_OK(RunProduct(store, c));
-  EXPECT_THAT(RunProduct("store c[0] strides(64, 2), %sum", c), IsRefusedFor("not adjacent"));
-  EXPECT_THAT(RunProduct(store, c, {{"strides(1, 32)", "strides(2, 64)"}}),
+  ASSERT_OK(RunMatmul(store, c));
+  EXPECT_THAT(RunMatmul("store c[0] strides(64, 2), %sum", c), IsRefusedFor("not adjacent"));
+  EXPECT_THAT(RunMatmul(store, c, {{"strides(1, 32)", "strides(2, 64)"}}),
               IsRefusedFor("unit stride along neither axis"));
-  EXPECT_THAT(RunProduct(store, c, {{"strides(32, 1)", "strides(1, 32)"}}),
+  EXPECT_THAT(RunMatmul(store, c, {{"strides(32, 1)", "strides(1, 32)"}}),
               IsRefusedFor("rows are not dense"));
-  EXPECT_THAT(RunProduct(store, c, {{"i8", "i16"}}), IsRefusedFor("has no matmul of i16"));
-  EXPECT_THAT(RunProduct("%z = splat 0 : i32[16, 16] acc nz\nstore c[0] strides(16, 1), %z", c),
+  EXPECT_THAT(RunMatmul(store, c, {{"i8", "i16"}}), IsRefusedFor("has no matmul of i16"));
+  EXPECT_THAT(RunMatmul("%z = splat 0 : i32[16, 16] acc nz\nstore c[0] strides(16, 1), %z", c),
               IsRefusedFor("cannot clear an accumulator"));
-  EXPECT_THAT(RunProduct("%v = move %sum : i32[64, 32] valid(20, 32) vec nd\n"
-                         "%r = reduce add %v : i32[64, 1] valid(20, 1) vec nd",
-                         c),
+  EXPECT_THAT(RunMatmul("%v = move %sum : i32[64, 32] valid(20, 32) vec nd\n"
+                        "%r = reduce add %v : i32[64, 1] valid(20, 1) vec nd",
+                        c),
               IsRefusedFor("only elementwise ops"));
-  EXPECT_THAT(RunProduct("%v = splat 0 : i32[1, 8] vec nd\nstore c[0] strides(8, 1), %v", c),
+  EXPECT_THAT(RunMatmul("%v = splat 0 : i32[1, 8] vec nd\nstore c[0] strides(8, 1), %v", c),
               IsRefusedFor("a kernel of their own"));
 }
 

@@ -1,4 +1,4 @@
-// Products, and the pitch that their accumulators are written and read at.
+// Matmuls, and the pitch that their accumulators are written and read at.
 
 #include <array>
 #include <bit>
@@ -12,27 +12,27 @@ namespace {
 using testing::Each;
 using testing::Value;
 
-std::string ProductProgram(const std::string& chip, const Words& words) {
+std::string MatmulProgram(const std::string& chip, const Words& words) {
   return MakeProgram(chip, Fill(kMatrixParameters + "cube {" + LoadOperands(chip) + R"(
     tile acc: acc i32[64, 64] nz valid [$ROWS, 64] $COMPACT at 0
-    $PRODUCT
+    $MATMUL
     $READ })",
                                 words,
                                 {{"$M", "16"},
                                  {"$ROWS", "$M"},
                                  {"$LEFT", LeftLayout(chip)},
                                  {"$COMPACT", "compact"},
-                                 {"$PRODUCT", "matmul acc, left, right;"},
+                                 {"$MATMUL", "matmul acc, left, right;"},
                                  {"$READ", "store i32 c(0, 64), acc;"}}));
 }
 
-struct ProductForm {
+struct MatmulForm {
   std::string statements;
   int times;
   bool with_bias;
 };
 
-const ProductForm kForms[] = {
+const MatmulForm kForms[] = {
     {"matmul acc, left, right;", 1, false},
     {"matmul acc, left, right; matmul_acc acc, acc, left, right;", 2, false},
     // K, split in two.
@@ -54,8 +54,7 @@ TEST(Pitch, WithoutCompactOnlyTheFirst16ColumnsSurvive) {
   for (const std::string& chip : kChips) {
     for (const auto& [statements, times, with_bias] : kForms) {
       SCOPED_TRACE(chip + ": " + statements);
-      const std::string program =
-          ProductProgram(chip, {{"$PRODUCT", statements}, {"$COMPACT", ""}});
+      const std::string program = MatmulProgram(chip, {{"$MATMUL", statements}, {"$COMPACT", ""}});
       Matrices data;
       EXPECT_THAT(Simulated(program, data.buffers(), {0}),
                   Faults("undefined bytes reach a result, first at [0, 16]"));
@@ -65,7 +64,7 @@ TEST(Pitch, WithoutCompactOnlyTheFirst16ColumnsSurvive) {
   }
 }
 
-// As reported in pypto #2474. What an earlier product left in the buffer hides the fault.
+// As reported in pypto #2474. What an earlier matmul left in the buffer hides the fault.
 TEST(Pitch, Of16By2048ResultsInBlocksOf256Only2048AreRight) {
   const std::string kernel = R"(in a in b out c cube { if block < 8 {
     tile a1: l1 i8[64, 32] nz at 0
@@ -108,7 +107,7 @@ TEST(Pitch, CompactIsExactForEveryRunTimeRowCount) {
   for (const std::string& chip : kChips) {
     for (const auto& [statements, times, with_bias] : kForms) {
       const std::string program =
-          ProductProgram(chip, {{"$PRODUCT", statements}, {"$M", "max(1, min(n, 64))"}});
+          MatmulProgram(chip, {{"$MATMUL", statements}, {"$M", "max(1, min(n, 64))"}});
       for (int rows : {1, 15, 16, 17, 33, 64}) {
         Matrices data;
         ASSERT_OK(CheckAndRun(program, data.buffers(), {rows}));
@@ -140,8 +139,8 @@ TEST(Pitch, AcceptsReadersWhosePitchIsTheWritersOrDoesNotMatter) {
   for (const std::string& chip : kChips) {
     for (const auto& [words, rows, cols] : cases) {
       Matrices data;
-      ASSERT_OK(CheckAndRun(ProductProgram(chip, words), data.buffers(), {0}));
-      EXPECT_EQ(data.RightColumns(rows), First(cols)) << ProductProgram(chip, words);
+      ASSERT_OK(CheckAndRun(MatmulProgram(chip, words), data.buffers(), {0}));
+      EXPECT_EQ(data.RightColumns(rows), First(cols)) << MatmulProgram(chip, words);
     }
   }
 }
@@ -156,7 +155,7 @@ TEST(Pitch, RefusesEveryOtherWayToLoseColumns) {
   };
   for (const std::string& chip : kChips) {
     for (const auto& [words, message] : cases) {
-      const std::string program = ProductProgram(chip, words);
+      const std::string program = MatmulProgram(chip, words);
       Matrices data;
       Simulated(program, data.buffers(), {0}).IgnoreError();  // The first case is silent.
       EXPECT_EQ(data.RightColumns(16), First(16)) << program;
@@ -190,8 +189,8 @@ TEST(Pitch, RefusesARowCountThatChangesInsideTheLoopOverK) {
 TEST(Pitch, NothingCopiesOneAccumulatorToAnother) {
   const std::string other = "tile other: acc i32[16, 64] nz at 16384\n";
   for (const std::string& chip : kChips) {
-    const std::string moved = ProductProgram(chip, {{"$READ", other + "move other, acc;"}});
-    const std::string added = ProductProgram(
+    const std::string moved = MatmulProgram(chip, {{"$READ", other + "move other, acc;"}});
+    const std::string added = MatmulProgram(
         chip,
         {{"$READ", other + "matmul_acc other, acc, left, right; store i32 c(0, 64), other;"}});
     Matrices data;
@@ -204,7 +203,7 @@ TEST(Pitch, NothingCopiesOneAccumulatorToAnother) {
 
 uint16_t BF16(int whole) { return std::bit_cast<uint32_t>(static_cast<float>(whole)) >> 16; }
 
-// The product of a and the identity goes to L1, and 16 of its columns from there to c.
+// The matmul of a and the identity goes to L1, and 16 of its columns from there to c.
 TEST(Pitch, OnTheWayToL1CompactIsIgnored) {
   const std::string kernel = R"(symbol n symbol strip in a in eye out c cube {
     tile a1: l1 bf16[$BOX, 32] nz valid [$M, 32] at 0
@@ -244,7 +243,7 @@ TEST(Pitch, OnTheWayToL1CompactIsIgnored) {
   }
 }
 
-TEST(Pitch, ScaledProductsFollowTheSameRule) {
+TEST(Pitch, ScaledMatmulsFollowTheSameRule) {
   const std::string kernel = R"(in a in b in a_scales in b_scales out c cube {
     tile a1: l1 e4m3[64, 128] nz valid [16, 128] at 0
     tile b1: l1 e5m2[128, 64] zn at 8192
@@ -326,7 +325,7 @@ std::string Pipelined(const std::string& chip, const std::string& type, const Wo
 }
 
 template <typename T, typename Sum>
-void ExpectPipelinedProducts(const std::string& type, T (*encode)(int)) {
+void ExpectPipelinedMatmuls(const std::string& type, T (*encode)(int)) {
   const std::array<int, 3> shapes[] = {{8, 64, 16},   {16, 80, 16},  {16, 2048, 16},
                                        {128, 64, 64}, {17, 203, 33}, {1, 1, 1}};
   for (const std::string& chip : kChips) {
@@ -349,13 +348,13 @@ void ExpectPipelinedProducts(const std::string& type, T (*encode)(int)) {
   }
 }
 
-TEST(Product, IsExactWithRaggedShapesAndAPipelinedSplitOfK) {
-  ExpectPipelinedProducts<int8_t, int32_t>("i8", [](int x) { return static_cast<int8_t>(x); });
-  ExpectPipelinedProducts<uint16_t, float>("bf16", BF16);
-  ExpectPipelinedProducts<float, float>("f32", [](int x) { return static_cast<float>(x); });
+TEST(CubeOperands, IsExactWithRaggedShapesAndAPipelinedSplitOfK) {
+  ExpectPipelinedMatmuls<int8_t, int32_t>("i8", [](int x) { return static_cast<int8_t>(x); });
+  ExpectPipelinedMatmuls<uint16_t, float>("bf16", BF16);
+  ExpectPipelinedMatmuls<float, float>("f32", [](int x) { return static_cast<float>(x); });
 }
 
-TEST(Product, NarrowedOperandsMustBeCompactToo) {
+TEST(CubeOperands, NarrowedOperandsMustBeCompactToo) {
   std::vector<uint16_t> a(32 * 32, BF16(1)), b(32 * 32, BF16(1));
   std::vector<float> c(32 * 32);
   for (const std::string& chip : kChips) {
@@ -369,7 +368,7 @@ TEST(Product, NarrowedOperandsMustBeCompactToo) {
   EXPECT_THAT(Checked(Pipelined("a2a3", "bf16")), IsRefused("a2a3 takes 65535"));
 }
 
-TEST(Product, GathersRowsIntoL1OneByOne) {
+TEST(CubeOperands, GathersRowsIntoL1OneByOne) {
   for (const std::string& chip : kChips) {
     const std::string gather = R"(
       for i = 0 to 17 {
@@ -377,19 +376,19 @@ TEST(Product, GathersRowsIntoL1OneByOne) {
         load row, i8 a((16 - i) * 64, 64);
       })";
     const std::string program =
-        ProductProgram(chip, {{"$M", "17"}, {"load a1, i8 a(0, 64);", gather}});
+        MatmulProgram(chip, {{"$M", "17"}, {"load a1, i8 a(0, 64);", gather}});
     Matrices data;
     ASSERT_OK(CheckAndRun(program, data.buffers(), {0}));
     for (int i = 0; i < 17 * 64; ++i) ASSERT_EQ(data.c[i], data.Expected(16 - i / 64, i % 64));
   }
 }
 
-TEST(Product, CyclesFollowThePublishedModel) {
+TEST(CubeOperands, CyclesFollowThePublishedModel) {
   const auto cycles = [](const std::string& more) {
     int64_t count = 0;
     Matrices data;
-    const Words words = {{"$M", "64"}, {"$PRODUCT", "matmul acc, left, right;" + more}};
-    EXPECT_OK(Simulated(ProductProgram("a2a3", words), data.buffers(), {0}, 1, &count));
+    const Words words = {{"$M", "64"}, {"$MATMUL", "matmul acc, left, right;" + more}};
+    EXPECT_OK(Simulated(MatmulProgram("a2a3", words), data.buffers(), {0}, 1, &count));
     return count;
   };
   // 6 + 4 * 2 * 4 on the cube, and one cycle to issue it.

@@ -3,7 +3,7 @@
 namespace tilejit::ascend {
 namespace {
 
-// The cube pushes a product, and the vector cores store it.
+// The cube pushes a matmul, and the vector cores store it.
 std::string HandoverProgram(const std::string& chip, const Words& words) {
   const std::string kernel = kMatrixParameters + R"(handover $SPLIT bytes 16384 at 1024
     cube {)" + LoadOperands(chip) +

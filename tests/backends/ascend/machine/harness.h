@@ -47,13 +47,13 @@ inline auto Faults(const std::string& text) {
   return test::FailsWith(absl::StatusCode::kAborted, text);
 }
 
-// An i8 product of 64 x 64 matrices, with b stored as [n, k].
+// An i8 matmul of 64 x 64 matrices, with b stored as [n, k].
 struct Matrices {
   Matrices();
 
   std::vector<Buffer> buffers() { return {Over(a), Over(b), Over(bias), Over(c)}; }
   int32_t Expected(int row, int col) const;
-  // The columns of c whose first `rows` rows are right, after `times` products and maybe the bias.
+  // The columns of c whose first `rows` rows are right, after `times` matmuls and maybe the bias.
   std::vector<int> RightColumns(int rows, int times = 1, bool with_bias = false) const;
 
   static constexpr int32_t kUntouched = 0x7f7f7f7f;

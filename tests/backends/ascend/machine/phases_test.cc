@@ -56,7 +56,7 @@ TEST(Phases, EveryCoreMustComeWithItsCacheFlushed) {
   }
 }
 
-// The cube pushes 1, 2, ... times a product, and the vector cores store the third.
+// The cube pushes 1, 2, ... times a matmul, and the vector cores store the third.
 std::string RingProgram(const std::string& chip, const Words& words) {
   const std::string kernel = kMatrixParameters + R"(handover columns bytes 16384 at 0 slots $SLOTS
     cube {)" + LoadOperands(chip) +

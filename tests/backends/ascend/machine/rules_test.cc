@@ -300,7 +300,7 @@ TEST(Rules, Cube) {
           {"tile t: l1 f32[1, 8] nd at 4096 tile u: bias f32[1, 8] nd at 0 move u, t",
            "a multiple of 64 bytes", ""},
           {ready + "tile t: right bf16[32, 32] zn in r at 0 matmul c, l, t",
-           "the cube wants f16 in right", "no such product"},
+           "the cube wants f16 in right", "no such matmul"},
           {ready + "tile t: right f16[32, 32] zn valid [16, 32] in r at 0 matmul c, l, t",
            "along k of l (32) and of t (16)", ""},
           {ready + "tile t: acc f32[32, 16] nz at 0 matmul t, l, r", "widen the accumulator", ""},

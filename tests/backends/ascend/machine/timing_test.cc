@@ -167,10 +167,10 @@ TEST(Timing, TheConstantsAreFrozen) {
   EXPECT_THAT(copies(kA2A3), testing::ElementsAre(1922, 1491, 1129, 2676, 1347, 391, 782, 5385));
   EXPECT_THAT(copies(kA5), testing::ElementsAre(1922, 1491, 1129, 2676, 1347, 485, 447, 5385));
 
-  EXPECT_EQ(ProductCost(kA2A3, 16, 128, 64, 256).total(), 6 + 8 * 4 * 16);
-  EXPECT_EQ(ProductCost(kA2A3, 32, 17, 9, 16).total(), 6 + 2 * (2 * 2 * 1));
-  EXPECT_EQ(ProductCost(kA5, 8, 1, 64, 32).total(), 25 + 1 * 2 * 2);
-  EXPECT_EQ(ProductCost(kA5, 32, 16, 8, 16).total(), 25 + 8);
+  EXPECT_EQ(MatmulCost(kA2A3, 16, 128, 64, 256).total(), 6 + 8 * 4 * 16);
+  EXPECT_EQ(MatmulCost(kA2A3, 32, 17, 9, 16).total(), 6 + 2 * (2 * 2 * 1));
+  EXPECT_EQ(MatmulCost(kA5, 8, 1, 64, 32).total(), 25 + 1 * 2 * 2);
+  EXPECT_EQ(MatmulCost(kA5, 32, 16, 8, 16).total(), 25 + 8);
 
   struct Case {
     Op op;
@@ -230,7 +230,7 @@ TEST_F(Calibration, IsWithinATenthOfThePublishedTimes) {
   }
 }
 
-TEST_F(Calibration, TheScheduleComputesTheProductInAsManyCycles) {
+TEST_F(Calibration, TheScheduleComputesTheMatmulInAsManyCycles) {
   constexpr int kN = 1536;
   constexpr uint16_t kHalves[] = {0x0000, 0x3c00, 0x4000, 0x4200, 0x4400};  // 0 to 4.
   const auto in_a = [](int i) { return i % 1009 % 5; };

@@ -1,4 +1,4 @@
-#include "backends/ascend/compile/prune.h"
+#include "backends/ascend/compile/dead_code.h"
 
 #include <utility>
 #include <vector>
@@ -91,6 +91,6 @@ class Pruner {
 
 }  // namespace
 
-void Prune(Body& body) { Pruner(body).Run(); }
+void EliminateDeadCode(Body& body) { Pruner(body).Run(); }
 
 }  // namespace tilejit::ascend::compile

@@ -1,4 +1,4 @@
-#include "backends/ascend/compile/lives.h"
+#include "backends/ascend/compile/live_ranges.h"
 
 #include <algorithm>
 #include <map>
@@ -12,7 +12,7 @@ class LifeFinder {
  public:
   LifeFinder(Chip chip, const Body& body) : chip_(chip), body_(body) {}
 
-  std::vector<Life> Run() && {
+  std::vector<LiveRange> Run() && {
     ForEachStatement(body_.statements, [&](const Statement& statement) { Visit(statement); });
     return std::move(lives_);
   }
@@ -38,13 +38,13 @@ class LifeFinder {
     }
     const auto* instruction = std::get_if<Instruction>(&statement.what);
     ForEachTile(statement, [&](TileId id, bool) {
-      Life& life = lives_[index_[body_.OwnerOf(id)]];
+      LiveRange& life = lives_[index_[body_.OwnerOf(id)]];
       life.popped |= instruction && instruction->op == Op::kPop;
       Use(life, PipeOf(chip_, body_, statement));
     });
   }
 
-  void Use(Life& life, Pipe pipe) const {
+  void Use(LiveRange& life, Pipe pipe) const {
     life.last = std::max(life.last, now_);
     for (const Nest& nest : nests_) {
       if (nest.first > life.first) life.last = std::max(life.last, nest.last);
@@ -57,7 +57,7 @@ class LifeFinder {
 
   Chip chip_;
   const Body& body_;
-  std::vector<Life> lives_;
+  std::vector<LiveRange> lives_;
   std::map<TileId, size_t> index_;
   std::vector<Nest> nests_;  // Those around the statement.
   int now_ = 0;
@@ -65,6 +65,8 @@ class LifeFinder {
 
 }  // namespace
 
-std::vector<Life> LivesOf(Chip chip, const Body& body) { return LifeFinder(chip, body).Run(); }
+std::vector<LiveRange> LiveRangesOf(Chip chip, const Body& body) {
+  return LifeFinder(chip, body).Run();
+}
 
 }  // namespace tilejit::ascend::compile

@@ -1,4 +1,4 @@
-#include "backends/eigen/product.h"
+#include "backends/eigen/matmul.h"
 
 #include <algorithm>
 #include <atomic>
@@ -8,8 +8,8 @@
 #include <tuple>
 #include <vector>
 
-#include "backends/eigen/coded_weights.h"
 #include "backends/eigen/elementwise.h"
+#include "backends/eigen/quantized_weights.h"
 #include "ir/types/dim.h"
 
 namespace tilejit::eigen {
@@ -23,11 +23,11 @@ struct PanelShape {
   int64_t depth;
 };
 
-// Eigen's matrix product packs its operands, which pays from this many rows on. Fewer rows each
-// take a matrix-vector product. That waits for memory, so its panels follow the weights in long
+// Eigen's matrix matmul packs its operands, which pays from this many rows on. Fewer rows each
+// take a matrix-vector tasks. That waits for memory, so its panels follow the weights in long
 // runs.
 constexpr int64_t kManyRows = 12;
-constexpr int64_t kLongRun = CodedWeights::kLongestRun;
+constexpr int64_t kLongRun = QuantizedWeights::kLongestRun;
 constexpr PanelShape kPackedPanel{192, 256};
 constexpr PanelShape kStreamedPanel{8, kLongRun};
 constexpr PanelShape kStreamedTransposedPanel{kLongRun, 8};
@@ -59,19 +59,19 @@ bool IsShorter(Offset a, Offset b) {
   return std::tie(a.slices, a.bytes) < std::tie(b.slices, b.bytes);
 }
 
-class Product {
+class MatmulTasks {
  public:
-  Product(Machine& machine, const Tensor& x, const Tensor& w, const CodedWeights* coded,
-          ir::Packing packing, const Tensor& out)
+  MatmulTasks(Machine& machine, const Tensor& x, const Tensor& w, const QuantizedWeights* quantized,
+              ir::Packing packing, const Tensor& out)
       : machine_(machine),
         x_(Densify(machine, x, OperandType(x.dtype, w.dtype))),
         w_(w),
-        coded_(coded),
+        quantized_(quantized),
         packing_(packing),
         out_(out),
         column_step_(w.steps[w.rank() - 2]),
         depth_step_(w.steps.back()),
-        transposed_(!coded && !packing && x_.dtype == DType::kF32 &&
+        transposed_(!quantized && !packing && x_.dtype == DType::kF32 &&
                     IsShorter(column_step_, depth_step_)) {}
 
   // Rows [begin, end) meet that matrix of the weights.
@@ -115,7 +115,7 @@ class Product {
 
   // Called after each panel, whose terms end at `end`. Moves the block's f32 sums to `totals` at
   // every kF32SumDepth terms, and back after the last.
-  void CarrySums(const BlockProduct& block, int64_t end, double* totals) const {
+  void CarrySums(const BlockMatmul& block, int64_t end, double* totals) const {
     const bool first = end == kF32SumDepth, last = end == x_.width();
     if (end % kF32SumDepth != 0 && !last) return;
     for (int64_t row = 0; row < block.rows; ++row, totals += block.columns) {
@@ -134,16 +134,16 @@ class Product {
     const int64_t end = task.first_column + task.columns;
     for (int64_t column = task.first_column; column < end; column += task.panel.columns) {
       for (int64_t k = 0; k < x_.width(); k += task.panel.depth) {
-        BlockProduct block{.x = Element(x_, task.first_row, k),
-                           .out = Element(out_, task.first_row, column),
-                           .rows = task.rows,
-                           .columns = std::min(task.panel.columns, end - column),
-                           .depth = std::min(task.panel.depth, x_.width() - k),
-                           .x_stride = x_.width(),
-                           .out_stride = out_.width(),
-                           .w_transposed = transposed_};
+        BlockMatmul block{.x = Element(x_, task.first_row, k),
+                          .out = Element(out_, task.first_row, column),
+                          .rows = task.rows,
+                          .columns = std::min(task.panel.columns, end - column),
+                          .depth = std::min(task.panel.depth, x_.width() - k),
+                          .x_stride = x_.width(),
+                          .out_stride = out_.width(),
+                          .w_transposed = transposed_};
         const Offset matrix = w_.origin + w_.steps[0] * task.group;
-        if (coded_) {
+        if (quantized_) {
           DecodePanel(task.group, column, k, reinterpret_cast<float*>(scratch), block);
         } else if (packing_) {
           UnpackPanel(w_.At(matrix), column, k, scratch, block);
@@ -160,7 +160,7 @@ class Product {
   }
 
   // Points the block at the panel that begins at `corner`: in place, or else widened in `scratch`.
-  void LoadPanel(Offset corner, std::byte* scratch, BlockProduct& block) const {
+  void LoadPanel(Offset corner, std::byte* scratch, BlockMatmul& block) const {
     const int64_t lines = transposed_ ? block.depth : block.columns;
     const Offset across = transposed_ ? depth_step_ : column_step_;
     Line line{w_, corner, transposed_ ? column_step_ : depth_step_,
@@ -179,7 +179,7 @@ class Product {
   }
 
   void UnpackPanel(const std::byte* matrix, int64_t column, int64_t k, std::byte* scratch,
-                   BlockProduct& block) const {
+                   BlockMatmul& block) const {
     const int bytes = w_.element_bytes();
     std::byte* const line = scratch + kPanelBytes;
     for (int64_t i = 0; i < block.columns; ++i) {
@@ -196,9 +196,9 @@ class Product {
   }
 
   void DecodePanel(int64_t group, int64_t column, int64_t k, float* panel,
-                   BlockProduct& block) const {
+                   BlockMatmul& block) const {
     for (int64_t i = 0; i < block.columns; ++i) {
-      coded_->Decode(machine_, group, column + i, k, block.depth, panel + i * block.depth);
+      quantized_->Decode(machine_, group, column + i, k, block.depth, panel + i * block.depth);
     }
     block.w = panel;
     block.w_stride = block.depth;
@@ -207,7 +207,7 @@ class Product {
   Machine& machine_;
   const Tensor x_;
   const Tensor& w_;
-  const CodedWeights* const coded_;  // Null unless `w_` is the bytes of a coded type.
+  const QuantizedWeights* const quantized_;  // Null unless `w_` is the bytes of a quantized type.
   const ir::Packing packing_;
   const Tensor& out_;
   const Offset column_step_;
@@ -223,27 +223,28 @@ void Matmul(Machine& machine, const ir::primitive::Matmul& op, absl::Span<const 
   if (out.count() == 0) return;
   const Tensor& w = operands[1];
   Tensor x = operands[0];
-  std::optional<CodedWeights> coded;
-  if (op.coding) {
-    coded.emplace(*op.coding, w, op.coding->scale_depth > 0 ? &operands.back() : nullptr);
-    if (op.coding->quantizes_x) x = QuantizeGroups(machine, x);
+  std::optional<QuantizedWeights> quantized;
+  if (op.quantization) {
+    quantized.emplace(*op.quantization, w,
+                      op.quantization->scale_depth > 0 ? &operands.back() : nullptr);
+    if (op.quantization->quantizes_x) x = QuantizeGroups(machine, x);
   }
-  Product product(machine, x, w, coded ? &*coded : nullptr, op.packing, out);
+  MatmulTasks tasks(machine, x, w, quantized ? &*quantized : nullptr, op.packing, out);
   if (w.rank() == 2) {
-    product.AddGroup(0, 0, out.rows());
+    tasks.AddGroup(0, 0, out.rows());
   } else {
     const Tensor dense_offsets = Densify(machine, operands[2], DType::kI32);
     const int32_t* const begins = dense_offsets.elements<int32_t>();
     const int64_t groups = w.sizes[0];
     for (int64_t group = 0; group < groups; ++group) {
-      product.AddGroup(group, begins[group], begins[group + 1]);
+      tasks.AddGroup(group, begins[group], begins[group + 1]);
     }
     // Unspecified, but later nodes do compute on them.
     const int64_t spare_rows = out.rows() - begins[groups];
     std::memset(out.At(out.RowStart(begins[groups])), 0,
                 spare_rows * out.width() * out.element_bytes());
   }
-  product.Run();
+  tasks.Run();
 }
 
 }  // namespace tilejit::eigen

@@ -9,7 +9,7 @@
 namespace tilejit::test {
 namespace {
 
-using CodedWeights = ToolTest;
+using QuantizedWeights = ToolTest;
 
 // Byte i is 37 i + 11, but each block begins with `scales`.
 std::string PatternBytes(int blocks, int block_bytes, const std::string& scales = "") {
@@ -40,7 +40,7 @@ constexpr char kEveryFormat[] = R"(
   output e4m3 = linear(x, fp8, w_scale=scales, block=[128, 128]))";
 
 // The sums are those of the values that gguf 0.19 and ml_dtypes decode from these bytes.
-TEST_F(CodedWeights, GiveTheKnownSums) {
+TEST_F(QuantizedWeights, GiveTheKnownSums) {
   std::vector<float> x(256);
   for (int i = 0; i < 256; ++i) x[i] = i * i % 17 - 8 + i % 3;
   std::string fp8 = PatternBytes(1, 256);
@@ -66,7 +66,7 @@ TEST_F(CodedWeights, GiveTheKnownSums) {
     EXPECT_NEAR(Values("y", format).at(0), sum, 0.02) << format;
 }
 
-TEST_F(CodedWeights, RandomOnesKeepActivationsNearOne) {
+TEST_F(QuantizedWeights, RandomOnesKeepActivationsNearOne) {
   Write("all.tj",
         absl::StrReplaceAll(kEveryFormat, {{"[1, 256]\n  weight q8", "[99, 256]\n  weight q8"},
                                            {"e4m3[1, 256]", "e4m3[1, 256]\nweight own: f32[1]"},

@@ -3,8 +3,8 @@
 #include <utility>
 #include <vector>
 
-#include "tests/conformance/reference/coded.h"
 #include "tests/conformance/reference/ops.h"
+#include "tests/conformance/reference/quantized.h"
 
 namespace tilejit::reference {
 namespace {
@@ -55,12 +55,12 @@ Array Joined(const Array& a, const Array& b, double sign) {
   });
 }
 
-// Two f32 operands whose product is that of `x` with a coded `w`.
-std::pair<Array, Array> DecodedOperands(const Arguments& args, Array x, const Array& coded) {
+// Two f32 operands whose matmul is that of `x` with a quantized `w`.
+std::pair<Array, Array> DecodedOperands(const Arguments& args, Array x, const Array& quantized) {
   x = Cast(Rounded(AsFloats(x)), DType::kF32);
   if (args.Integer("quantize_x")) x = QuantizeGroups(x);
-  if (args.Integer("mx")) x = RoundedToMx(x, coded.dtype);
-  auto [w, offsets] = Decode(coded);
+  if (args.Integer("mx")) x = RoundedToMx(x, quantized.dtype);
+  auto [w, offsets] = Decode(quantized);
   if (const Shape* block = args.Find<Shape>("block")) {
     w = TimesBlockScales(w, args.Get("w_scale"), *block);
   }
@@ -69,11 +69,11 @@ std::pair<Array, Array> DecodedOperands(const Arguments& args, Array x, const Ar
 }
 
 // `w` is [N, K] or [E, N, K].
-Results Product(const Arguments& args, const Array& given_x, const Array& given_w) {
+Results Matmul(const Arguments& args, const Array& given_x, const Array& given_w) {
   const Array* bias = args.Find("bias");
   const Groups* groups = args.Find<Groups>("groups");
-  const bool coded = BlockOf(given_w.dtype).has_value();
-  DType sum_type = coded ? FloatType(given_x) : Promote({&given_x, &given_w});
+  const bool quantized = BlockOf(given_w.dtype).has_value();
+  DType sum_type = quantized ? FloatType(given_x) : Promote({&given_x, &given_w});
   if (sum_type == DType::kI8) sum_type = DType::kI32;
   const Array* x_scale = args.Find("x_scale");
   const Array* w_scale = args.Find<Shape>("block") ? nullptr : args.Find("w_scale");
@@ -85,17 +85,17 @@ Results Product(const Arguments& args, const Array& given_x, const Array& given_
   };
   Array x;
   Array w;
-  std::tie(x, w) = coded ? DecodedOperands(args, given_x, given_w)
-                         : std::pair(operand(given_x), operand(given_w));
+  std::tie(x, w) = quantized ? DecodedOperands(args, given_x, given_w)
+                             : std::pair(operand(given_x), operand(given_w));
   // The product of a group's two scales may be subnormal, before it multiplies up to 2^19.
-  const double underflow = coded ? x.width() * 0x1p-135 : 0;
+  const double underflow = quantized ? x.width() * 0x1p-135 : 0;
   const int64_t columns = w.shape[w.rank() - 2];
   const auto as_result = [&](Number number, DType from) {
     return FormatOf(dtype).is_float() ? Cast(number, from, DType::kF32) : number;
   };
   const auto element = [&](int64_t row, int64_t column) {
     Number y = as_result(Dot(sum_type, x.row(row), w.row(column)), sum_type);
-    if (coded) y = y + Number{-underflow, underflow};
+    if (quantized) y = y + Number{-underflow, underflow};
     if (x_scale) y = y * as_result(Pick(*x_scale, row), x_scale->dtype);
     if (w_scale) y = y * as_result(Pick(*w_scale, column), w_scale->dtype);
     if (bias == nullptr) return y;
@@ -123,12 +123,12 @@ Results Product(const Arguments& args, const Array& given_x, const Array& given_
 
 }  // namespace
 
-Ops ProductOps() {
+Ops MatmulOps() {
   return {
-      {"linear", [](const Arguments& args) { return Product(args, args.Get("x"), args.Get("w")); }},
+      {"linear", [](const Arguments& args) { return Matmul(args, args.Get("x"), args.Get("w")); }},
       {"matmul",
        [](const Arguments& args) {
-         return Product(args, args.Get("a"), SwapLastAxes(args.Get("b")));
+         return Matmul(args, args.Get("a"), SwapLastAxes(args.Get("b")));
        }},
   };
 }

@@ -1,4 +1,4 @@
-#include "backends/ascend/compile/products.h"
+#include "backends/ascend/compile/matmul_rewrites.h"
 
 #include <algorithm>
 #include <optional>
@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "backends/ascend/compile/product_tiles.h"
+#include "backends/ascend/compile/matmul_tiles.h"
 #include "backends/ascend/program/allow_list.h"
 #include "ir/formats/weight_format.h"
 #include "ir/graph/expr.h"
@@ -23,23 +23,23 @@ namespace primitive = ir::primitive;
 
 constexpr int kDigitsOfSum = 4;
 
-class ProductRewriter {
+class MatmulRewriter {
  public:
-  ProductRewriter(Chip chip, const Options& options, ir::PrimitiveBuilder& out)
+  MatmulRewriter(Chip chip, const Options& options, ir::PrimitiveBuilder& out)
       : chip_(chip), options_(options), out_(out) {}
 
-  NodeId Add(Node product) {
-    if (product.As<primitive::Matmul>()->coding) return AddCoded(std::move(product));
-    if (const std::optional<NodeId> sliced = SliceAfterwards(product)) return *sliced;
-    if (const std::optional<NodeId> sum = SumOfParts(product)) return *sum;
-    const NodeId left = product.operands[0], right = product.operands[1];
-    if (ir::IsFloat(product.dtype)) return Multiply(product, left, right);
+  NodeId Add(Node matmul) {
+    if (matmul.As<primitive::Matmul>()->quantization) return AddQuantized(std::move(matmul));
+    if (const std::optional<NodeId> sliced = SliceAfterwards(matmul)) return *sliced;
+    if (const std::optional<NodeId> sum = SumOfParts(matmul)) return *sum;
+    const NodeId left = matmul.operands[0], right = matmul.operands[1];
+    if (ir::IsFloat(matmul.dtype)) return Multiply(matmul, left, right);
     // Products of digits that are worth 2^32 or more wrap to nothing.
     const std::vector<NodeId> a = Digits(left), b = Digits(right);
     std::optional<NodeId> sum;
     for (size_t i = 0; i < a.size(); ++i) {
       for (size_t j = 0; j < b.size() && i + j < kDigitsOfSum; ++j) {
-        NodeId term = Multiply(product, a[i], b[j]);
+        NodeId term = Multiply(matmul, a[i], b[j]);
         if (i + j > 0) term = Map(ScalarOp::kMul, term, Number(1 << 8 * (i + j)));
         sum = sum ? Map(ScalarOp::kAdd, *sum, term) : term;
       }
@@ -60,15 +60,15 @@ class ProductRewriter {
   NodeId Cast(NodeId id, DType dtype) {
     return out_.Add(primitive::Map{ScalarOp::kCast}, {id}, dtype, node(id).shape);
   }
-  NodeId Multiply(Node product, NodeId left, NodeId right) {
-    product.operands[0] = left;
-    product.operands[1] = right;
-    return out_.Add(product.op, product.operands, product.dtype, product.shape);
+  NodeId Multiply(Node matmul, NodeId left, NodeId right) {
+    matmul.operands[0] = left;
+    matmul.operands[1] = right;
+    return out_.Add(matmul.op, matmul.operands, matmul.dtype, matmul.shape);
   }
 
   // Scales cannot be loaded line by line, so their stride must be known to fit.
-  bool CubeReadsMx(const Node& product, DType format) const {
-    const ir::ProductOperands operands(product);
+  bool CubeReadsMx(const Node& matmul, DType format) const {
+    const ir::MatmulOperands operands(matmul);
     const ir::Shape& strides = out_.view(*operands.scales).strides;
     const int64_t stride = strides.end()[-2].constant().value_or(ir::kOverflow);
     return Allows(chip_, Op::kMatmulMx, TypeOf(format)) &&
@@ -76,19 +76,20 @@ class ProductRewriter {
            strides.back() == 1 && stride <= MaxStride(chip_, Space::kL1, Type::kE8M0);
   }
 
-  NodeId AddCoded(Node product) {
-    ir::Expr x(out_, product.operands[0]);
-    primitive::Matmul::Coding& coding = *std::get<primitive::Matmul>(product.op).coding;
-    const bool native = coding.x_is_mx && CubeReadsMx(product, coding.format);
+  NodeId AddQuantized(Node matmul) {
+    ir::Expr x(out_, matmul.operands[0]);
+    primitive::Matmul::Quantization& quantization =
+        *std::get<primitive::Matmul>(matmul.op).quantization;
+    const bool native = quantization.x_is_mx && CubeReadsMx(matmul, quantization.format);
     if (const std::optional<ir::MxParts> parts = native ? ir::PartsOfMx(x) : std::nullopt) {
-      coding.x_has_scales = true;
-      product.operands.insert(product.operands.end() - 1, parts->scales.id());
+      quantization.x_has_scales = true;
+      matmul.operands.insert(matmul.operands.end() - 1, parts->scales.id());
       x = parts->elements;
-    } else if (std::exchange(coding.quantizes_x, false)) {
+    } else if (std::exchange(quantization.quantizes_x, false)) {
       const auto [codes, scales] = ir::Quantize(ir::InGroups(x, ir::kGroupValues));
       x = ir::Reshape(ir::Cast(codes, DType::kF32) * scales, x.shape());
     }
-    return Multiply(product, x.id(), product.operands[1]);
+    return Multiply(matmul, x.id(), matmul.operands[1]);
   }
 
   int64_t Typical(const ir::Dim& size) const {
@@ -96,12 +97,12 @@ class ProductRewriter {
   }
 
   // The parts are stages of one phase, which start on different cores.
-  std::optional<NodeId> SumOfParts(const Node& product) {
-    const ir::Expr x(out_, product.operands[0]), w(out_, product.operands[1]);
+  std::optional<NodeId> SumOfParts(const Node& matmul) {
+    const ir::Expr x(out_, matmul.operands[0]), w(out_, matmul.operands[1]);
     const bool may_split = ir::IsFloat(x.dtype()) ? options_.splits_sums : x.dtype() == DType::kI8;
     const std::optional<int64_t> depth = w.width().constant();
     if (!may_split || !options_.merged || !depth || x.dtype() != w.dtype() || w.rank() != 2 ||
-        product.As<primitive::Matmul>()->packing) {
+        matmul.As<primitive::Matmul>()->packing) {
       return std::nullopt;
     }
     const int64_t step = DepthForOneCore(chip_, Typical(ir::ElementCount(x.WithWidth(1))),
@@ -112,10 +113,9 @@ class ProductRewriter {
       const auto cut = [&](ir::Expr operand) {
         return ir::Slice(operand, operand.rank() - 1, first, std::min(step, *depth - first)).id();
       };
-      const NodeId left = cut(x), part = Multiply(product, left, cut(w));
+      const NodeId left = cut(x), part = Multiply(matmul, left, cut(w));
       // As a view it is read from memory, so the sum does not become one part's epilogue.
-      const ir::Expr term(out_,
-                          out_.Add(primitive::Reshape{}, {part}, product.dtype, product.shape));
+      const ir::Expr term(out_, out_.Add(primitive::Reshape{}, {part}, matmul.dtype, matmul.shape));
       sum = sum ? *sum + term : term;
     }
     return sum->id();
@@ -154,19 +154,19 @@ class ProductRewriter {
     return whole;
   }
 
-  // Weights whose columns are interleaved then share one product.
-  std::optional<NodeId> SliceAfterwards(const Node& product) {
-    const NodeId weight = product.operands[1];
+  // Weights whose columns are interleaved then share one matmul.
+  std::optional<NodeId> SliceAfterwards(const Node& matmul) {
+    const NodeId weight = matmul.operands[1];
     if (HasUnitStride(weight)) return std::nullopt;
     const int columns = static_cast<int>(node(weight).shape.size()) - 2;
     auto unsliced = Unsliced(weight, columns);
     if (!unsliced || !HasUnitStride(unsliced->first)) return std::nullopt;
     auto& [whole, slice] = *unsliced;
-    Node wide = product;
+    Node wide = matmul;
     wide.operands[1] = whole;
     wide.shape.back() = node(whole).shape[columns];
-    slice.axis = static_cast<int>(product.shape.size()) - 1;
-    return out_.Add(slice, {Add(wide)}, product.dtype, product.shape);
+    slice.axis = static_cast<int>(matmul.shape.size()) - 1;
+    return out_.Add(slice, {Add(wide)}, matmul.dtype, matmul.shape);
   }
 
   Chip chip_;
@@ -176,16 +176,16 @@ class ProductRewriter {
 
 }  // namespace
 
-ir::PrimitiveGraph RewriteProducts(Chip chip, const ir::PrimitiveGraph& graph,
-                                   const Options& options) {
+ir::PrimitiveGraph RewriteMatmuls(Chip chip, const ir::PrimitiveGraph& graph,
+                                  const Options& options) {
   ir::PrimitiveBuilder out;
   for (const ir::Symbol& symbol : graph.symbols) out.AddSymbol(symbol);
   std::vector<NodeId> inputs, renamed;
   for (const ir::Parameter& input : graph.inputs) inputs.push_back(out.AddInput(input));
   std::set<NodeId> mx_operands;
   for (const Node& node : graph.nodes) {
-    const auto* product = node.As<primitive::Matmul>();
-    if (product && product->coding && product->coding->x_is_mx)
+    const auto* matmul = node.As<primitive::Matmul>();
+    if (matmul && matmul->quantization && matmul->quantization->x_is_mx)
       mx_operands.insert(node.operands[0]);
   }
   for (Node node : graph.nodes) {
@@ -194,11 +194,11 @@ ir::PrimitiveGraph RewriteProducts(Chip chip, const ir::PrimitiveGraph& graph,
     if (const auto* input = node.As<primitive::Input>()) {
       renamed.push_back(inputs[input->index]);
     } else if (node.As<primitive::Matmul>()) {
-      renamed.push_back(ProductRewriter(chip, options, out).Add(node));
+      renamed.push_back(MatmulRewriter(chip, options, out).Add(node));
     } else {
       renamed.push_back(out.Add(node.op, node.operands, node.dtype, node.shape));
     }
-    // Made here, the parts count as work of this node. Its products then find them by sharing.
+    // Made here, the parts count as work of this node. Its matmuls then find them by sharing.
     if (mx_operands.contains(std::ssize(renamed) - 1)) ir::PartsOfMx({out, renamed.back()});
   }
   for (size_t i = 0; i < graph.outputs.size(); ++i) {

@@ -17,24 +17,25 @@ using tile::Space;
 using tile::Value;
 using Values = std::vector<Value>;
 
-std::vector<NodeId> ProductsOf(const LoweringContext& context, const FusionGroup& group) {
-  std::vector<NodeId> products = group.nodes;
-  std::erase_if(products, [&](NodeId id) { return !context.node(id).As<primitive::Matmul>(); });
-  return products;
+std::vector<NodeId> MatmulsOf(const LoweringContext& context, const FusionGroup& group) {
+  std::vector<NodeId> matmuls = group.nodes;
+  std::erase_if(matmuls, [&](NodeId id) { return !context.node(id).As<primitive::Matmul>(); });
+  return matmuls;
 }
 
-// A task owns a block of the result. It carries one accumulator per product through a loop over the
+// A task owns a block of the result. It carries one accumulator per matmul through a loop over the
 // depth, loading each piece of the left operand once for all, and then runs the epilogue.
-class ProductKernel {
+class MatmulKernel {
  public:
-  ProductKernel(LoweringContext& context, const FusionGroup& group)
+  MatmulKernel(LoweringContext& context, const FusionGroup& group)
       : context_(context),
         group_(group),
-        products_(ProductsOf(context, group)),
-        first_(context.node(products_[0])),
+        matmuls_(MatmulsOf(context, group)),
+        first_(context.node(matmuls_[0])),
         encoded_(EncodeAhead()),
         decoded_(DecodeAhead()),
-        coding_(decoded_.empty() ? first_.As<primitive::Matmul>()->coding : std::nullopt),
+        quantization_(decoded_.empty() ? first_.As<primitive::Matmul>()->quantization
+                                       : std::nullopt),
         depth_(Depth()),
         domain_(ChooseDomain(context, group)),
         schedule_(context.target().Schedule(Problem())),
@@ -53,12 +54,12 @@ class ProductKernel {
   }
 
  private:
-  bool grouped() const { return ProductOperands(first_).offsets.has_value(); }
+  bool grouped() const { return MatmulOperands(first_).offsets.has_value(); }
 
   std::optional<Placement> EncodeAhead() {
-    if (!ProductOperands(first_).x_scales) return std::nullopt;
+    if (!MatmulOperands(first_).x_scales) return std::nullopt;
     context_.BeginGroup({first_.operands[0]});
-    Placement codes = EmitEncoding(context_, products_[0]);
+    Placement codes = EmitEncoding(context_, matmuls_[0]);
     context_.BeginGroup(group_.nodes);
     return codes;
   }
@@ -66,34 +67,35 @@ class ProductKernel {
   std::map<NodeId, Placement> DecodeAhead() {
     std::map<NodeId, Placement> decoded;
     const bool reads_codes = context_.traits().decodes_weights || encoded_;
-    if (reads_codes || !first_.As<primitive::Matmul>()->coding) return {};
-    for (NodeId product : products_) decoded.emplace(product, EmitDecoding(context_, product));
+    if (reads_codes || !first_.As<primitive::Matmul>()->quantization) return {};
+    for (NodeId matmul : matmuls_) decoded.emplace(matmul, EmitDecoding(context_, matmul));
     return decoded;
   }
 
-  Placement WeightOf(NodeId product) const {
-    return decoded_.empty() ? context_.Stored(context_.node(product).operands[1])
-                            : decoded_.at(product);
+  Placement WeightOf(NodeId matmul) const {
+    return decoded_.empty() ? context_.Stored(context_.node(matmul).operands[1])
+                            : decoded_.at(matmul);
   }
 
   DType TypeOf(NodeId weight) const {
     if (!decoded_.empty()) return context_.node(first_.operands[0]).dtype;
-    return coding_ ? coding_->format : context_.node(weight).dtype;
+    return quantization_ ? quantization_->format : context_.node(weight).dtype;
   }
-  Packing PackingOf(NodeId product) const {
-    return context_.node(product).As<primitive::Matmul>()->packing;
+  Packing PackingOf(NodeId matmul) const {
+    return context_.node(matmul).As<primitive::Matmul>()->packing;
   }
   Dim Depth() const {
     const Dim& stored = context_.node(first_.operands[decoded_.empty() ? 1 : 0]).shape.back();
-    if (!coding_) return stored;
-    return *stored.DivideExactly(ByteSize(coding_->format)) * BlockValues(coding_->format);
+    if (!quantization_) return stored;
+    return *stored.DivideExactly(ByteSize(quantization_->format)) *
+           BlockValues(quantization_->format);
   }
   int64_t experts() const { return *context_.node(first_.operands[2]).shape[0].constant() - 1; }
   tile::Tiling Cut(int64_t step) const { return {step, schedule_.granule}; }
 
   bool HasEpilogue() const {
     const Target::Traits& traits = context_.traits();
-    if (!traits.fuses_epilogues || !traits.has_product_cores) return traits.fuses_epilogues;
+    if (!traits.fuses_epilogues || !traits.has_matmul_cores) return traits.fuses_epilogues;
     return group_.nodes.size() > 1 || std::ranges::any_of(group_.stores, [&](const auto& store) {
              if (!store.output) return false;
              const Parameter& output = context_.graph().outputs[*store.output];
@@ -101,27 +103,27 @@ class ProductKernel {
            });
   }
 
-  ProductProblem Problem() const {
-    ProductProblem problem{
+  MatmulProblem Problem() const {
+    MatmulProblem problem{
         .rows = context_.Typical(domain_.rows.extent),
         .cols = context_.Typical(domain_.cols.extent),
         .depth = context_.Typical(depth_),
         .groups = grouped() ? experts() : 1,
-        .left = encoded_ ? coding_->format : context_.node(first_.operands[0]).dtype,
+        .left = encoded_ ? quantization_->format : context_.node(first_.operands[0]).dtype,
         .right = TypeOf(first_.operands[1]),
         .depth_contiguous = true,
-        .quantizes_left = coding_ && coding_->quantizes_x,
+        .quantizes_left = quantization_ && quantization_->quantizes_x,
         .most_rows = domain_.rows.extent.constant().value_or(kOverflow)};
-    problem.products = static_cast<int>(products_.size());
+    problem.matmuls = static_cast<int>(matmuls_.size());
     problem.has_epilogue = HasEpilogue();
     problem.is_plain =
         !grouped() && !encoded_ && depth_.constant() && domain_.cols.extent.constant();
-    for (NodeId product : products_) {
-      const NodeId weight = context_.node(product).operands[1];
+    for (NodeId matmul : matmuls_) {
+      const NodeId weight = context_.node(matmul).operands[1];
       const DType dtype = TypeOf(weight);
       if (ByteSize(dtype) > ByteSize(problem.right)) problem.right = dtype;
-      problem.depth_contiguous &= WeightOf(product).strides.back() == 1;
-      if (const Packing packing = PackingOf(product)) problem.packing = packing;
+      problem.depth_contiguous &= WeightOf(matmul).strides.back() == 1;
+      if (const Packing packing = PackingOf(matmul)) problem.packing = packing;
     }
     return problem;
   }
@@ -133,7 +135,7 @@ class ProductKernel {
   }
 
   void EmitGrouped() {
-    // The rows of empty slots need no product, but an epilogue must still write them.
+    // The rows of empty slots need no matmul, but an epilogue must still write them.
     visits_empty_slots_ = HasEpilogue() && MayHaveEmptySlots();
     const int64_t all_rows = domain_.rows.extent.constant().value_or(kOverflow);
     const int64_t box = std::min(schedule_.rows, RoundUp(all_rows, schedule_.granule));
@@ -145,7 +147,7 @@ class ProductKernel {
     const Index count = out_.Read(table, out_.Add(entry, 2));
     out_.If(out_.Less(0, count), [&] {
       expert_ = group_number_ = out_.Read(table, entry);
-      if (visits_empty_slots_ && context_.traits().has_product_cores) {
+      if (visits_empty_slots_ && context_.traits().has_matmul_cores) {
         expert_ = out_.Arith(ScalarOp::kMin, {group_number_, experts() - 1});
       }
       const Index start = out_.Read(table, out_.Add(entry, 1));
@@ -170,9 +172,9 @@ class ProductKernel {
   }
 
   Value LoadEncoded(const Piece& depth) {
-    const DType format = coding_->format;
+    const DType format = quantization_->format;
     const Index byte = out_.Arith(ScalarOp::kDiv, {depth.start, BlockValues(format)});
-    const Placement scales = context_.Stored(*ProductOperands(first_).x_scales);
+    const Placement scales = context_.Stored(*MatmulOperands(first_).x_scales);
     return LoadOperand(
         TileOver(format, tiles_.rows(), depth, Space::kLeft, schedule_.left), schedule_.left_stage,
         {.from = tiles_.Locate(*encoded_, {byte}, Access::kIn),
@@ -206,11 +208,11 @@ class ProductKernel {
   }
 
   Value LoadRight(NodeId id, const Piece& depth, const Piece& cols, Layout layout) {
-    const ProductOperands product(context_.node(id));
-    const tile::TileType type = TileOver(TypeOf(product.w), depth, cols, Space::kRight, layout);
+    const MatmulOperands matmul(context_.node(id));
+    const tile::TileType type = TileOver(TypeOf(matmul.w), depth, cols, Space::kRight, layout);
     tile::Address address = Matrix(WeightOf(id));
     Advance(address, cols.start, address.col_stride);
-    if (!coding_) {
+    if (!quantization_) {
       std::optional<tile::PackedBlocks> packed;
       if (const Packing packing = PackingOf(id)) {
         address.row_stride = packing.rows;
@@ -228,29 +230,29 @@ class ProductKernel {
     Advance(address, out_.Arith(ScalarOp::kDiv, {depth.start, BlockValues(type.dtype)}),
             ByteSize(type.dtype));
     std::optional<tile::BlockScales> scales;
-    if (product.scales) {
-      scales = {Matrix(context_.Stored(*product.scales)), coding_->scale_depth, coding_->scale_rows,
-                depth.start, cols.start};
+    if (matmul.scales) {
+      scales = {Matrix(context_.Stored(*matmul.scales)), quantization_->scale_depth,
+                quantization_->scale_rows, depth.start, cols.start};
     }
     return LoadOperand(type, schedule_.right_stage, {.from = address, .scales = scales});
   }
 
   Values Zeros(const Piece& cols) {
     Values zeros;
-    for (NodeId product : products_) {
-      const DType dtype = context_.node(product).dtype;
+    for (NodeId matmul : matmuls_) {
+      const DType dtype = context_.node(matmul).dtype;
       zeros.push_back(out_.Make<tile::op::Splat>(
           TileOver(dtype, tiles_.rows(), cols, Space::kAcc, schedule_.acc), Index(0)));
     }
     return zeros;
   }
 
-  Values AddProducts(Values sums, Value left, const Piece& depth, const Piece& cols,
-                     Layout right_layout) {
+  Values AddMatmuls(Values sums, Value left, const Piece& depth, const Piece& cols,
+                    Layout right_layout) {
     std::optional<Index> quantize;
-    if (coding_ && coding_->quantizes_x) quantize = kGroupValues;
+    if (quantization_ && quantization_->quantizes_x) quantize = kGroupValues;
     for (size_t i = 0; i < sums.size(); ++i) {
-      const Value right = LoadRight(products_[i], depth, cols, right_layout);
+      const Value right = LoadRight(matmuls_[i], depth, cols, right_layout);
       sums[i] = out_.Make<tile::op::Mma>(out_.type(sums[i]), sums[i], left, right, quantize);
     }
     return sums;
@@ -263,7 +265,7 @@ class ProductKernel {
     }
     const Values zeros = Zeros(cols);
     const auto step = [&](const Piece& depth, const Values& sums) {
-      return AddProducts(sums, LoadLeft(depth, ids), depth, cols, right_layout);
+      return AddMatmuls(sums, LoadLeft(depth, ids), depth, cols, right_layout);
     };
     if (depth_.constant() && !visits_empty_slots_) {
       return out_.Sweep(depth_, Cut(depth_step), zeros, step);
@@ -275,7 +277,7 @@ class ProductKernel {
       // An accumulator that cannot be cleared takes one step with the last expert instead.
       const int64_t unit = encoded_ ? kMxDepth : schedule_.granule;
       const int64_t least =
-          context_.traits().has_product_cores ? std::gcd(depth_.KnownMultiple(), unit) : 0;
+          context_.traits().has_matmul_cores ? std::gcd(depth_.KnownMultiple(), unit) : 0;
       end = out_.Arith(ScalarOp::kSelect, {out_.Less(group_number_, experts()), end, least});
     }
     const int64_t all = RoundUp(depth_.constant().value_or(kOverflow), schedule_.granule);
@@ -316,9 +318,9 @@ class ProductKernel {
     }
     for (size_t i = 0; i < sums.size(); ++i) {
       const tile::TileType type = TileOver(out_.type(sums[i]).dtype, tiles_.rows(), cols);
-      tiles_.Define(products_[i], cols, out_.Make<tile::op::Move>(type, sums[i]));
+      tiles_.Define(matmuls_[i], cols, out_.Make<tile::op::Move>(type, sums[i]));
     }
-    if (grouped() && context_.traits().has_product_cores) LoadRowsOfExpert(cols);
+    if (grouped() && context_.traits().has_matmul_cores) LoadRowsOfExpert(cols);
     for (const FusionGroup::Store& store : group_.stores) tiles_.Store(store, cols);
   }
 
@@ -336,7 +338,7 @@ class ProductKernel {
   }
 
   // The sizes are constants, and whole steps.
-  void EmitResident(const ProductSchedule::Resident& resident) {
+  void EmitResident(const MatmulSchedule::Resident& resident) {
     const Piece span = out_.Spread(domain_.cols.extent, Cut(resident.cols));
     out_.Sweep(depth_, Cut(resident.depth), {}, [&](const Piece& part, const Values&) {
       const NodeId left = first_.operands[0];
@@ -352,7 +354,7 @@ class ProductKernel {
           depth = {out_.Add(part.start, first), schedule_.depth, schedule_.depth};
           const Value operand = out_.Make<tile::op::Move>(
               TileOver(dtype, tiles_.rows(), depth, Space::kLeft, schedule_.left), staged, first);
-          return AddProducts(sums, operand, depth, cols, schedule_.right);
+          return AddMatmuls(sums, operand, depth, cols, schedule_.right);
         };
         const Values sums = out_.For(0, part.box / schedule_.depth, 1, Zeros(cols), step);
         FinishBlock(cols, sums, part.start == 0 ? std::nullopt : std::optional(part.start));
@@ -363,14 +365,14 @@ class ProductKernel {
 
   LoweringContext& context_;
   const FusionGroup& group_;
-  const std::vector<NodeId> products_;
+  const std::vector<NodeId> matmuls_;
   const Node& first_;
-  const std::optional<Placement> encoded_;     // The left operand's codes, in an MX product.
-  const std::map<NodeId, Placement> decoded_;  // By product, if earlier kernels expand the weights.
-  const std::optional<primitive::Matmul::Coding> coding_;  // Of what this kernel reads.
+  const std::optional<Placement> encoded_;     // The left operand's codes, in an MX matmul.
+  const std::map<NodeId, Placement> decoded_;  // By matmul, if earlier kernels expand the weights.
+  const std::optional<primitive::Matmul::Quantization> quantization_;  // Of what this kernel reads.
   const Dim depth_;
   const Domain domain_;
-  const ProductSchedule schedule_;
+  const MatmulSchedule schedule_;
   LaunchBuilder out_;
   Evaluator tiles_;
   Index group_number_;  // That of the empty slots follows the experts'.
@@ -380,8 +382,8 @@ class ProductKernel {
 
 }  // namespace
 
-void EmitProductKernel(LoweringContext& context, const FusionGroup& group, std::string name) {
-  ProductKernel(context, group).Emit(std::move(name));
+void EmitMatmulKernel(LoweringContext& context, const FusionGroup& group, std::string name) {
+  MatmulKernel(context, group).Emit(std::move(name));
 }
 
 }  // namespace tilejit::ir

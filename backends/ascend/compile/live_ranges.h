@@ -9,7 +9,7 @@ namespace tilejit::ascend::compile {
 
 // How long an owner's bytes are needed: from its declaration to the last statement of that block
 // that uses it, with all that is nested there. Times count statements in the order of the text.
-struct Life {
+struct LiveRange {
   TileId owner;
   int first = 0;
   int last = 0;
@@ -25,6 +25,6 @@ struct Life {
 };
 
 // In the order of the declarations.
-std::vector<Life> LivesOf(Chip chip, const Body& body);
+std::vector<LiveRange> LiveRangesOf(Chip chip, const Body& body);
 
 }  // namespace tilejit::ascend::compile

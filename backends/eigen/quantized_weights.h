@@ -8,16 +8,16 @@
 
 namespace tilejit::eigen {
 
-// The weights of a product in a coded type, with their separate scales if they have any.
-class CodedWeights {
+// The weights of a matmul in a quantized type, with their separate scales if they have any.
+class QuantizedWeights {
  public:
   // The most values that one Decode gives.
-  static constexpr int64_t kLongestRun = int64_t{CodedRun::kMostGroups} * ir::kGroupValues;
+  static constexpr int64_t kLongestRun = int64_t{QuantizedRun::kMostGroups} * ir::kGroupValues;
 
-  CodedWeights(const ir::primitive::Matmul::Coding& coding, const Tensor& bytes,
-               const Tensor* scales);
+  QuantizedWeights(const ir::primitive::Matmul::Quantization& quantization, const Tensor& bytes,
+                   const Tensor* scales);
 
-  // Whole blocks of one row, from value `first` on. `matrix` is 0 unless the product is grouped.
+  // Whole blocks of one row, from value `first` on. `matrix` is 0 unless the matmul is grouped.
   void Decode(const Machine& machine, int64_t matrix, int64_t row, int64_t first, int64_t count,
               float* out) const;
 
@@ -25,7 +25,7 @@ class CodedWeights {
   void ReadGroupScales(const Machine& machine, int64_t matrix, int64_t row, int64_t first,
                        int64_t count, float* out) const;
 
-  const ir::primitive::Matmul::Coding coding_;
+  const ir::primitive::Matmul::Quantization quantization_;
   const ir::WeightFormat* const format_;
   const Tensor& bytes_;
   const Tensor* const scales_;

@@ -14,10 +14,10 @@ inline constexpr int64_t kMaxHandedBytes = 128 << 10;
 
 // Of all the tilings that fit the cube's buffers, the one with the fewest estimated cycles. The
 // estimate takes its rates from the timing model. The layouts are left unset.
-ir::ProductSchedule ChooseProductTiles(Chip chip, const ir::ProductProblem& problem,
-                                       const Options& options);
+ir::MatmulSchedule ChooseMatmulTiles(Chip chip, const ir::MatmulProblem& problem,
+                                     const Options& options);
 
-// How much of K one core should sum, for a plain product of elements of so many bytes. It is less
+// How much of K one core should sum, for a plain matmul of elements of so many bytes. It is less
 // than all where most cores would be idle, and the others need longer than HBM does.
 int64_t DepthForOneCore(Chip chip, int64_t rows, int64_t cols, int64_t depth, int bytes);
 

@@ -5,6 +5,6 @@
 namespace tilejit::ascend::compile {
 
 // Removes every statement that global memory does not depend on. The body has no flags yet.
-void Prune(Body& body);
+void EliminateDeadCode(Body& body);
 
 }  // namespace tilejit::ascend::compile

@@ -2,7 +2,7 @@
 
 namespace tilejit::conformance {
 
-std::vector<Case> ProductCases() {
+std::vector<Case> MatmulCases() {
   return {
       {"linear",
        {"f32 f32", "f16 f16", "bf16 bf16", "f32 bf16", "bf16 i8", "i8 i8", "i16 i8", "i32 i32"},
@@ -41,7 +41,7 @@ std::vector<Case> ProductCases() {
         weight b: $0[n]
         output y = linear(q, w, x_scale=x_scale, w_scale=w_scale, bias=b))"},
       // formats_test.cc has every format, with a depth that is static as it must be.
-      {"coded_linear", {"f16", "f32"}, R"(
+      {"quantized_linear", {"f16", "f32"}, R"(
         input x: $0[m, 96]
         weight w: i4[n, 96]
         weight of_blocks: $0[n, 2]
@@ -59,7 +59,7 @@ std::vector<Case> ProductCases() {
         weight one: f32[1]
         output y = linear(q, w, x_scale=x_scale, w_scale=w_scale)
         output z = matmul(q, transpose(w), bias=one, x_scale=one, w_scale=0.5))"},
-      {"product_ranks", {"f32", "i8"}, R"(
+      {"matmul_ranks", {"f32", "i8"}, R"(
         input vector: $0[17]
         input rank_3: $0[m, 2, 17]
         input rank_4: $0[2, m, 1, 17]

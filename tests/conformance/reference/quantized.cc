@@ -1,4 +1,4 @@
-#include "tests/conformance/reference/coded.h"
+#include "tests/conformance/reference/quantized.h"
 
 #include <algorithm>
 #include <cmath>
@@ -127,28 +127,28 @@ std::optional<Block> BlockOf(DType dtype) {
   }
 }
 
-Decoded Decode(const Array& coded) {
-  const auto [values, bytes] = BlockOf(coded.dtype).value();
-  const bool has_offsets = coded.dtype == DType::kQ4_K;
+Decoded Decode(const Array& quantized) {
+  const auto [values, bytes] = BlockOf(quantized.dtype).value();
+  const bool has_offsets = quantized.dtype == DType::kQ4_K;
   Doubles scaled;
   Doubles offsets;
   Bytes block;
-  for (Number byte : coded.data) {
+  for (Number byte : quantized.data) {
     block.push_back(byte.integer);
     if (block.size() < bytes) continue;
     if (has_offsets) {
       DecodeQ4K(block, scaled, offsets);
     } else {
-      for (int i = 0; i < values; ++i) scaled.push_back(ValueAt(coded.dtype, block, i));
+      for (int i = 0; i < values; ++i) scaled.push_back(ValueAt(quantized.dtype, block, i));
     }
     block.clear();
   }
-  const auto as_array =
-      [shape = WithWidth(coded.shape, coded.width() / bytes * values)](const Doubles& doubles) {
-        Array array{DType::kF32, shape};
-        for (double value : doubles) array.data.push_back(Number::Float(value));
-        return array;
-      };
+  const auto as_array = [shape = WithWidth(quantized.shape, quantized.width() / bytes * values)](
+                            const Doubles& doubles) {
+    Array array{DType::kF32, shape};
+    for (double value : doubles) array.data.push_back(Number::Float(value));
+    return array;
+  };
   return {as_array(scaled), has_offsets ? std::optional(as_array(offsets)) : std::nullopt};
 }
 

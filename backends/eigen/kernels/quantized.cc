@@ -87,7 +87,7 @@ void UnpackGroup(const uint8_t* codes, int span, int first, uint8_t* out) {
 
 // A run in one form for all formats. Making all of it first keeps both loops free of stalls.
 struct UnpackedRun {
-  explicit UnpackedRun(const CodedRun& run) : groups(run.count / kGroupValues) {
+  explicit UnpackedRun(const QuantizedRun& run) : groups(run.count / kGroupValues) {
     const WeightFormat format = *run.format;
     // A type whose blocks are smaller than a group is read a group at a time.
     const int values = std::max(ir::BlockValues(format.dtype), kGroupValues);
@@ -113,13 +113,13 @@ struct UnpackedRun {
   }
 
   const int groups;
-  GroupFactors factors[CodedRun::kMostGroups];
-  alignas(kGroupValues) uint8_t codes[CodedRun::kMostGroups][kGroupValues];
+  GroupFactors factors[QuantizedRun::kMostGroups];
+  alignas(kGroupValues) uint8_t codes[QuantizedRun::kMostGroups][kGroupValues];
 };
 
 }  // namespace
 
-void DecodeWeights(const CodedRun& run, float* out) {
+void DecodeWeights(const QuantizedRun& run, float* out) {
   const UnpackedRun unpacked(run);
   switch (run.format->code) {
     case WeightFormat::Code::kInt8:

@@ -5,20 +5,20 @@
 namespace tilejit::ir {
 namespace {
 
-// A product with its weight as [N, K] or [E, N, K], whichever way the op spells it.
-class Product {
+// A matmul with its weight as [N, K] or [E, N, K], whichever way the op spells it.
+class MatmulExpansion {
  public:
-  Product(Expansion& call, Tensor x, Tensor w) : call_(call), x_(x), w_(w) {
+  MatmulExpansion(Expansion& call, Tensor x, Tensor w) : call_(call), x_(x), w_(w) {
     if (call.Has("groups")) groups_ = &call.groups("groups");
   }
 
   absl::Status Expand(absl::string_view other_op) {
     TJ_RETURN_IF_ERROR(CheckShapes(other_op));
-    TJ_RETURN_IF_ERROR(ChooseCoding());
+    TJ_RETURN_IF_ERROR(ChooseQuantization());
     if (call_.Has("mx") && call_.flag("mx")) TJ_RETURN_IF_ERROR(ChooseMx());
-    DType dtype = coding_ ? x_.FloatType() : Promote(x_.dtype, w_.dtype);
+    DType dtype = quantization_ ? x_.FloatType() : Promote(x_.dtype, w_.dtype);
     if (dtype == DType::kBool || x_.dtype == DType::kI64 || w_.dtype == DType::kI64) {
-      return BadInput("products take floats, i8, i16 and i32; cast the operands");
+      return BadInput("matmuls take floats, i8, i16 and i32; cast the operands");
     }
     if (dtype == DType::kI8) dtype = DType::kI32;
     Tensor y{Multiply(dtype), dtype};
@@ -69,12 +69,13 @@ class Product {
     return absl::OkStatus();
   }
 
-  absl::Status ChooseCoding() {
+  absl::Status ChooseQuantization() {
     const bool quantizes = call_.Has("quantize_x") && call_.flag("quantize_x");
-    if (!IsCoded(w_.dtype)) {
+    if (!IsQuantized(w_.dtype)) {
       if (!quantizes && !call_.Has("block")) return absl::OkStatus();
-      return BadInput("'block' and 'quantize_x' are for a weight of a coded type, such as i4; for ",
-                      "W8A8, pass the results of quantize(x) as x and x_scale");
+      return BadInput(
+          "'block' and 'quantize_x' are for a weight of a quantized type, such as i4; for ",
+          "W8A8, pass the results of quantize(x) as x and x_scale");
     }
     const WeightFormat* format = FindWeightFormat(w_.dtype);
     if (!format) return BadInput(Name(w_.dtype), " is a type for scales; pass it as w_scale");
@@ -83,10 +84,10 @@ class Product {
     }
     TJ_ASSIGN_OR_RETURN(const int64_t values, call_.Static(depth()));
     if (values % kGroupValues != 0) {
-      return BadInput("the rows of a coded weight must hold a multiple of ", kGroupValues,
+      return BadInput("the rows of a quantized weight must hold a multiple of ", kGroupValues,
                       " values; pad both operands");
     }
-    coding_ = {.format = w_.dtype, .quantizes_x = quantizes};
+    quantization_ = {.format = w_.dtype, .quantizes_x = quantizes};
     depth_ = values;
     if (!call_.Has("block")) return absl::OkStatus();
     if (format->scale != WeightFormat::Scale::kSeparate) {
@@ -113,20 +114,21 @@ class Product {
         !(IsFloat(scales.dtype) || scales.dtype == DType::kE8M0)) {
       return BadInput("'w_scale' must hold one float or e8m0 per block: ", call_.Text(wanted));
     }
-    coding_->scale_rows = side(0);
-    coding_->scale_depth = side(1);
+    quantization_->scale_rows = side(0);
+    quantization_->scale_depth = side(1);
     block_scales_ = scales.Rounded();
     return absl::OkStatus();
   }
 
   absl::Status ChooseMx() {
     if (!IsMxElement(w_.dtype) || !block_scales_ || call_.tensor("w_scale").dtype != DType::kE8M0 ||
-        coding_->scale_rows != 1 || coding_->scale_depth != kGroupValues) {
+        quantization_->scale_rows != 1 || quantization_->scale_depth != kGroupValues) {
       return BadInput("'mx' needs a weight of e4m3 or e2m1, with an e8m0 w_scale and block=[1, ",
                       kGroupValues, "]; leave it out");
     }
-    if (coding_->quantizes_x) return BadInput("'mx' and 'quantize_x' both round x; choose one");
-    coding_->x_is_mx = true;
+    if (quantization_->quantizes_x)
+      return BadInput("'mx' and 'quantize_x' both round x; choose one");
+    quantization_->x_is_mx = true;
     return absl::OkStatus();
   }
 
@@ -134,7 +136,7 @@ class Product {
     const DType accumulator = IsFloat(dtype) ? DType::kF32 : DType::kI32;
     // An integer meets a float as f32, and a bool meets an integer as i8.
     const auto operand = [&](const Tensor& tensor) {
-      if (IsCoded(tensor.dtype)) return tensor.held;
+      if (IsQuantized(tensor.dtype)) return tensor.held;
       if (IsFloat(dtype) && !IsFloat(tensor.dtype)) return tensor.AsFloat();
       return tensor.dtype == DType::kBool ? tensor.For(DType::kI8) : tensor.Rounded();
     };
@@ -143,14 +145,15 @@ class Product {
     if (groups_) others.push_back(groups_->offsets);
     if (block_scales_) others.push_back(*block_scales_);
     const auto left = [&] {
-      if (!coding_) return operand(x_);
+      if (!quantization_) return operand(x_);
       // K must be a constant. The width of x may be dynamic, and only held to it by a guard.
       const Expr x = Slice(operand(x_), x_.rank() - 1, 0, depth_);
-      return coding_->x_is_mx ? RoundToMx(x, w_.dtype) : x;
+      return quantization_->x_is_mx ? RoundToMx(x, w_.dtype) : x;
     };
-    const Expr sum = call_.AtLeast(x_.held.width(), 1) && call_.AtLeast(depth(), 1)
-                         ? left().Apply(primitive::Matmul{coding_}, others, accumulator, shape)
-                         : Broadcast(Constant(call_.builder(), 0, accumulator), shape);
+    const Expr sum =
+        call_.AtLeast(x_.held.width(), 1) && call_.AtLeast(depth(), 1)
+            ? left().Apply(primitive::Matmul{quantization_}, others, accumulator, shape)
+            : Broadcast(Constant(call_.builder(), 0, accumulator), shape);
     return IsFloat(dtype) ? sum : Cast(sum, dtype);
   }
 
@@ -178,10 +181,10 @@ class Product {
       const auto unit = shape.end() - (shape.back() == 1 ? 1 : 2);
       if (*unit == 1) shape.erase(unit);
     }
-    if (!call_.BroadcastsTo(shape, wanted) || IsCoded(tensor.dtype)) {
+    if (!call_.BroadcastsTo(shape, wanted) || IsQuantized(tensor.dtype)) {
       return BadInput(
           "'", param, "' must hold one value per output column: ", call_.Text(wanted),
-          coding_ && param == "w_scale" ? "; for scales that vary along K, pass block=" : "");
+          quantization_ && param == "w_scale" ? "; for scales that vary along K, pass block=" : "");
     }
     tensor.held = Reshape(tensor.held, shape);
     if (shape.size() == 2 && shape[0] != 1) tensor.held = Gather(tensor.held, groups_->expert, 0);
@@ -192,13 +195,13 @@ class Product {
   Tensor x_;
   Tensor w_;
   const Groups* groups_ = nullptr;
-  std::optional<primitive::Matmul::Coding> coding_;
-  int64_t depth_ = 0;  // With a coding.
+  std::optional<primitive::Matmul::Quantization> quantization_;
+  int64_t depth_ = 0;  // With a quantization.
   std::optional<Expr> block_scales_;
 };
 
 template <bool kLinear>
-absl::Status ExpandProduct(Expansion& call) {
+absl::Status ExpandMatmul(Expansion& call) {
   TJ_ASSIGN_OR_RETURN(const Tensor x, call.Rows(kLinear ? "x" : "a"));
   TJ_ASSIGN_OR_RETURN(Tensor w, call.Rows(kLinear ? "w" : "b"));
   const bool grouped = call.Has("groups");
@@ -208,34 +211,35 @@ absl::Status ExpandProduct(Expansion& call) {
                     " together with groups=");
   }
   if (!kLinear) w.held = Transpose(w.held, grouped ? std::vector{0, 2, 1} : std::vector{1, 0});
-  return Product(call, x, w).Expand(kLinear ? "matmul" : "linear");
+  return MatmulExpansion(call, x, w).Expand(kLinear ? "matmul" : "linear");
 }
 
 }  // namespace
 
-OpGroup ProductOps() {
+OpGroup MatmulOps() {
   using enum ParamKind;
   return {
-      "Products",
+      "Matmuls",
       {
           {"linear",
-           {Required("x"), MaybeCoded(Required("w")), Optional("bias"), Optional("groups", kGroups),
-            Optional("x_scale"), MaybeCoded(Optional("w_scale")), Optional("block", kList),
-            Defaulted("quantize_x", kFlag, false), Defaulted("mx", kFlag, false)},
+           {Required("x"), MaybeQuantized(Required("w")), Optional("bias"),
+            Optional("groups", kGroups), Optional("x_scale"), MaybeQuantized(Optional("w_scale")),
+            Optional("block", kList), Defaulted("quantize_x", kFlag, false),
+            Defaulted("mx", kFlag, false)},
            {"y"},
            "`x` [.., K] times `w` [N, K], as checkpoints store it, plus `bias` [N]. With "
            "`groups`, `w` is [E, N, K], `bias` is [E, N], and rows of empty slots are 0. Two i8 "
            "operands give i32. With `x_scale` (per row) or `w_scale` (per column, shaped like "
            "`bias`) the result is f32: `sum * x_scale * w_scale + bias`. "
-           "For a `w` of a [coded type](formats.md), see there for `block`, `quantize_x` and "
+           "For a `w` of a [quantized type](formats.md), see there for `block`, `quantize_x` and "
            "`mx`.",
-           ExpandProduct<true>},
+           ExpandMatmul<true>},
           {"matmul",
            {Required("a"), Required("b"), Optional("bias"), Optional("groups", kGroups),
             Optional("x_scale"), Optional("w_scale")},
            {"y"},
            "`linear`, with `b` stored as [K, N] or [E, K, N].",
-           ExpandProduct<false>},
+           ExpandMatmul<false>},
       }};
 }
 

@@ -1,4 +1,4 @@
-#include "backends/eigen/coded_weights.h"
+#include "backends/eigen/quantized_weights.h"
 
 #include <algorithm>
 
@@ -8,31 +8,31 @@
 namespace tilejit::eigen {
 namespace {
 
-constexpr int64_t kRunGroups = CodedRun::kMostGroups;
+constexpr int64_t kRunGroups = QuantizedRun::kMostGroups;
 
 int64_t RowsPerMatrix(const Tensor& tensor) { return tensor.sizes[tensor.rank() - 2]; }
 
 }  // namespace
 
-CodedWeights::CodedWeights(const ir::primitive::Matmul::Coding& coding, const Tensor& bytes,
-                           const Tensor* scales)
-    : coding_(coding),
-      format_(ir::FindWeightFormat(coding.format)),
+QuantizedWeights::QuantizedWeights(const ir::primitive::Matmul::Quantization& quantization,
+                                   const Tensor& bytes, const Tensor* scales)
+    : quantization_(quantization),
+      format_(ir::FindWeightFormat(quantization.format)),
       bytes_(bytes),
       scales_(scales) {}
 
-void CodedWeights::Decode(const Machine& machine, int64_t matrix, int64_t row, int64_t first,
-                          int64_t count, float* out) const {
+void QuantizedWeights::Decode(const Machine& machine, int64_t matrix, int64_t row, int64_t first,
+                              int64_t count, float* out) const {
   float group_scales[kRunGroups];
   if (scales_) ReadGroupScales(machine, matrix, row, first, count, group_scales);
   const std::byte* const start = bytes_.At(bytes_.RowStart(matrix * RowsPerMatrix(bytes_) + row));
   machine.kernels().decode({format_, start, first, count, scales_ ? group_scales : nullptr}, out);
 }
 
-void CodedWeights::ReadGroupScales(const Machine& machine, int64_t matrix, int64_t row,
-                                   int64_t first, int64_t count, float* out) const {
-  const int64_t depth = coding_.scale_depth;
-  const int64_t scale_row = matrix * RowsPerMatrix(*scales_) + row / coding_.scale_rows;
+void QuantizedWeights::ReadGroupScales(const Machine& machine, int64_t matrix, int64_t row,
+                                       int64_t first, int64_t count, float* out) const {
+  const int64_t depth = quantization_.scale_depth;
+  const int64_t scale_row = matrix * RowsPerMatrix(*scales_) + row / quantization_.scale_rows;
   const int64_t blocks = ir::CeilDiv(first + count, depth) - first / depth;
   alignas(float) std::byte gathered[kRunGroups * sizeof(float)];
   const std::byte* const stored =

@@ -1,4 +1,4 @@
-#include "backends/ascend/compile/product_tiles.h"
+#include "backends/ascend/compile/matmul_tiles.h"
 
 #include <algorithm>
 #include <cmath>
@@ -13,14 +13,14 @@
 namespace tilejit::ascend::compile {
 namespace {
 
-using ir::ProductSchedule;
+using ir::MatmulSchedule;
 
 // A slice of so many rows or columns fills half of its L0 buffer.
 constexpr int64_t kMaxSide = 256;
 // A popular expert's tile then reads its weights once for so many rows, and rows that are not there
 // cost nothing.
 constexpr int64_t kMinGroupRows = 64;
-// Shorter lines waste the bursts of a transfer, and longer ones delay a task's first product.
+// Shorter lines waste the bursts of a transfer, and longer ones delay a task's first matmul.
 constexpr int64_t kMinDepthBytes = 256;
 constexpr int64_t kMaxDepthBytes = 1024;
 // Fewer would not repay the wait for a resident operand.
@@ -29,7 +29,7 @@ constexpr int64_t kSumBytes = 4;
 
 class TileChooser {
  public:
-  TileChooser(Chip chip, const ir::ProductProblem& problem, const Options& options)
+  TileChooser(Chip chip, const ir::MatmulProblem& problem, const Options& options)
       : chip_(chip),
         problem_(problem),
         options_(options),
@@ -39,7 +39,7 @@ class TileChooser {
         cols_(std::max<int64_t>(problem.cols, 1)),
         depth_(std::max<int64_t>(problem.depth / ir::BlockValues(problem.left), 1)) {}
 
-  ProductSchedule Run() {
+  MatmulSchedule Run() {
     const int64_t panel = problem_.packing.rows;
     const int64_t least_rows = problem_.groups > 1 ? kMinGroupRows : granule_;
     for (int64_t rows = least_rows; rows <= kMaxSide; rows += granule_) {
@@ -55,7 +55,7 @@ class TileChooser {
 
  private:
   int64_t SumBytes(int64_t rows, int64_t cols) const {
-    return problem_.products * rows * cols * kSumBytes;
+    return problem_.matmuls * rows * cols * kSumBytes;
   }
   int64_t RoomForSums() const {
     return problem_.has_epilogue ? kMaxHandedBytes : SizeOf(chip_, Space::kAcc).usable;
@@ -67,7 +67,7 @@ class TileChooser {
   int64_t StepDepth(int64_t rows, int64_t cols) const {
     // Scales take a byte for at most 16 of codes.
     const int64_t usable = SizeOf(chip_, Space::kL1).usable;
-    const int64_t for_operands = ir::IsCoded(problem_.left) ? usable / 17 * 16 : usable;
+    const int64_t for_operands = ir::IsQuantized(problem_.left) ? usable / 17 * 16 : usable;
     const int64_t room = std::min(for_operands / 2 / (rows + cols), kMaxDepthBytes);
     const int64_t line = depth_ * bytes_, whole = ir::RoundUp(line, kSliceBytes);
     if (whole <= room) return whole / bytes_;
@@ -86,17 +86,17 @@ class TileChooser {
   }
 
   // For a block with so many valid rows, among others that hide its latencies.
-  double BlockCycles(const ProductSchedule& tile, int64_t rows) const {
-    const int64_t cols = std::min(tile.cols, cols_), products = problem_.products;
+  double BlockCycles(const MatmulSchedule& tile, int64_t rows) const {
+    const int64_t cols = std::min(tile.cols, cols_), matmuls = problem_.matmuls;
     const int64_t depth = tile.resident ? tile.resident->depth : depth_, line = depth * bytes_;
-    const int64_t lines = products * cols + (tile.resident ? 0 : rows);
+    const int64_t lines = matmuls * cols + (tile.resident ? 0 : rows);
     const double load = Copy(Route::kGlobalToL1, lines * line);
     const double fetch = Copy(Route::kL1ToLeft, ir::RoundUp(rows, kFractal) * line) +
                          Copy(Route::kL1ToRight, cols * line);
     const int64_t slice = kSliceBytes / bytes_;
     const auto multiply = static_cast<double>(
-        ir::CeilDiv(depth, slice) * ProductCost(chip_, 8 * bytes_, rows, slice, cols).busy);
-    const double compute = static_cast<double>(products) * std::max(fetch, multiply);
+        ir::CeilDiv(depth, slice) * MatmulCost(chip_, 8 * bytes_, rows, slice, cols).busy);
+    const double compute = static_cast<double>(matmuls) * std::max(fetch, multiply);
     const double drain = Copy(Route::kAccToGlobal, SumBytes(rows, cols));
     const bool drains_aside =
         2 * SumBytes(tile.rows, tile.cols) <= SizeOf(chip_, Space::kAcc).usable;
@@ -104,7 +104,7 @@ class TileChooser {
   }
 
   // Nothing hides the load of a resident operand, since there is no room for another.
-  double TaskCycles(const ProductSchedule& tile, int64_t rows) const {
+  double TaskCycles(const MatmulSchedule& tile, int64_t rows) const {
     const double block = BlockCycles(tile, rows);
     if (!tile.resident) return block;
     const auto [cols, depth] = *tile.resident;
@@ -114,13 +114,13 @@ class TileChooser {
   }
 
   // For `rows` in each group that has any.
-  double Cycles(const ProductSchedule& tile, int64_t groups, int64_t rows) const {
+  double Cycles(const MatmulSchedule& tile, int64_t groups, int64_t rows) const {
     const int64_t row_tiles = ir::CeilDiv(rows, tile.rows);
     const double tasks =
         static_cast<double>(groups * row_tiles) *
         static_cast<double>(ir::CeilDiv(cols_, tile.resident ? tile.resident->cols : tile.cols));
     const double task = TaskCycles(tile, groups > 1 ? rows / row_tiles : std::min(rows, tile.rows));
-    const double weights = static_cast<double>(groups * problem_.products * bytes_) *
+    const double weights = static_cast<double>(groups * problem_.matmuls * bytes_) *
                            static_cast<double>(cols_) * static_cast<double>(depth_);
     const double cores = std::ceil(tasks / DefaultClusters(chip_)) * task;
     // Where the two limits are close, each delays the other.
@@ -129,7 +129,7 @@ class TileChooser {
   }
 
   // Experts get uneven shares, of a token count that is only typical.
-  double Cycles(const ProductSchedule& tile) const {
+  double Cycles(const MatmulSchedule& tile) const {
     const int64_t all = std::max<int64_t>(problem_.rows, 1);
     if (problem_.groups == 1) {
       const bool exact = problem_.most_rows == all;
@@ -149,7 +149,7 @@ class TileChooser {
     const int64_t room = SizeOf(chip_, Space::kL1).usable - 2 * cols * kMinDepthBytes;
     int64_t depth = std::min({depth_, room / rows / bytes_, kMaxExtent}) / step * step;
     while (depth > 0 && depth_ % depth != 0) depth -= step;
-    const bool may_split = !problem_.has_epilogue && problem_.products == 1 &&
+    const bool may_split = !problem_.has_epilogue && problem_.matmuls == 1 &&
                            (options_.splits_sums || !ir::IsFloat(problem_.left));
     if (depth == 0 || (depth < depth_ && !may_split)) return;
     for (const int64_t spans : {1, 2, 3, 4, 6, 8, 12}) {
@@ -162,7 +162,7 @@ class TileChooser {
     }
   }
 
-  void Consider(const ProductSchedule& tile) {
+  void Consider(const MatmulSchedule& tile) {
     const double cycles = Cycles(tile);
     if (cycles >= least_) return;
     least_ = cycles;
@@ -170,20 +170,20 @@ class TileChooser {
   }
 
   Chip chip_;
-  const ir::ProductProblem& problem_;
+  const ir::MatmulProblem& problem_;
   const Options& options_;
   int bytes_;
   int64_t granule_;
   int64_t cols_;
-  int64_t depth_;  // In blocks of a coded type, like every depth until the end.
-  ProductSchedule best_{};
+  int64_t depth_;  // In blocks of a quantized type, like every depth until the end.
+  MatmulSchedule best_{};
   double least_ = std::numeric_limits<double>::infinity();
 };
 
 }  // namespace
 
-ir::ProductSchedule ChooseProductTiles(Chip chip, const ir::ProductProblem& problem,
-                                       const Options& options) {
+ir::MatmulSchedule ChooseMatmulTiles(Chip chip, const ir::MatmulProblem& problem,
+                                     const Options& options) {
   return TileChooser(chip, problem, options).Run();
 }
 
