@@ -56,14 +56,16 @@ absl::Status CheckForm(absl::string_view name, const Tensor& tensor) {
 }
 
 absl::Status CheckPacked(absl::string_view name, const Tensor& tensor, const Layout& layout) {
-  const auto [rows, depth] = tensor.packing;
+  const int rows = tensor.packing.rows;
   const int rank = layout.rank;
-  if (rank >= 2 + tensor.sliced && rows > 0 && depth > 0 && tensor.shape[rank - 2] % rows == 0 &&
-      tensor.shape[rank - 1] % depth == 0 && layout.storage.strided_axes == 0) {
+  if (rank >= 2 + tensor.sliced && rows > 0 && tensor.shape[rank - 2] % rows == 0 &&
+      tensor.packing.Divides(tensor.dtype, tensor.shape.back()) &&
+      layout.storage.strided_axes == 0) {
     return absl::OkStatus();
   }
   return BadInput("'", name, "' has shape ", ToString(tensor.shape), ", and is packed as ",
-                  tensor.packing.ToString(), "; only dense matrices of whole blocks can be");
+                  tensor.packing.ToString(), "; only dense matrices of whole blocks can be",
+                  IsQuantized(tensor.dtype) ? ", and a quantized type only at a depth of 4" : "");
 }
 
 // The same memory as u8, which is how generated code addresses a quantized type.

@@ -16,7 +16,7 @@ ir::Packing ChoosePacking(const Backend& backend, const ir::PrimitiveGraph& grap
   if (!matmuls.ok() || matmuls->empty()) return {};
   const auto wanted_by = [&](ir::NodeId matmul) {
     return backend.PackingFor(graph.nodes[graph.nodes[matmul].operands[0]].dtype,
-                              graph.inputs[input].dtype);
+                              WeightType(graph, graph.nodes[matmul]));
   };
   const ir::Packing packing = wanted_by(matmuls->front());
   const bool agreed =
@@ -33,8 +33,8 @@ absl::StatusOr<Layout> DenseHostLayout(absl::string_view name, const Tensor& ten
   if (tensor.device.kind != Device::kHost) {
     return Refused("'", name, "' is on a device; pack on the host, and copy the result there");
   }
-  if (tensor.shape.size() < 2 || IsQuantized(tensor.dtype) || layout.storage.strided_axes != 0) {
-    return BadInput("'", name, "' must be dense matrices of a type that is not quantized");
+  if (tensor.shape.size() < 2 || layout.storage.strided_axes != 0) {
+    return BadInput("'", name, "' must be dense matrices");
   }
   const auto* slices = static_cast<const void* const*>(tensor.data);
   if (layout.bytes > 0 &&
@@ -70,21 +70,16 @@ bool AreApart(const std::vector<std::byte*>& sources, const std::vector<std::byt
          }) == starts.end();
 }
 
-// Calls `copy(packed, plain, bytes)` with the offsets of each run of elements in some whole panels.
+// Calls `copy(packed, plain, bytes)` with the offsets of each run of bytes in some whole panels.
 template <typename Copy>
-void ForEachRun(ir::Packing packing, int64_t rows, int64_t row_bytes, int element_bytes,
-                Copy copy) {
-  if (!packing) return copy(0, 0, rows * row_bytes);
-  const int64_t run = int64_t{packing.depth} * element_bytes;
-  int64_t packed = 0;
-  for (int64_t panel = 0; panel < rows; panel += packing.rows) {
-    for (int64_t column = 0; column < row_bytes; column += run) {
-      for (int64_t row = panel; row < panel + packing.rows; ++row, packed += run) {
-        // The usual run is one word, which as a constant needs no call.
-        run == 4 ? copy(packed, row * row_bytes + column, 4)
-                 : copy(packed, row * row_bytes + column, run);
-      }
-    }
+void ForEachRun(const Tensor& tensor, int64_t rows, int64_t row_bytes, Copy copy) {
+  if (!tensor.packing) return copy(0, 0, rows * row_bytes);
+  const ir::PanelOrder order(tensor.packing, tensor.dtype);
+  for (int64_t row = 0; row < rows; ++row) {
+    const int64_t within = row % tensor.packing.rows, panel = (row - within) * row_bytes;
+    order.ForEachRun(within, 0, row_bytes, [&](int64_t in_panel, int64_t in_row, size_t bytes) {
+      copy(panel + in_panel, row * row_bytes + in_row, bytes);
+    });
   }
 }
 
@@ -120,21 +115,19 @@ absl::Status Repack(const Tensor& from, const Tensor& to) {
   // So many rows take the same bytes under both packings.
   const int64_t rows =
       std::lcm(std::max<int64_t>(from.packing.rows, 1), std::max<int64_t>(to.packing.rows, 1));
-  const int64_t row_bytes = from.shape.back() * source.element_bytes;
+  const int64_t row_bytes = source.sizes[source.rank - 1] * source.element_bytes;
   if (part_bytes % (rows * row_bytes) != 0) {
     return BadInput("a table of single rows cannot be packed; copy them into one block first");
   }
   std::vector<std::byte> plain(rows * row_bytes);
   for (int64_t part = 0; part < parts; ++part) {
     for (int64_t at = 0; at < part_bytes; at += std::ssize(plain)) {
-      ForEachRun(from.packing, rows, row_bytes, source.element_bytes,
-                 [&](int64_t packed, int64_t place, size_t bytes) {
-                   std::memcpy(&plain[place], sources[part] + at + packed, bytes);
-                 });
-      ForEachRun(to.packing, rows, row_bytes, source.element_bytes,
-                 [&](int64_t packed, int64_t place, size_t bytes) {
-                   std::memcpy(targets[part] + at + packed, &plain[place], bytes);
-                 });
+      ForEachRun(from, rows, row_bytes, [&](int64_t packed, int64_t place, size_t bytes) {
+        std::memcpy(&plain[place], sources[part] + at + packed, bytes);
+      });
+      ForEachRun(to, rows, row_bytes, [&](int64_t packed, int64_t place, size_t bytes) {
+        std::memcpy(targets[part] + at + packed, &plain[place], bytes);
+      });
     }
   }
   return absl::OkStatus();

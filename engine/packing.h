@@ -6,9 +6,9 @@
 
 #include "backends/backend.h"
 #include "engine/tensor.h"
+#include "ir/formats/packing.h"
 #include "ir/graph/graph.h"
 #include "ir/graph/primitives.h"
-#include "ir/types/packing.h"
 
 namespace tilejit::engine {
 

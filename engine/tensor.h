@@ -6,9 +6,9 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/types/span.h"
 
+#include "ir/formats/packing.h"
 #include "ir/graph/graph.h"
 #include "ir/types/dtype.h"
-#include "ir/types/packing.h"
 
 namespace tilejit::engine {
 

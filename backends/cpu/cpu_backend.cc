@@ -1,8 +1,8 @@
 #include "backends/cpu/cpu_backend.h"
 
+#include "backends/cpu/jit/llvm_guard.h"
 #include "backends/cpu/jit/loader.h"
 #include "backends/cpu/jit/machine_code.h"
-#include "backends/cpu/llvm_guard.h"
 #include "backends/cpu/schedule/cost_model.h"
 #include "backends/cpu/schedule/target.h"
 #include "backends/cpu/schedule/tuner.h"

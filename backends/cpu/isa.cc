@@ -13,6 +13,8 @@
 #include <sys/auxv.h>
 #endif
 
+#include "absl/algorithm/container.h"
+
 #include "ir/support/status.h"
 
 namespace tilejit::cpu {
@@ -24,20 +26,19 @@ namespace {
 
 constexpr auto kX86 = Isa::Family::kX86;
 constexpr auto kArm = Isa::Family::kArm;
-using ByteDot = Isa::ByteDot;
 
 // A block of sums fills three quarters of the registers at most, and a panel is at most 128 bytes
 // wide: wider ones overflow the second-level cache at the usual depths.
 // clang-format off
 constexpr Isa kLevels[] = {
     {"avx512-bf16", {kX86, "x86-64-v4", TILEJIT_AVX512 ",+avx512vnni,+avx512bf16"},
-                                                             16, 32, 8, 2, ByteDot::kMixed, true},
+                                                             16, 32, 8, 2},
     {"avx512-vnni", {kX86, "x86-64-v4", TILEJIT_AVX512 ",+avx512vnni"},
-                                                             16, 32, 8, 2, ByteDot::kMixed},
-    {"avx512",      {kX86, "x86-64-v4", TILEJIT_AVX512},     16, 32, 8, 2, ByteDot::kSaturating},
-    {"avx2",        {kX86, "x86-64-v3", TILEJIT_AVX2},        8, 16, 6, 2, ByteDot::kSaturating},
+                                                             16, 32, 8, 2},
+    {"avx512",      {kX86, "x86-64-v4", TILEJIT_AVX512},     16, 32, 8, 2},
+    {"avx2",        {kX86, "x86-64-v3", TILEJIT_AVX2},        8, 16, 6, 2},
     {"sse2",        {kX86, "x86-64", "+sse2", false, false},  4, 16, 4, 2},
-    {"neon-dot",    {kArm, "generic", "+neon,+dotprod"},      4, 32, 6, 4, ByteDot::kSigned},
+    {"neon-dot",    {kArm, "generic", "+neon,+dotprod"},      4, 32, 6, 4},
     {"neon",        {kArm, "generic", "+neon"},               4, 32, 6, 4},
 };
 // clang-format on
@@ -53,13 +54,17 @@ bool HostRuns([[maybe_unused]] const Isa& isa) {
 #elif defined(__aarch64__)
   // LLVM 19 does not report the dot product.
   return isa.machine.family == kArm &&
-         (isa.byte_dot == ByteDot::kNone || (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0);
+         (!isa.Has("+dotprod") || (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0);
 #else
   return false;
 #endif
 }
 
 }  // namespace
+
+bool Isa::Has(absl::string_view feature) const {
+  return absl::c_linear_search(absl::StrSplit(FindIsa(name)->machine.features, ','), feature);
+}
 
 absl::Span<const Isa> AllIsas() { return kLevels; }
 

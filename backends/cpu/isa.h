@@ -13,14 +13,6 @@ namespace tilejit::cpu {
 struct Isa {
   enum class Family : uint8_t { kX86, kArm };
 
-  // How bytes are multiplied and added up.
-  enum class ByteDot : uint8_t {
-    kNone,
-    kSaturating,  // Unsigned by signed, in pairs, to i16: safe only for narrow codes.
-    kMixed,       // Unsigned by signed, in fours, to i32.
-    kSigned,      // Signed by signed, in fours, to i32.
-  };
-
   // What LLVM is asked for.
   struct Machine {
     Family family;
@@ -36,11 +28,11 @@ struct Isa {
   int registers;   // Vector registers.
   int panel_rows;  // The panel microkernel's block of sums: rows x vectors.
   int panel_vectors;
-  ByteDot byte_dot = ByteDot::kNone;
-  bool bf16_dot = false;
   // The machine is not this level's own, so its special instructions are spelled out in plain ones.
   bool emulated = false;
 
+  // Whether the level itself has a feature, such as "+avx2", even if it is emulated.
+  bool Has(absl::string_view feature) const;
   int panel_width() const { return lanes * panel_vectors; }
 };
 

@@ -1,7 +1,9 @@
 find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 
 tilejit_layer(eigen
-  SOURCES quantized_weights.cc elementwise.cc evaluate.cc indexing.cc machine.cc matmul.cc tensor.cc
+  SOURCES
+    decode_plan.cc elementwise.cc evaluate.cc indexing.cc machine.cc matmul.cc programs.cc
+    quantized_weights.cc tensor.cc
   PUBLIC tilejit_backend
   PRIVATE absl::inlined_vector)
 
@@ -13,8 +15,8 @@ tilejit_layer(eigen
 function(tilejit_eigen_kernels isa table)
   set(objects tilejit_eigen_${isa})
   add_library(${objects} OBJECT
-    kernels/arithmetic.cc kernels/quantized.cc kernels/convert.cc kernels/functions.cc
-    kernels/multiply.cc kernels/table.cc)
+    kernels/arithmetic.cc kernels/convert.cc kernels/dequantize.cc kernels/functions.cc
+    kernels/multiply.cc kernels/quantize.cc kernels/table.cc)
   target_include_directories(${objects} PRIVATE
     $<TARGET_PROPERTY:tilejit_eigen,INTERFACE_INCLUDE_DIRECTORIES>)
   target_link_libraries(${objects} PRIVATE Eigen3::Eigen)

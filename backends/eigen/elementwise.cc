@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <utility>
+#include <atomic>
+#include <new>
 
 #include "absl/container/inlined_vector.h"
 
+#include "backends/eigen/programs.h"
 #include "ir/types/dim.h"
 
 namespace tilejit::eigen {
@@ -17,6 +20,7 @@ using ir::ScalarOp;
 constexpr int64_t kPiece = 1024;
 constexpr int64_t kPieceBytes = kPiece * sizeof(int64_t);
 constexpr int kMaxOperands = 3;
+constexpr int64_t kOperandBytes = (kMaxOperands + 1) * kPieceBytes;
 // Rows up to this wide are reduced a column at a time, so in order and with vectors across rows.
 constexpr int64_t kNarrowRow = 16;
 
@@ -47,6 +51,7 @@ void Map(Machine& machine, ScalarOp op, absl::Span<const Tensor> operands, const
   const Kernels& kernels = machine.kernels();
   const Tensor& merged = views.back();
   const int64_t row_pieces = ir::CeilDiv(merged.width(), kPiece);
+  std::atomic<bool> out_of_memory = false;
   const auto map_piece = [&](int64_t piece, std::byte* scratch) {
     const auto piece_of = [&](const Tensor& tensor) {
       return Line::OfRow(tensor, piece / row_pieces, piece % row_pieces * kPiece, kPiece);
@@ -60,15 +65,18 @@ void Map(Machine& machine, ScalarOp op, absl::Span<const Tensor> operands, const
     std::byte* const results = in_place ? in_place : scratch;
     if (op == ScalarOp::kCast) {
       kernels.cast(operands[0].dtype, in[0], out.dtype, results, line.count);
-    } else {
+    } else if (HasOwnLoop(op)) {
       kernels.map(op, operands.back().dtype, in, results, line.count);
+    } else if (!RunFunction(kernels, op, in, results, line.count, scratch + kOperandBytes)) {
+      out_of_memory = true;
     }
     if (in_place) return;
     const int size = out.element_bytes();
     kernels.copy(size, results, size, out.At(line.first), line.step.bytes, line.count);
   };
   machine.ForEach(merged.rows() * row_pieces, std::min(merged.width(), kPiece),
-                  (kMaxOperands + 1) * kPieceBytes, map_piece);
+                  kOperandBytes + (HasOwnLoop(op) ? 0 : kPiece * ScratchPerElement(op)), map_piece);
+  if (out_of_memory) throw std::bad_alloc();
 }
 
 Tensor Densify(Machine& machine, const Tensor& tensor, DType dtype) {

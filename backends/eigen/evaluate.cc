@@ -10,6 +10,7 @@
 #include "backends/eigen/indexing.h"
 #include "backends/eigen/machine.h"
 #include "backends/eigen/matmul.h"
+#include "backends/eigen/quantized_weights.h"
 #include "backends/eigen/tensor.h"
 #include "ir/graph/ranks.h"
 #include "ir/support/overloaded.h"
@@ -125,6 +126,16 @@ class Evaluator {
         [&](const primitive::Slice& op) {
           return in[0].Slice(op.axis, op.start.Evaluate(symbols_), sizes[op.axis], op.step);
         },
+        [&](const primitive::Stored&) { return in[0]; },
+        [&](const primitive::SortResult& op) {
+          const ir::Node& sort = graph_.nodes[node.operands[0]];
+          const ir::Dim slots = ElementCount(graph_.nodes[sort.operands[0]].shape);
+          const ir::Dim start = sort.As<primitive::GroupBy>()->Start(op.which, slots);
+          return *in[0]
+                      .Slice(0, start.Evaluate(symbols_),
+                             ElementCount(node.shape).Evaluate(symbols_))
+                      .Reshape(sizes);
+        },
         [&](const primitive::Map& op) {
           Tensor out = MapDestination(in, node.dtype, sizes);
           Map(machine_, op.op, in, out);
@@ -136,8 +147,11 @@ class Evaluator {
         [&](const primitive::Gather& op) {
           return fresh([&](const Tensor& out) { Gather(machine_, op.axis, in[0], in[1], out); });
         },
-        [&](const primitive::Matmul& op) {
-          return fresh([&](const Tensor& out) { Matmul(machine_, op, in, out); });
+        [&](const primitive::Matmul&) {
+          return fresh([&](const Tensor& out) { Matmul(machine_, node, in, out); });
+        },
+        [&](const primitive::Dequantize&) {
+          return fresh([&](const Tensor& out) { Dequantize(machine_, node, in, out); });
         },
         [&](const primitive::TopK&) {
           return fresh([&](const Tensor& out) { TopK(machine_, in[0], out); });

@@ -89,10 +89,13 @@ void GroupBy(Machine& machine, const ir::primitive::GroupBy& op, const Tensor& i
              const Tensor& out) {
   const Tensor dense = Densify(machine, ids, DType::kI32);
   const absl::Span<const int32_t> slot_ids(dense.elements<int32_t>(), dense.count());
-  int32_t* const offsets = out.elements<int32_t>();
-  int32_t* const place = offsets + op.groups + 1;
-  int32_t* const token = place + slot_ids.size();
-  int32_t* const group = token + slot_ids.size();
+  const auto result = [&](ir::primitive::GroupBy::Result which) {
+    return out.elements<int32_t>() + *op.Start(which, dense.count()).constant();
+  };
+  int32_t* const offsets = result(op.kOffsets);
+  int32_t* const place = result(op.kPlaces);
+  int32_t* const token = result(op.kTokens);
+  int32_t* const group = result(op.kGroups);
 
   std::fill(offsets, place, 0);
   for (int32_t id : slot_ids) {

@@ -68,6 +68,7 @@ class MatmulTasks {
         w_(w),
         quantized_(quantized),
         packing_(packing),
+        panel_order_(packing ? std::optional(ir::PanelOrder(packing, w.dtype)) : std::nullopt),
         out_(out),
         column_step_(w.steps[w.rank() - 2]),
         depth_step_(w.steps.back()),
@@ -183,11 +184,12 @@ class MatmulTasks {
     const int bytes = w_.element_bytes();
     std::byte* const line = scratch + kPanelBytes;
     for (int64_t i = 0; i < block.columns; ++i) {
-      for (int64_t done = 0, run = 0; done < block.depth; done += run) {
-        run = std::min(packing_.depth - (k + done) % packing_.depth, block.depth - done);
-        std::memcpy(line + done * bytes,
-                    matrix + packing_.Place(column + i, k + done, w_.width()) * bytes, run * bytes);
-      }
+      const int64_t within = (column + i) % packing_.rows;
+      const std::byte* const panel = matrix + (column + i - within) * w_.width() * bytes;
+      panel_order_->ForEachRun(within, k * bytes, (k + block.depth) * bytes,
+                               [&](int64_t in_panel, int64_t in_row, size_t size) {
+                                 std::memcpy(line + in_row - k * bytes, panel + in_panel, size);
+                               });
       machine_.kernels().cast(w_.dtype, line, x_.dtype,
                               scratch + i * block.depth * x_.element_bytes(), block.depth);
     }
@@ -209,6 +211,7 @@ class MatmulTasks {
   const Tensor& w_;
   const QuantizedWeights* const quantized_;  // Null unless `w_` is the bytes of a quantized type.
   const ir::Packing packing_;
+  const std::optional<ir::PanelOrder> panel_order_;
   const Tensor& out_;
   const Offset column_step_;
   const Offset depth_step_;
@@ -218,17 +221,15 @@ class MatmulTasks {
 
 }  // namespace
 
-void Matmul(Machine& machine, const ir::primitive::Matmul& op, absl::Span<const Tensor> operands,
+void Matmul(Machine& machine, const ir::Node& node, absl::Span<const Tensor> operands,
             const Tensor& out) {
   if (out.count() == 0) return;
+  const ir::primitive::Matmul& op = *node.As<ir::primitive::Matmul>();
   const Tensor& w = operands[1];
   Tensor x = operands[0];
   std::optional<QuantizedWeights> quantized;
-  if (op.quantization) {
-    quantized.emplace(*op.quantization, w,
-                      op.quantization->scale_depth > 0 ? &operands.back() : nullptr);
-    if (op.quantization->quantizes_x) x = QuantizeGroups(machine, x);
-  }
+  if (op.quantization) quantized.emplace(node, operands);
+  if (op.left == ir::primitive::Matmul::Left::kQuantized) x = QuantizeGroups(machine, x);
   MatmulTasks tasks(machine, x, w, quantized ? &*quantized : nullptr, op.packing, out);
   if (w.rank() == 2) {
     tasks.AddGroup(0, 0, out.rows());

@@ -10,7 +10,7 @@ namespace tilejit::eigen {
 
 // Into a dense temporary. The weights are read in place, and widened or decoded a cache-sized panel
 // at a time.
-void Matmul(Machine& machine, const ir::primitive::Matmul& op, absl::Span<const Tensor> operands,
+void Matmul(Machine& machine, const ir::Node& node, absl::Span<const Tensor> operands,
             const Tensor& out);
 
 }  // namespace tilejit::eigen

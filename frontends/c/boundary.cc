@@ -7,19 +7,16 @@
 #include <cstring>
 
 #include "engine/guarded.h"
+#include "ir/formats/weight_format.h"
 
 namespace tilejit::c {
 namespace {
 
-// From TILEJIT_F32, which is 1, on.
-constexpr ir::DType kDTypeOfCode[] = {
-    ir::DType::kF32,  ir::DType::kF16,  ir::DType::kBF16,  ir::DType::kI8,   ir::DType::kI16,
-    ir::DType::kI32,  ir::DType::kI64,  ir::DType::kU8,    ir::DType::kBool, ir::DType::kQ8_0,
-    ir::DType::kQ4_0, ir::DType::kQ4_K, ir::DType::kMxfp4, ir::DType::kI4,   ir::DType::kE2M1,
-    ir::DType::kE4M3, ir::DType::kE8M0};
-static_assert(std::size(kDTypeOfCode) == TILEJIT_E8M0);
-static_assert(std::size(kDTypeOfCode) ==
-              std::size(ir::kAllDTypes) + std::size(ir::kQuantizedDTypes));
+// From TILEJIT_F32, which is 1, on. The quantized types follow, in their own order.
+constexpr ir::DType kDTypeOfCode[] = {ir::DType::kF32, ir::DType::kF16, ir::DType::kBF16,
+                                      ir::DType::kI8,  ir::DType::kI16, ir::DType::kI32,
+                                      ir::DType::kI64, ir::DType::kU8,  ir::DType::kBool};
+static_assert(std::size(kDTypeOfCode) == static_cast<int>(ir::kFirstQuantized));
 
 // Far more than any version will need, so that an unset struct_size is caught before it is used.
 constexpr size_t kLargestStruct = 1024;
@@ -86,11 +83,14 @@ absl::Status UnknownFlags(absl::string_view name, uint64_t flags) {
 
 absl::StatusOr<ir::DType> ReadDType(absl::string_view name, int64_t code) {
   if (code >= 1 && code <= std::ssize(kDTypeOfCode)) return kDTypeOfCode[code - 1];
+  if (code >= 1 && code <= std::ssize(kDTypeOfCode) + std::ssize(ir::WeightFormats()))
+    return static_cast<ir::DType>(code - 1);
   return BadInput("'", name, "' has the dtype code ", code, ", which tilejit ", tilejit_version(),
                   " does not know; use a constant such as TILEJIT_F32");
 }
 
 tilejit_dtype CodeOf(ir::DType dtype) {
+  if (ir::IsQuantized(dtype)) return static_cast<tilejit_dtype>(dtype) + 1;
   return std::ranges::find(kDTypeOfCode, dtype) - kDTypeOfCode + 1;
 }
 

@@ -6,7 +6,7 @@ tilejit_layer(cli
   SOURCES
     bench.cc bus_error.cc cache.cc cache_diff.cc check.cc compare.cc compile.cc device_tensors.cc
     distributions.cc doctor.cc elements.cc explain.cc graph.cc host_tensors.cc inputs.cc outputs.cc
-    own_experts.cc print.cc progress.cc random.cc random_codes.cc ranks.cc replay.cc run.cc setup.cc
+    own_experts.cc print.cc progress.cc random.cc random_blocks.cc ranks.cc replay.cc run.cc setup.cc
     warm.cc
   PUBLIC tilejit_engine tilejit_files
   PRIVATE

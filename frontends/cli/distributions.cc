@@ -5,7 +5,7 @@
 #include <numbers>
 #include <optional>
 
-#include "frontends/cli/random_codes.h"
+#include "frontends/cli/random_blocks.h"
 
 namespace tilejit::cli {
 namespace {
@@ -102,10 +102,10 @@ class Chooser {
 
   // How much larger than x a matmul with quantized weights is, without its separate scales.
   double CodeGain(const ir::Node& matmul) const {
-    const auto& format =
-        *ir::FindWeightFormat(matmul.As<primitive::Matmul>()->quantization->format);
-    if (format.scale != ir::WeightFormat::Scale::kSeparate) return 1;
-    return CodeDeviation(format) * std::sqrt(LastSize(nodes_[matmul.operands[0]]));
+    const ir::DType format = matmul.As<primitive::Matmul>()->quantization->format;
+    return !ir::FormatOf(format).has_separate_scales()
+               ? 1
+               : BlockSource(format).gain() * std::sqrt(LastSize(nodes_[matmul.operands[0]]));
   }
 
   void ChooseForOperand(const ir::Node& node, ir::NodeId operand) {

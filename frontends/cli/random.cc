@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "frontends/cli/elements.h"
-#include "frontends/cli/random_codes.h"
 
 namespace tilejit::cli {
 namespace {
@@ -30,6 +29,11 @@ RandomSource::RandomSource(uint64_t seed, absl::string_view name, Distribution d
 void RandomSource::Fill(ir::DType dtype, int64_t count, char* data) {
   const int64_t bytes = ir::ByteSize(dtype);
   count /= ir::BlockValues(dtype);
+  // Scales are drawn from a positive range, and weights from one that is centred on 0.
+  const bool are_scales =
+      ir::IsScaleType(dtype) && (dtype == ir::DType::kE8M0 || distribution_.low > 0);
+  blocks_.reset();
+  if (ir::IsQuantized(dtype) && !are_scales) blocks_.emplace(dtype);
   const int64_t drawn = std::min(count, kDrawnElements);
   for (int64_t i = 0; i < drawn; ++i) DrawElement(dtype, data + i * bytes);
   for (int64_t i = drawn; i < count; i += kRunElements) {
@@ -40,13 +44,11 @@ void RandomSource::Fill(ir::DType dtype, int64_t count, char* data) {
 
 void RandomSource::DrawElement(ir::DType dtype, char* to) {
   const auto [low, high] = distribution_;
-  if (const ir::WeightFormat* format = ir::FindWeightFormat(dtype)) {
-    return DrawBlock(*format, high / std::numbers::sqrt3, bits_, to);
-  }
+  if (blocks_) return blocks_->Draw(high / std::numbers::sqrt3, bits_, to);
   // Unlike the standard's distributions, this gives the same values with every library.
   const double offset = (high - low) * (bits_() >> 11) * 0x1p-53;
-  if (dtype == ir::DType::kE8M0) {
-    *to = NearestE8M0(low + offset);
+  if (ir::IsQuantized(dtype)) {
+    *to = static_cast<char>(NearestBits(ir::FormatOf(dtype).code.encoding, low + offset));
   } else {
     StoreElement(low + (ir::IsFloat(dtype) ? offset : std::floor(offset)), dtype, to);
   }

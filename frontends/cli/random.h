@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <random>
 
 #include "absl/strings/string_view.h"
 
 #include "frontends/cli/distributions.h"
+#include "frontends/cli/random_blocks.h"
 #include "ir/types/dtype.h"
 
 namespace tilejit::cli {
@@ -23,6 +25,7 @@ class RandomSource {
   void DrawElement(ir::DType dtype, char* to);
 
   std::mt19937_64 bits_;
+  std::optional<BlockSource> blocks_;  // While a weight format is being filled.
   Distribution distribution_;
 };
 

@@ -113,7 +113,7 @@ absl::Status AddProgram(absl::string_view text, absl::string_view file, int clus
   const auto peak = [&](int bits) {
     return rates.cycles_per_second * report.cores * ascend::CubeOperations(program.chip, bits);
   };
-  for (ir::DType dtype : ir::kAllDTypes) {
+  for (ir::DType dtype : ir::kPlainDTypes) {
     report.roofs.operations[dtype] = peak(ir::IsFloat(dtype) ? 8 * ir::ByteSize(dtype) : 8);
   }
   const bool has_fp4 = Allows(program.chip, ascend::Op::kMatmulMx, ascend::Type::kE2M1x2);

@@ -18,8 +18,9 @@ double ShareWithRows(const std::vector<int64_t>& rows) {
 // sides are FP4.
 ir::DType MatmulType(const ir::PrimitiveGraph& graph, const ir::Node& matmul) {
   if (const auto& quantization = matmul.As<primitive::Matmul>()->quantization) {
-    return quantization->x_is_mx && quantization->format == ir::DType::kE2M1 ? quantization->format
-                                                                             : ir::DType::kI8;
+    const bool is_mx = ir::MatmulOperands(matmul).mx_scales.has_value();
+    return is_mx && quantization->format == ir::DType::kE2M1 ? quantization->format
+                                                             : ir::DType::kI8;
   }
   const ir::MatmulOperands operands(matmul);
   const ir::DType x = graph.nodes[operands.x].dtype, w = graph.nodes[operands.w].dtype;
@@ -71,7 +72,8 @@ double WorkCounter::ShareNeeded(const ir::Node& user, int operand) const {
   const ir::NodeId id = user.operands[operand];
   if (user.As<primitive::Matmul>()) {
     const ir::MatmulOperands operands(user);
-    if (!operands.offsets || (id != operands.w && id != operands.scales)) return 1;
+    if (!operands.offsets || (id != operands.w && id != operands.scales && id != operands.zeros))
+      return 1;
     const std::vector<int64_t>* rows = RowsBehind(*operands.offsets);
     return rows ? ShareWithRows(*rows) : 1;
   }
@@ -91,7 +93,7 @@ WorkCounter::Bytes WorkCounter::Reads(absl::Span<const ir::NodeId> nodes) const 
   for (ir::NodeId id : nodes) {
     const ir::Node& node = graph_.nodes[id];
     if (node.IsView()) continue;
-    for (int i = 0; i < node.operands.size(); ++i) {
+    for (int i = 0; i < node.Reads().size(); ++i) {
       double& bytes = by_view[node.operands[i]];
       bytes = std::max(bytes, BytesOf(node.operands[i]) * ShareNeeded(node, i));
     }

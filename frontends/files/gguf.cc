@@ -9,6 +9,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 
+#include "ir/formats/weight_format.h"
 #include "ir/support/status.h"
 #include "ir/types/dim.h"
 
@@ -23,26 +24,25 @@ struct GgmlType {
   std::optional<ir::DType> dtype = std::nullopt;
 };
 
+// Those that are no weight format.
 // clang-format off
 constexpr GgmlType kGgmlTypes[] = {
     {0, "F32", ir::DType::kF32},    {1, "F16", ir::DType::kF16},      {30, "BF16", ir::DType::kBF16},
     {24, "I8", ir::DType::kI8},     {25, "I16", ir::DType::kI16},     {26, "I32", ir::DType::kI32},
-    {27, "I64", ir::DType::kI64},   {8, "Q8_0", ir::DType::kQ8_0},    {2, "Q4_0", ir::DType::kQ4_0},
-    {12, "Q4_K", ir::DType::kQ4_K}, {39, "MXFP4", ir::DType::kMxfp4},
-    {3, "Q4_1"}, {6, "Q5_0"}, {7, "Q5_1"}, {9, "Q8_1"}, {10, "Q2_K"}, {11, "Q3_K"}, {13, "Q5_K"},
-    {14, "Q6_K"}, {15, "Q8_K"}, {16, "IQ2_XXS"}, {17, "IQ2_XS"}, {18, "IQ3_XXS"}, {19, "IQ1_S"},
-    {20, "IQ4_NL"}, {21, "IQ3_S"}, {22, "IQ2_S"}, {23, "IQ4_XS"}, {28, "F64"}, {29, "IQ1_M"},
-    {34, "TQ1_0"}, {35, "TQ2_0"}, {40, "NVFP4"}, {41, "Q1_0"}, {42, "Q2_0"},
+    {27, "I64", ir::DType::kI64},   {9, "Q8_1"}, {15, "Q8_K"}, {28, "F64"},
 };
 // clang-format on
 
 absl::StatusOr<ir::DType> FromGgmlType(uint32_t id) {
+  for (ir::DType dtype : ir::QuantizedDTypes()) {
+    if (ir::FormatOf(dtype).gguf_id == int64_t{id}) return dtype;
+  }
   const GgmlType* type = std::ranges::find(kGgmlTypes, id, &GgmlType::id);
   const bool known = type != std::end(kGgmlTypes);
   if (known && type->dtype) return *type->dtype;
-  return BadInput("it holds ", known ? std::string(type->name) : absl::StrCat("ggml's type ", id),
-                  ", which no graph takes; use a file that has it in Q8_0, Q4_0, Q4_K, MXFP4, ",
-                  "BF16, F16 or F32 (llama-quantize --pure makes one)");
+  return BadInput(
+      "it holds ", known ? std::string(type->name) : absl::StrCat("ggml's type ", id),
+      ", which no graph takes; use a file that has it in one of the types of llama-quantize");
 }
 
 class GgufReader {

@@ -29,8 +29,8 @@ std::string UnknownDTypeMessage(absl::string_view name) {
     return "there is no 64-bit float type; use f32";
   }
   std::vector<absl::string_view> known;
-  for (ir::DType dtype : ir::kAllDTypes) known.push_back(ir::Name(dtype));
-  for (ir::DType dtype : ir::kQuantizedDTypes) known.push_back(ir::Name(dtype));
+  for (ir::DType dtype : ir::kPlainDTypes) known.push_back(ir::Name(dtype));
+  for (ir::DType dtype : ir::QuantizedDTypes()) known.push_back(ir::Name(dtype));
   return absl::StrCat("unknown type '", name, "' (the types are ", absl::StrJoin(known, ", "), ")",
                       ir::DidYouMean(name, known));
 }

@@ -1,28 +1,35 @@
 #include "ir/formats/weight_format.h"
 
-#include <algorithm>
-
 namespace tilejit::ir {
-namespace {
 
-using Code = WeightFormat::Code;
-using Scale = WeightFormat::Scale;
+int WeightFormat::GroupValues() const {
+  for (const std::vector<Number>* factors : {&scales, &minimums}) {
+    for (const Number& factor : *factors) {
+      const auto& position = factor.parts[0].field.planes[0].position;
+      if (position[0] != position[kLeastScaleGroup]) return kLeastScaleGroup;
+    }
+  }
+  return kActivationGroup;
+}
 
-constexpr WeightFormat kFormats[] = {
-    {DType::kQ8_0, Code::kInt8, Scale::kF16, /*codes_at=*/2},
-    {DType::kQ4_0, Code::kUint4, Scale::kF16, /*codes_at=*/2, /*nibble_span=*/16, /*zero=*/8},
-    {DType::kQ4_K, Code::kUint4, Scale::kSixBit, /*codes_at=*/16, /*nibble_span=*/32},
-    {DType::kMxfp4, Code::kE2M1, Scale::kE8M0, /*codes_at=*/1, /*nibble_span=*/16},
-    {DType::kI4, Code::kUint4, Scale::kSeparate, /*codes_at=*/0, /*nibble_span=*/1, /*zero=*/8},
-    {DType::kE2M1, Code::kE2M1, Scale::kSeparate, /*codes_at=*/0, /*nibble_span=*/1},
-    {DType::kE4M3, Code::kE4M3, Scale::kSeparate},
-};
+std::pair<int, int> WeightFormat::CodeRange() const {
+  const Encoding& encoding = code.encoding;
+  if (encoding.kind == Encoding::kSigned) return {INT8_MIN, INT8_MAX};
+  if (encoding.kind == Encoding::kLevels) {
+    return {std::ranges::min(encoding.levels), std::ranges::max(encoding.levels)};
+  }
+  const int zero = static_cast<int>(encoding.zero);
+  return {-zero, (1 << code.bits()) - 1 - zero};
+}
 
-}  // namespace
-
-const WeightFormat* FindWeightFormat(DType dtype) {
-  const WeightFormat* format = std::ranges::find(kFormats, dtype, &WeightFormat::dtype);
-  return format == std::end(kFormats) ? nullptr : format;
+WeightFormat::Word WeightFormat::WordAt(int byte) const {
+  constexpr int kWordBytes = 4;
+  const int left_over = unit_bytes() % kWordBytes;
+  const bool leads = left_over > 0 && scales[0].parts[0].field.planes[0].position[0] == 0;
+  const int head = leads ? left_over : 0;
+  if (byte < head) return {0, head};
+  const int first = byte - (byte - head) % kWordBytes;
+  return {first, std::min(kWordBytes, unit_bytes() - first)};
 }
 
 }  // namespace tilejit::ir

@@ -1,50 +1,78 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <optional>
+#include <vector>
 
+#include "absl/strings/string_view.h"
+#include "absl/types/span.h"
+
+#include "ir/formats/number.h"
 #include "ir/types/dtype.h"
 
 namespace tilejit::ir {
 
-// Every format is read in groups of this many values along K, each with one scale.
-inline constexpr int kGroupValues = 32;
+// Activations are quantized in groups of this many values, to i8 or to an MX format. A quantized
+// weight's rows are whole groups too.
+inline constexpr int kActivationGroup = 32;
+// No fewer values of a row share a scale.
+inline constexpr int kLeastScaleGroup = 16;
 // A matrix unit that reads MX operands takes their scales in pairs.
-inline constexpr int kMxDepth = 2 * kGroupValues;
+inline constexpr int kMxDepth = 2 * kActivationGroup;
 
-// How a quantized type stores a row of weights: value = (code - zero) * scale - offset. A back end
-// decodes from this description alone, so a new format is a new row of the table.
+// How a quantized type stores a row of weights. Every decoder, the packed order, the random filler
+// and the names in each language come from this, so a new type is one row of the table in
+// weight_formats.cc.
+//
+//   value = code * (the product of the scales) - (the product of the minimums, if it has any)
+//
+// A type with no scales of its own may be given separate scales and zero points, as operands:
+//
+//   value = (code - zero point) * scale
 struct WeightFormat {
-  enum class Code : uint8_t {
-    kInt8,
-    kUint4,
-    kE2M1,  // A sign bit, then 0, 0.5, 1, 1.5, 2, 3, 4 or 6.
-    kE4M3,  // With no infinity, and NaN at 0x7F and 0xFF.
-  };
-  enum class Scale : uint8_t {
-    kSeparate,  // An operand of the matmul, or 1.
-    kF16,       // At the start of the block.
-    kE8M0,      // Likewise: 2^(byte - 127).
-    // Two f16, then a 6-bit multiplier of each for all 8 groups: one for scales, one for offsets.
-    kSixBit,
-  };
+  // Decoders take a block at a time, or as many small blocks as make one activation group.
+  int unit_values() const { return std::max(block_values, kActivationGroup); }
+  int unit_bytes() const { return unit_values() / block_values * block_bytes; }
+  bool has_separate_scales() const { return scales.empty(); }
+  bool has_integer_codes() const { return code.encoding.is_integer(); }
+  // How many consecutive values share all their scales and minimums: 16, or at least 32.
+  int GroupValues() const;
+  // The least and the greatest integer code, before its unit.
+  std::pair<int, int> CodeRange() const;
 
-  DType dtype;
-  Code code;
-  Scale scale;
-  int codes_at = 0;  // In bytes, from the start of the block.
-  // Of 4-bit codes. A byte's high half holds the value this many places after its low half's.
-  int nibble_span = 0;
-  int zero = 0;
+  // A unit of bytes is cut into words of 4. The bytes that are left over, if any, are those of its
+  // first scale, and so make one short word at the start or at the end. No field crosses words.
+  struct Word {
+    int first_byte;
+    int bytes;
+  };
+  Word WordAt(int byte) const;
 
-  bool has_offsets() const { return scale == Scale::kSixBit; }
-  // Whether the codes, or their doubles, are whole numbers.
-  bool has_integer_codes() const { return code != Code::kE4M3; }
+  absl::string_view name;
+  std::optional<int> gguf_id;
+  int block_values;
+  int block_bytes;
+  Number code;
+  std::vector<Number> scales;
+  std::vector<Number> minimums;
 };
+
+// One for each quantized DType, in that order.
+absl::Span<const WeightFormat> WeightFormats();
+
+// Of a quantized type; or of i8, which is read as a format when it meets floats.
+const WeightFormat& FormatOf(DType dtype);
+
+// The types of separate scales and zero points.
+inline bool IsScaleType(DType dtype) {
+  return IsFloat(dtype) || dtype == DType::kE8M0 || dtype == DType::kE4M3;
+}
+inline bool IsZeroPointType(DType dtype) {
+  return IsFloat(dtype) || (IsSignedInteger(dtype) && dtype != DType::kI64);
+}
 
 // Whether activations, too, can be elements of this type with e8m0 scales.
 inline bool IsMxElement(DType dtype) { return dtype == DType::kE4M3 || dtype == DType::kE2M1; }
-
-// Null unless a matmul's weight may have this quantized type.
-const WeightFormat* FindWeightFormat(DType dtype);
 
 }  // namespace tilejit::ir

@@ -98,7 +98,9 @@ bool PrimitiveBuilder::CanRead(const Node& user, size_t operand) const {
   if (const auto* transpose = user.As<primitive::Transpose>()) return transpose->axes[0] == 0;
   if (const auto* slice = user.As<primitive::Slice>()) return slice->axis != 0;
   if (const auto* map = user.As<primitive::Map>()) return map->op == ScalarOp::kCast;
-  return user.As<primitive::Matmul>() && MatmulOperands(user).offsets && operand > 0;
+  const bool is_weight =
+      user.As<primitive::Dequantize>() || (user.As<primitive::Matmul>() && operand > 0);
+  return is_weight && WeightOperands(user).offsets;
 }
 
 NodeId PrimitiveBuilder::Add(Primitive op, std::vector<NodeId> operands, DType dtype, Shape shape) {

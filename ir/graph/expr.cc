@@ -85,6 +85,8 @@ Expr Cast(Expr x, DType dtype) {
   return x.Apply(primitive::Map{ScalarOp::kCast}, {}, dtype, node.shape);
 }
 
+Expr Copy(Expr x) { return x.Apply(primitive::Map{ScalarOp::kCast}, {}, x.dtype(), x.shape()); }
+
 Expr Broadcast(Expr x, Shape shape) {
   if (x.shape() == shape) return x;
   return x.Apply(primitive::Map{ScalarOp::kCast}, {}, x.dtype(), std::move(shape));

@@ -42,6 +42,8 @@ Expr Iota(PrimitiveBuilder& builder, const Dim& size);
 
 Expr Map(ScalarOp op, const std::vector<Expr>& operands);
 Expr Cast(Expr x, DType dtype);
+// The same values, stored densely.
+Expr Copy(Expr x);
 Expr Broadcast(Expr x, Shape shape);
 Expr Reduce(ScalarOp op, Expr x);
 Expr TopK(Expr x, int64_t k);

@@ -29,16 +29,6 @@ Expr WithBiasedExponent(Expr exponent) { return Bitcast(exponent * kExponentUnit
 
 Expr OperandOf(Expr x, int operand) { return {x.builder(), x.node().operands[operand]}; }
 
-bool IsMapOf(Expr x, ScalarOp op) { return x.node().op == Primitive(primitive::Map{op}); }
-
-// Dispatch copies each row several times, so the rows are rounded before it.
-bool IsDispatched(Expr x) {
-  if (x.node().op != Primitive(primitive::Gather{0}) || x.rank() != 2) return false;
-  const Expr ids = OperandOf(x, 1);
-  const Expr sort(x.builder(), x.builder().view(ids.id()).base);
-  return ids.width() == 1 && std::holds_alternative<primitive::GroupBy>(sort.node().op);
-}
-
 // Every step is exact but for kRound, so all targets agree.
 Expr RoundToElement(Expr x, const MxElement& element) {
   const Expr clamped = Min(Max(x, x.Number(-element.largest)), x.Number(element.largest));
@@ -50,10 +40,15 @@ Expr RoundToElement(Expr x, const MxElement& element) {
 
 }  // namespace
 
-Expr RoundToMx(Expr x, DType format) {
-  if (IsDispatched(x)) return Gather(RoundToMx(OperandOf(x, 0), format), OperandOf(x, 1), 0);
+MxRounding RoundToMx(Expr x, DType format) {
+  // Dispatch copies each row several times, so the rows are rounded before it.
+  if (SortBehindGather(x.builder().graph(), x.node(), primitive::GroupBy::kTokens)) {
+    const auto [values, elements, scales] = RoundToMx(OperandOf(x, 0), format);
+    const Expr ids = OperandOf(x, 1);
+    return {Gather(values, ids, 0), Gather(elements, ids, 0), Gather(scales, ids, 0)};
+  }
   const MxElement& element = format == DType::kE4M3 ? kE4M3Element : kE2M1Element;
-  const Expr groups = InGroups(x, kGroupValues);
+  const Expr groups = InGroups(x, kActivationGroup);
   const Expr top = RowMax(Abs(groups));
   const Expr wanted = BiasedExponent(top) + -element.top_exponent;
   const Expr exponent = Max(wanted, wanted.Number(0.0));
@@ -64,30 +59,17 @@ Expr RoundToMx(Expr x, DType format) {
   const Expr finite = Max(WithBiasedExponent(exponent), top.Number(0x1p-127));
   const Expr scales =
       Select(Less(top, top.Number(Limits::infinity())), finite, top.Number(Limits::quiet_NaN()));
-  return Reshape(Cast(RoundToElement(groups * inverse, element) * scales, x.dtype()), x.shape());
-}
+  const Expr elements = RoundToElement(groups * inverse, element);
 
-std::optional<MxParts> PartsOfMx(Expr rounded) {
-  if (IsDispatched(rounded)) {
-    const std::optional<MxParts> parts = PartsOfMx(OperandOf(rounded, 0));
-    if (!parts) return std::nullopt;
-    const Expr ids = OperandOf(rounded, 1);
-    return MxParts{Gather(parts->elements, ids, 0), Gather(parts->scales, ids, 0)};
-  }
-  if (rounded.node().op != Primitive(primitive::Reshape{})) return std::nullopt;
-  Expr product = OperandOf(rounded, 0);
-  if (IsMapOf(product, ScalarOp::kCast)) product = OperandOf(product, 0);
-  if (!IsMapOf(product, ScalarOp::kMul)) return std::nullopt;
-
-  const Expr elements = OperandOf(product, 0);
-  const Expr scales = Cast(BiasedExponent(OperandOf(product, 1)), DType::kU8);
-  // e2m1 has no NaN, so only the group's scale says that. Reading the scales here also lets one
-  // kernel make both parts.
-  const Expr exponent = Cast(scales, DType::kI32);
-  const Expr numbers = Select(Equal(exponent, exponent.Number(Dim(2 * kExponentBias + 1))),
-                              elements.Number(0.0), elements);
-  return MxParts{Reshape(Cast(numbers, DType::kBF16), rounded.shape()),
-                 Reshape(scales, rounded.WithWidth(product.shape().end()[-2]))};
+  const Expr bytes = Cast(BiasedExponent(scales), DType::kU8);
+  // e2m1 has no NaN, so only the group's scale says that. Reading the scales' bytes here also lets
+  // one kernel make both parts.
+  const Expr byte = Cast(bytes, DType::kI32);
+  const Expr numbers =
+      Select(Equal(byte, byte.Number(Dim(2 * kExponentBias + 1))), elements.Number(0.0), elements);
+  return {Reshape(Cast(elements * scales, x.dtype()), x.shape()),
+          Reshape(Cast(numbers, DType::kBF16), x.shape()),
+          Reshape(bytes, x.WithWidth(groups.shape().end()[-2]))};
 }
 
 }  // namespace tilejit::ir

@@ -16,8 +16,8 @@ absl::Status CannotReadPacked(const PrimitiveGraph& graph, int input, const Node
 bool IsWholePanels(const Node& weight, const View& view, const Dim& width, Packing packing) {
   const int64_t panel = packing.rows * width.constant().value_or(0);
   const auto is_whole = [&](const Dim& elements) { return elements.DivideExactly(panel); };
-  return panel > 0 && width.DivideExactly(packing.depth) && weight.shape.back() == width &&
-         view.strides.back() == 1 && view.strides.end()[-2] == width && is_whole(view.offset) &&
+  return panel > 0 && weight.shape.back() == width && view.strides.back() == 1 &&
+         view.strides.end()[-2] == width && is_whole(view.offset) &&
          is_whole(weight.shape.end()[-2] * width) &&
          (weight.shape.size() == 2 || is_whole(view.strides[0]));
 }
@@ -33,8 +33,8 @@ absl::StatusOr<std::vector<NodeId>> MatmulsOnWeight(const PrimitiveGraph& graph,
     for (size_t i = 0; i < node.operands.size() && !node.IsView(); ++i) {
       const auto* source = graph.nodes[views[node.operands[i]].base].As<primitive::Input>();
       if (!source || source->index != input) continue;
-      if (!matmul || matmul->quantization || i != 1) {
-        return CannotReadPacked(graph, input, node, "does not take it as a plain weight");
+      if (!matmul || i != 1) {
+        return CannotReadPacked(graph, input, node, "does not take it as the weight of a matmul");
       }
       matmuls.push_back(id);
     }
@@ -47,9 +47,14 @@ absl::Status CheckPacking(const PrimitiveGraph& graph, int input, Packing packin
   const std::vector<View> views = AllViews(graph);
   for (NodeId matmul : matmuls) {
     const NodeId weight = graph.nodes[matmul].operands[1];
-    if (IsWholePanels(graph.nodes[weight], views[weight], graph.inputs[input].shape.back(),
-                      packing))
+    const Dim& width = graph.inputs[input].shape.back();
+    const DType dtype = WeightType(graph, graph.nodes[matmul]);
+    const int64_t blocks =
+        width.constant().value_or(0) / (IsQuantized(dtype) ? ByteSize(dtype) : 1);
+    if (packing.Divides(dtype, blocks * BlockValues(dtype)) &&
+        IsWholePanels(graph.nodes[weight], views[weight], width, packing)) {
       continue;
+    }
     return CannotReadPacked(graph, input, graph.nodes[matmul],
                             absl::StrCat("does not read whole panels of ", packing.rows, " rows"));
   }

@@ -4,8 +4,8 @@
 
 #include "absl/status/statusor.h"
 
+#include "ir/formats/packing.h"
 #include "ir/graph/primitives.h"
-#include "ir/types/packing.h"
 
 namespace tilejit::ir {
 

@@ -4,12 +4,53 @@
 
 namespace tilejit::ir {
 
-MatmulOperands::MatmulOperands(const Node& matmul) : x(matmul.operands[0]), w(matmul.operands[1]) {
-  const auto& quantization = matmul.As<primitive::Matmul>()->quantization;
-  size_t count = matmul.operands.size();
-  if (quantization && quantization->scale_depth > 0) scales = matmul.operands[--count];
-  if (quantization && quantization->x_has_scales) x_scales = matmul.operands[--count];
-  if (count > 2) offsets = matmul.operands[2];
+namespace {
+
+constexpr size_t kMxParts = 2;
+
+bool HasMxParts(const Node& node) {
+  const auto* matmul = node.As<primitive::Matmul>();
+  return matmul && (matmul->left == primitive::Matmul::Left::kMxValues ||
+                    matmul->left == primitive::Matmul::Left::kMxElements);
+}
+
+}  // namespace
+
+absl::Span<const NodeId> Node::Reads() const {
+  const auto* matmul = As<primitive::Matmul>();
+  const bool skips_parts = matmul && matmul->left == primitive::Matmul::Left::kMxValues;
+  return {operands.data(), operands.size() - (skips_parts ? kMxParts : 0)};
+}
+
+WeightOperands::WeightOperands(const Node& node) {
+  const auto* matmul = node.As<primitive::Matmul>();
+  const std::optional<Quantization> quantization =
+      matmul ? matmul->quantization : node.As<primitive::Dequantize>()->quantization;
+  const size_t first = matmul ? 1 : 0;
+  size_t end = node.operands.size() - (HasMxParts(node) ? kMxParts : 0);
+  if (quantization && quantization->has_zeros) zeros = node.operands[--end];
+  if (quantization && quantization->scale_depth > 0) scales = node.operands[--end];
+  if (end > first + 1) offsets = node.operands[first + 1];
+  w = node.operands[first];
+}
+
+MatmulOperands::MatmulOperands(const Node& matmul) : WeightOperands(matmul), x(matmul.operands[0]) {
+  if (!HasMxParts(matmul)) return;
+  mx_elements = matmul.operands.end()[-2];
+  mx_scales = matmul.operands.back();
+}
+
+std::optional<NodeId> SortBehindGather(const PrimitiveGraph& graph, const Node& node,
+                                       primitive::GroupBy::Result by) {
+  if (node.op != Primitive(primitive::Gather{0}) || node.shape.size() != 2) return std::nullopt;
+  const Node& ids = graph.nodes[node.operands[1]];
+  if (ids.op != Primitive(primitive::SortResult{by})) return std::nullopt;
+  return ids.operands[0];
+}
+
+DType WeightType(const PrimitiveGraph& graph, const Node& matmul) {
+  const std::optional<Quantization>& quantization = matmul.As<primitive::Matmul>()->quantization;
+  return quantization ? quantization->format : graph.nodes[MatmulOperands(matmul).w].dtype;
 }
 
 std::vector<int64_t> PrimitiveGraph::TypicalSymbols() const {

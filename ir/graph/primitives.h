@@ -9,17 +9,31 @@
 #include "absl/status/status.h"
 #include "absl/types/span.h"
 
+#include "ir/formats/packing.h"
 #include "ir/math/scalar_op.h"
 #include "ir/plan/exchange.h"
 #include "ir/types/dim.h"
 #include "ir/types/dtype.h"
-#include "ir/types/packing.h"
 
 // The graph after specialization: every op is expanded into these few primitives, and every
 // rounding is an explicit cast. Each back end therefore computes the same function.
 namespace tilejit::ir {
 
 using NodeId = int;
+
+// How the bytes of a weight stand for floats. The weight is [.., N, bytes of a row] with unit
+// stride along each row, as u8; or as i8, if that is the format. K is a constant multiple of
+// kActivationGroup.
+struct Quantization {
+  DType format;
+  // If not 0, an operand holds one scale for each block of this many rows by this many values of K:
+  // [.., ceil(N / rows), ceil(K / depth)].
+  int64_t scale_rows = 0;
+  int64_t scale_depth = 0;
+  DType scale_type = DType::kF32;  // A float; or e8m0 or e4m3, which the operand holds as u8.
+  bool has_zeros = false;          // Another operand, of that shape, holds zero points.
+  bool operator==(const Quantization&) const = default;
+};
 
 namespace primitive {
 
@@ -55,6 +69,12 @@ struct Slice {
   bool operator==(const Slice&) const = default;
 };
 
+// Its operand as it is. Who reads a view reads memory, so this keeps the operand out of its
+// readers' kernels.
+struct Stored {
+  bool operator==(const Stored&) const = default;
+};
+
 // The operands broadcast to the node's shape as in NumPy. Only a constant size of 1 broadcasts.
 struct Map {
   ScalarOp op;
@@ -79,30 +99,33 @@ struct Gather {
 // accumulate in i32 and wrap. K is at least 1.
 // Grouped: (x [R, K], w [E, N, K], offsets i32 [E + 1]). Rows offsets[e] to offsets[e + 1] meet
 // w[e]. Rows from offsets[E] on are unspecified.
+// MatmulOperands names the operands.
 struct Matmul {
-  // The weight is the bytes of a quantized type: u8 [N, bytes of a row] or [E, N, bytes of a row],
-  // with unit stride along each row. x is a float, and K is a constant multiple of kGroupValues.
-  struct Quantization {
-    DType format;
-    // If not 0, a last operand holds one scale for each block of this many rows by this many values
-    // of K: [ceil(N / rows), ceil(K / depth)], or [E, ..]. It is a float, or u8 for e8m0.
-    int64_t scale_rows = 0;
-    int64_t scale_depth = 0;
-    // Each kGroupValues of x are first replaced by q * scale, as the op `quantize` gives them.
-    bool quantizes_x = false;
-    // x comes from RoundToMx, and the scales are e8m0 for 1 by kGroupValues. A target need not
-    // care.
-    bool x_is_mx = false;
-    // x is the elements of MxParts, and their scales are the last operand but one. Only a back end
-    // that can multiply them makes such a node.
-    bool x_has_scales = false;
-    bool operator==(const Quantization&) const = default;
+  // What is done to x, which is a float, before it meets a quantized weight.
+  enum class Left : uint8_t {
+    kAsItIs,
+    // Each kActivationGroup values become q * scale, as the op `quantize` gives them.
+    kQuantized,
+    // x is MxRounding::values, and the weight's scales are e8m0 for 1 by kActivationGroup. The
+    // rounding's two parts are operands too, but are not read.
+    kMxValues,
+    // x is MxRounding::elements, to be multiplied with its scales. A back end that can do so makes
+    // such a node from one of kMxValues.
+    kMxElements,
   };
 
   std::optional<Quantization> quantization;
+  Left left = Left::kAsItIs;
   // If set, the weight is a view of whole, dense panels, whose elements lie in this order.
   Packing packing;
   bool operator==(const Matmul&) const = default;
+};
+
+// The floats that a quantized weight stands for. WeightOperands names the operands. With offsets,
+// as a grouped Matmul has them, the matrices of groups that have no rows are left unspecified.
+struct Dequantize {
+  Quantization quantization;
+  bool operator==(const Dequantize&) const = default;
 };
 
 // The i32 positions of the k largest values of each row, best first, where k is the node's last
@@ -120,16 +143,31 @@ struct CheckIds {
   bool operator==(const CheckIds&) const = default;
 };
 
-// A stable counting sort of R checked ids (any shape, read in row-major order). The result is one
-// i32 vector of four parts:
-//   offsets [groups + 1]  where each group's rows begin, then the number of rows in use
-//   place   [R]           the row of each slot, or -1 for an empty slot
-//   token   [R]           for each row, its slot / slots_per_token; -1 past the rows in use
-//   group   [R]           for each row, its id; -1 past the rows in use
+// A stable counting sort of R checked ids (any shape, read in row-major order). Its results lie end
+// to end in one i32 vector, and only SortResult nodes read them.
 struct GroupBy {
+  enum Result : uint8_t {
+    kOffsets,  // [groups + 1]: where each group's rows begin, then the number of rows in use.
+    kPlaces,   // [R]: the row of each slot, or -1 for an empty slot.
+    kTokens,   // [R]: for each row, its slot / slots_per_token; -1 past the rows in use.
+    kGroups,   // [R]: for each row, its id; -1 past the rows in use.
+    kEnd,
+  };
+
+  Dim Start(Result result, const Dim& slots) const {
+    return result == kOffsets ? 0 : slots * (result - kPlaces) + groups + 1;
+  }
+
   int64_t groups;
   int64_t slots_per_token;
+  bool has_empty_slots;  // Whose rows the epilogue of a grouped matmul must write.
   bool operator==(const GroupBy&) const = default;
+};
+
+// A view of one result of a GroupBy, in any shape.
+struct SortResult {
+  GroupBy::Result which;
+  bool operator==(const SortResult&) const = default;
 };
 
 // Its operands are the buffers that exchange.h lists before the result, each dense and at the start
@@ -144,9 +182,10 @@ struct Exchange {
 
 using Primitive =
     std::variant<primitive::Input, primitive::Constant, primitive::Iota, primitive::Reshape,
-                 primitive::Transpose, primitive::Slice, primitive::Map, primitive::Reduce,
-                 primitive::Gather, primitive::Matmul, primitive::TopK, primitive::CheckIds,
-                 primitive::GroupBy, primitive::Exchange>;
+                 primitive::Transpose, primitive::Slice, primitive::Stored, primitive::Map,
+                 primitive::Reduce, primitive::Gather, primitive::Matmul, primitive::Dequantize,
+                 primitive::TopK, primitive::CheckIds, primitive::GroupBy, primitive::SortResult,
+                 primitive::Exchange>;
 
 struct Node {
   Primitive op;
@@ -160,19 +199,30 @@ struct Node {
     return std::get_if<Op>(&op);
   }
   bool IsView() const {
-    return As<primitive::Reshape>() || As<primitive::Transpose>() || As<primitive::Slice>();
+    return As<primitive::Reshape>() || As<primitive::Transpose>() || As<primitive::Slice>() ||
+           As<primitive::Stored>() || As<primitive::SortResult>();
   }
+  // The operands whose values are needed.
+  absl::Span<const NodeId> Reads() const;
 };
 
-// The operands of a Matmul, by name.
-struct MatmulOperands {
+// The operands of a Dequantize or a Matmul that describe its weight, in their order.
+struct WeightOperands {
+  explicit WeightOperands(const Node& node);
+
+  NodeId w;
+  std::optional<NodeId> offsets;
+  std::optional<NodeId> scales;
+  std::optional<NodeId> zeros;
+};
+
+// A Matmul's operands are x, those of its weight, and then the two parts of an MX rounding.
+struct MatmulOperands : WeightOperands {
   explicit MatmulOperands(const Node& matmul);
 
   NodeId x;
-  NodeId w;
-  std::optional<NodeId> offsets;
-  std::optional<NodeId> x_scales;
-  std::optional<NodeId> scales;
+  std::optional<NodeId> mx_elements;
+  std::optional<NodeId> mx_scales;
 };
 
 // A value that is known only at the call: a dynamic dimension, a stride or the capacity.
@@ -219,7 +269,7 @@ struct PrimitiveGraph {
   // with its outputs untouched. Exchanges keep the order of the source graph.
   std::vector<Node> nodes;
   // The node stored to each output, of the output's shape. It is cast to the output's type, and is
-  // a Map, Reduce, Gather, Matmul or TopK.
+  // a Map, Reduce, Gather, Matmul, Dequantize or TopK.
   std::vector<NodeId> results;
   std::vector<Guard> guards;
   std::optional<Capacity> capacity;
@@ -229,6 +279,13 @@ struct PrimitiveGraph {
   std::vector<std::string> SymbolNames() const;
   std::vector<int64_t> TypicalSymbols() const;
 };
+
+// If the node gathers a row for each sorted row, by this result of a GroupBy: that GroupBy.
+std::optional<NodeId> SortBehindGather(const PrimitiveGraph& graph, const Node& node,
+                                       primitive::GroupBy::Result by);
+
+// The type of a Matmul's weight, which for a quantized one is its format.
+DType WeightType(const PrimitiveGraph& graph, const Node& matmul);
 
 // The error for the id `id`, found at row-major `position` by the CheckIds node `check`.
 absl::Status BadIdError(const PrimitiveGraph& graph, NodeId check, int64_t position, int64_t id,

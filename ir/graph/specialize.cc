@@ -110,7 +110,7 @@ class Specializer {
     }
     if (IsQuantized(tensor->dtype)) {
       return BadInput(graph_.Where(output.place), "output '", output.name, "' would be ",
-                      Name(tensor->dtype), ", which only a matmul can read");
+                      Name(tensor->dtype), "; decode it with cast");
     }
     builder_.AddOutput(
         Describe(output.name, tensor->dtype, tensor->shape(), specialization_.outputs, index),

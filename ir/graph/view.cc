@@ -60,7 +60,12 @@ std::optional<View> ViewOf(const PrimitiveGraph& graph, const Node& node, NodeId
   } else if (const auto* slice = node.As<primitive::Slice>()) {
     view.offset = view.offset + slice->start * source.strides[slice->axis];
     view.strides[slice->axis] = source.strides[slice->axis] * slice->step;
-  } else {
+  } else if (const auto* result = node.As<primitive::SortResult>()) {
+    const Node& sort = graph.nodes[node.operands[0]];
+    view.offset = sort.As<primitive::GroupBy>()->Start(
+        result->which, ElementCount(graph.nodes[sort.operands[0]].shape));
+    view.strides = DenseStrides(node.shape);
+  } else if (node.As<primitive::Reshape>()) {
     auto strides = ReshapedStrides(graph.nodes[node.operands[0]].shape, source.strides, node.shape);
     if (!strides) return std::nullopt;
     view.strides = *std::move(strides);

@@ -11,10 +11,10 @@ namespace tilejit::ir {
 LoweringContext::LoweringContext(const PrimitiveGraph& graph, const Target& target)
     : graph_(graph),
       target_(target),
-      traits_(target.traits()),
+      abilities_(target.abilities()),
       views_(AllViews(graph)),
       typical_(graph.TypicalSymbols()) {
-  lowered_.module = {traits_.name, graph.SymbolNames()};
+  lowered_.module = {target.name(), graph.SymbolNames()};
 }
 
 Placement LoweringContext::Stored(NodeId id) {

@@ -26,7 +26,7 @@ class LoweringContext {
   const PrimitiveGraph& graph() const { return graph_; }
   const Node& node(NodeId id) const { return graph_.nodes[id]; }
   const Target& target() const { return target_; }
-  const Target::Traits& traits() const { return traits_; }
+  const Target::Abilities& abilities() const { return abilities_; }
   const std::vector<View>& views() const { return views_; }
   int kernel_count() const { return static_cast<int>(lowered_.module.kernels.size()); }
   // The value that schedules are chosen for.
@@ -49,7 +49,7 @@ class LoweringContext {
  private:
   const PrimitiveGraph& graph_;
   const Target& target_;
-  const Target::Traits traits_;
+  const Target::Abilities abilities_;
   const std::vector<View> views_;
   std::vector<int64_t> typical_;
   std::map<NodeId, BufferRef> node_temporaries_;

@@ -22,7 +22,7 @@ std::vector<Shape> AllStrides(LoweringContext& context, const FusionGroup& group
       add_loaded(node.operands[1]);
     } else if (!node.As<primitive::Matmul>()) {
       std::ranges::for_each(node.operands, add_loaded);
-    } else if (!FoldedGather(context.graph(), node, context.traits())) {
+    } else if (!FoldedGather(context.graph(), node, context.abilities())) {
       add(context.Stored(node.operands[0]), node.operands[0]);
     }
   }
@@ -95,7 +95,7 @@ Domain ChooseDomain(LoweringContext& context, const FusionGroup& group) {
   const auto has_dense_rows = [](const Shape& strides) {
     return strides.back() == 0 || strides.back() == 1;
   };
-  if (context.traits().wants_tall_tiles && group.kind != FusionGroup::Kind::kMatmul &&
+  if (!context.abilities().run_small_tasks && group.kind != FusionGroup::Kind::kMatmul &&
       IsTallerBefore(context, axes) && std::ranges::all_of(all, has_dense_rows)) {
     std::swap(axes.back(), axes.end()[-2]);
   }

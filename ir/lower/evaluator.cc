@@ -18,12 +18,11 @@ tile::Address Evaluator::Locate(const Placement& placement, const Piece& cols,
   };
   tile::Address address{out_.Bind(placement.buffer, access), out_.Size(placement.offset),
                         stride(domain_.rows), stride(domain_.cols)};
-  const auto advance = [&](tile::Index position, tile::Index step) {
-    address.offset = out_.Add(address.offset, out_.Mul(position, step));
-  };
-  for (size_t i = 0; i < outer_.size(); ++i) advance(outer_[i], stride(domain_.outer[i]));
-  advance(rows_.start, address.row_stride);
-  advance(cols.start, address.col_stride);
+  for (size_t i = 0; i < outer_.size(); ++i) {
+    out_.Advance(address, outer_[i], stride(domain_.outer[i]));
+  }
+  out_.Advance(address, rows_.start, address.row_stride);
+  out_.Advance(address, cols.start, address.col_stride);
   if (out_.kernel().buffers[address.buffer].sliced) address.slice = outer_[0];
   return address;
 }
@@ -34,10 +33,9 @@ Value Evaluator::Load(const Placement& from, DType dtype, const Piece& cols,
   const tile::Address address = Locate(from, cols, tile::Access::kIn);
   const bool has_rows = address.row_stride != 0 || (ids && out_.type(*ids).rows > 1);
   const bool has_cols = address.col_stride != 0 || (ids && out_.type(*ids).cols > 1);
-  const tile::Index step = out_.Size(id_stride);
-  return out_.Make<tile::op::Load>(
-      TileOver(dtype, has_rows ? rows_ : Piece{}, has_cols ? cols : Piece{}), address, ids, step,
-      std::nullopt, std::nullopt, id_limit);
+  return out_.Load(
+      TileOver(dtype, has_rows ? rows_ : Piece{}, has_cols ? cols : Piece{}),
+      {.from = address, .ids = ids, .id_stride = out_.Size(id_stride), .id_limit = id_limit});
 }
 
 Value Evaluator::Fill(const Node& constant, tile::TileType type) {

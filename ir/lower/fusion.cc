@@ -48,8 +48,9 @@ struct Uses {
 // a kernel of its own if not. Later kernels load it.
 class Fuser {
  public:
-  Fuser(const PrimitiveGraph& graph, absl::Span<const View> views, const Target::Traits& traits)
-      : graph_(graph), views_(views), traits_(traits), facts_(graph.nodes.size()) {}
+  Fuser(const PrimitiveGraph& graph, absl::Span<const View> views,
+        const Target::Abilities& abilities)
+      : graph_(graph), views_(views), abilities_(abilities), facts_(graph.nodes.size()) {}
 
   std::vector<FusionGroup> Run() && {
     for (NodeId id = 0; id < std::ssize(facts_); ++id) Study(id);
@@ -78,6 +79,7 @@ class Fuser {
 
   Kind OwnKind(const Node& n) const {
     if (n.As<primitive::Matmul>()) return Kind::kMatmul;
+    if (n.As<primitive::Dequantize>()) return Kind::kDequantize;
     if (n.As<primitive::Reduce>()) return Kind::kRows;
     if (n.As<primitive::TopK>()) return Kind::kTopK;
     if (n.As<primitive::CheckIds>()) return Kind::kCheckIds;
@@ -91,8 +93,9 @@ class Fuser {
     const Node& n = node(id);
     Facts& facts = facts_[id];
     if (n.As<primitive::Constant>() || n.As<primitive::Iota>()) facts.repeat_depth = 1;
-    if (n.As<primitive::Matmul>() && traits_.fuses_epilogues) facts.matmul = id;
-    facts.gathers = n.As<primitive::Gather>() && !SortOfExpertGather(graph_, views_, n);
+    if (n.As<primitive::Matmul>() && abilities_.fuse_epilogues) facts.matmul = id;
+    facts.gathers =
+        n.As<primitive::Gather>() && !SortBehindGather(graph_, n, primitive::GroupBy::kGroups);
     const auto* map = n.As<primitive::Map>();
     if (!map || OwnKind(n) == Kind::kStack) return;
 
@@ -114,11 +117,11 @@ class Fuser {
   }
 
   bool TakesMatmul(const FusionGroup& group, const Node& matmul) const {
-    if (!traits_.fuses_epilogues || matmul.shape != group.shape) return false;
+    if (!abilities_.fuse_epilogues || matmul.shape != group.shape) return false;
     int count = 0;
     for (NodeId member : group.nodes) {
       const bool gathers_rows = facts_[member].gathers && node(member).shape == group.shape;
-      if (traits_.has_matmul_cores && gathers_rows) return false;
+      if (!abilities_.gather_in_epilogues && gathers_rows) return false;
       if (!node(member).As<primitive::Matmul>()) continue;
       if (!ShareLeftOperand(node(member), matmul) || ++count == kMaxSharedMatmuls) return false;
     }
@@ -147,11 +150,11 @@ class Fuser {
   }
 
   void UseOperands(const Node& n, int group) {
-    const Node* gather = FoldedGather(graph_, n, traits_);
+    const Node* gather = FoldedGather(graph_, n, abilities_);
     if (gather) {
       for (NodeId operand : gather->operands) Use(operand, group, true);
     }
-    for (size_t i = gather ? 1 : 0; i < n.operands.size(); ++i) {
+    for (size_t i = gather ? 1 : 0; i < n.Reads().size(); ++i) {
       Use(n.operands[i], group, !TakesTile(n, i));
     }
   }
@@ -164,7 +167,7 @@ class Fuser {
   // A target that fuses no epilogue can store an accumulator only as it is.
   void DeferConvertingStores(NodeId id) {
     const Node& n = node(id);
-    if (traits_.fuses_epilogues || !n.As<primitive::Matmul>()) return;
+    if (abilities_.fuse_epilogues || !n.As<primitive::Matmul>()) return;
     std::erase_if(facts_[id].outputs, [&](int index) {
       const Parameter& output = graph_.outputs[index];
       if (output.dtype == n.dtype && output.strides.back() == 1) return false;
@@ -223,7 +226,7 @@ class Fuser {
 
   const PrimitiveGraph& graph_;
   absl::Span<const View> views_;
-  const Target::Traits& traits_;
+  const Target::Abilities& abilities_;
   std::vector<Facts> facts_;
   std::vector<FusionGroup> groups_;
 };
@@ -232,21 +235,9 @@ class Fuser {
 
 bool FusionGroup::Computes(NodeId id) const { return std::ranges::binary_search(nodes, id); }
 
-std::optional<NodeId> SortOfExpertGather(const PrimitiveGraph& graph, absl::Span<const View> views,
-                                         const Node& node) {
-  const auto* gather = node.As<primitive::Gather>();
-  if (!gather || gather->axis != 0 || node.shape.size() != 2) return std::nullopt;
-  const View& ids = views[node.operands[1]];
-  const Node& sort = graph.nodes[ids.base];
-  const auto* group_by = sort.As<primitive::GroupBy>();
-  if (!group_by) return std::nullopt;
-  const Dim rows = ElementCount(graph.nodes[sort.operands[0]].shape);
-  return ids.offset == rows * 2 + group_by->groups + 1 ? std::optional(ids.base) : std::nullopt;
-}
-
 const Node* FoldedGather(const PrimitiveGraph& graph, const Node& matmul,
-                         const Target::Traits& traits) {
-  if (!traits.gathers_left_operand || !matmul.As<primitive::Matmul>()) return nullptr;
+                         const Target::Abilities& abilities) {
+  if (!abilities.gather_left_operands || !matmul.As<primitive::Matmul>()) return nullptr;
   const Node& left = graph.nodes[matmul.operands[0]];
   const auto* gather = left.As<primitive::Gather>();
   const bool picks_rows = gather && gather->axis == 0 && left.shape.size() == 2 &&
@@ -255,8 +246,8 @@ const Node* FoldedGather(const PrimitiveGraph& graph, const Node& matmul,
 }
 
 std::vector<FusionGroup> Fuse(const PrimitiveGraph& graph, absl::Span<const View> views,
-                              const Target::Traits& traits) {
-  return Fuser(graph, views, traits).Run();
+                              const Target::Abilities& abilities) {
+  return Fuser(graph, views, abilities).Run();
 }
 
 }  // namespace tilejit::ir

@@ -16,7 +16,8 @@ struct FusionGroup {
     kRows,         // Also reductions, so a task walks whole rows.
     kTopK,         // Rows, ending in a top-k.
     kMatmul,       // Matmuls that share their left operand, and maps on the results.
-    kStack,        // A copy of a tensor that is stored as a pointer table.
+    kDequantize,
+    kStack,  // A copy of a tensor that is stored as a pointer table.
     kCheckIds,
     kGroupBy,
     kExchange,
@@ -37,15 +38,10 @@ struct FusionGroup {
 
 // Cuts the graph into kernels, in launch order. `views` is AllViews(graph).
 std::vector<FusionGroup> Fuse(const PrimitiveGraph& graph, absl::Span<const View> views,
-                              const Target::Traits& traits);
-
-// If the node gathers, for each sorted row, the row of its own expert: the GroupBy that sorted
-// them.
-std::optional<NodeId> SortOfExpertGather(const PrimitiveGraph& graph, absl::Span<const View> views,
-                                         const Node& node);
+                              const Target::Abilities& abilities);
 
 // The row gather that `matmul` can fold into its load of the left operand, if any.
 const Node* FoldedGather(const PrimitiveGraph& graph, const Node& matmul,
-                         const Target::Traits& traits);
+                         const Target::Abilities& abilities);
 
 }  // namespace tilejit::ir

@@ -119,12 +119,12 @@ void EmitFirstBadId(LoweringContext& context, NodeId check, BufferRef by_part, i
   std::move(out).Submit("first_bad_id", Plan::IdCheck{check, table.index});
 }
 
-// Where the four parts of a GroupBy's result begin. Its offsets begin at 0.
+// Where a GroupBy's results begin. Its offsets begin at 0.
 struct SortedParts {
-  SortedParts(LaunchBuilder& out, const Dim& count, int64_t experts)
-      : places(experts + 1),
-        tokens(out.Size(count + experts + 1)),
-        groups(out.Size(count * 2 + experts + 1)) {}
+  SortedParts(LaunchBuilder& out, const Dim& count, const primitive::GroupBy& op)
+      : places(out.Size(op.Start(op.kPlaces, count))),
+        tokens(out.Size(op.Start(op.kTokens, count))),
+        groups(out.Size(op.Start(op.kGroups, count))) {}
 
   Index places;
   Index tokens;
@@ -138,7 +138,7 @@ void EmitSortInOneTask(LoweringContext& context, NodeId group_by) {
   const int sorted = out.Bind(context.Stored(group_by).buffer, Access::kInOut);
   const Dim count = ElementCount(context.node(node.operands[0]).shape);
   const Index rows = out.Size(count);
-  const SortedParts at(out, count, op.groups);
+  const SortedParts at(out, count, op);
   const auto describe_row = [&](Index row, Index token, Index group) {
     out.Write(sorted, out.Add(at.tokens, row), token);
     out.Write(sorted, out.Add(at.groups, row), group);
@@ -250,7 +250,7 @@ class SortInParts {
     IdWalker ids(out, ids_, parts_);
     const int next_row = out.Bind(next_row_, Access::kInOut);
     const int sorted = out.Bind(sorted_, Access::kOut);
-    const SortedParts at(out, ElementCount(context_.node(ids_).shape), op_.groups);
+    const SortedParts at(out, ElementCount(context_.node(ids_).shape), op_);
     ids.Walk([&](Index slot, Index id) {
       // Adjacent rows belong to different tasks, so each number is stored as a tile.
       const auto store = [&](Index offset, Index number) {

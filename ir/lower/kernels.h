@@ -5,18 +5,16 @@
 #include "ir/lower/context.h"
 #include "ir/lower/fusion.h"
 
-// The loop skeletons. Each adds the launches of one fusion group to the context.
+// The loop skeletons, besides that of matmul_kernel.h. Each adds the launches of one fusion group
+// to the context.
 namespace tilejit::ir {
 
 // Elementwise, row-wise, top-k and stack groups.
 void EmitRowKernel(LoweringContext& context, const FusionGroup& group, std::string name);
-void EmitMatmulKernel(LoweringContext& context, const FusionGroup& group, std::string name);
+void EmitDequantizeKernel(LoweringContext& context, const FusionGroup& group);
 void EmitIdCheck(LoweringContext& context, NodeId check);
 void EmitCountingSort(LoweringContext& context, NodeId group_by);
 
-// A quantized matmul's weight in the type of its left operand, with unit stride along N. An expert
-// with no rows is left unwritten. The format has no offsets.
-Placement EmitDecoding(LoweringContext& context, NodeId matmul);
 // The left operand of a matmul that has scales for it, as dense bytes of the weight's format.
 Placement EmitEncoding(LoweringContext& context, NodeId matmul);
 

@@ -4,10 +4,9 @@
 
 #include "absl/strings/str_join.h"
 
-#include "ir/formats/weight_format.h"
 #include "ir/graph/ranks.h"
 #include "ir/lower/kernels.h"
-#include "ir/lower/plain_operands.h"
+#include "ir/lower/matmul_kernel.h"
 #include "ir/support/status.h"
 #include "ir/tile/verify.h"
 
@@ -43,6 +42,12 @@ void EmitExchange(LoweringContext& context, NodeId id, const std::string& name) 
   context.AddLaunch(std::move(kernel), std::move(launch));
 }
 
+void EmitMatmuls(LoweringContext& context, const FusionGroup& group) {
+  MatmulKernel kernel(context, group);
+  context.target().EmitMatmul(kernel);
+  std::move(kernel).Submit(KernelName(context.graph(), group));
+}
+
 void Emit(LoweringContext& context, const FusionGroup& group) {
   using enum FusionGroup::Kind;
   switch (group.kind) {
@@ -53,7 +58,9 @@ void Emit(LoweringContext& context, const FusionGroup& group) {
     case kStack:
       return EmitRowKernel(context, group, "stack");
     case kMatmul:
-      return EmitMatmulKernel(context, group, KernelName(context.graph(), group));
+      return EmitMatmuls(context, group);
+    case kDequantize:
+      return EmitDequantizeKernel(context, group);
     case kCheckIds:
       return EmitIdCheck(context, group.nodes[0]);
     case kGroupBy:
@@ -63,9 +70,12 @@ void Emit(LoweringContext& context, const FusionGroup& group) {
   }
 }
 
-absl::StatusOr<Lowered> FuseAndEmit(const PrimitiveGraph& graph, const Target& target) {
+}  // namespace
+
+absl::StatusOr<Lowered> Lower(const PrimitiveGraph& graph, const Target& target) {
+  TJ_RETURN_IF_ERROR(CheckPackings(graph, target));
   LoweringContext context(graph, target);
-  for (const FusionGroup& group : Fuse(graph, context.views(), context.traits())) {
+  for (const FusionGroup& group : Fuse(graph, context.views(), context.abilities())) {
     context.BeginGroup(group.nodes);
     Emit(context, group);
   }
@@ -81,39 +91,13 @@ absl::Status CheckPackings(const PrimitiveGraph& graph, const Target& target) {
     const auto* matmul = node.As<primitive::Matmul>();
     if (!matmul || !matmul->packing) continue;
     const Packing readable =
-        target.PackingFor(graph.nodes[node.operands[0]].dtype, graph.nodes[node.operands[1]].dtype);
+        target.PackingFor(graph.nodes[node.operands[0]].dtype, WeightType(graph, node));
     if (matmul->packing == readable) continue;
     return Refused(graph.calls[node.call], ": its weight is packed as ", matmul->packing.ToString(),
-                   ", which this ", target.traits().name, " target cannot read; ",
+                   ", which this ", target.name(), " target cannot read; ",
                    readable ? "pack it again, as " + readable.ToString() : "unpack it");
   }
   return absl::OkStatus();
-}
-
-absl::Status CheckWeightFormats(const PrimitiveGraph& graph, const Target::Traits& traits) {
-  for (const Node& node : graph.nodes) {
-    const auto* matmul = node.As<primitive::Matmul>();
-    if (!matmul || !matmul->quantization || traits.decodes_weights) continue;
-    const bool expands = traits.needs_plain_operands && !matmul->quantization->quantizes_x &&
-                         !FindWeightFormat(matmul->quantization->format)->has_offsets();
-    if (expands) continue;
-    return Refused(graph.calls[node.call], ": ", traits.name, " cannot read weights in ",
-                   Name(matmul->quantization->format),
-                   "; store them as bf16, f16 or i8, or use the cpu target");
-  }
-  return absl::OkStatus();
-}
-
-}  // namespace
-
-absl::StatusOr<Lowered> Lower(const PrimitiveGraph& graph, const Target& target) {
-  TJ_RETURN_IF_ERROR(CheckWeightFormats(graph, target.traits()));
-  TJ_RETURN_IF_ERROR(CheckPackings(graph, target));
-  if (!target.traits().needs_plain_operands) return FuseAndEmit(graph, target);
-  const RewrittenGraph plain = WithPlainOperands(graph);
-  TJ_ASSIGN_OR_RETURN(Lowered lowered, FuseAndEmit(plain.graph, target));
-  lowered.plan.RenameNodes([&](NodeId node) { return plain.origin[node]; });
-  return lowered;
 }
 
 }  // namespace tilejit::ir

@@ -17,4 +17,7 @@ struct Lowered {
 // Fuses the graph into kernels, schedules each, and writes it as tile IR.
 absl::StatusOr<Lowered> Lower(const PrimitiveGraph& graph, const Target& target);
 
+// Refuses a weight that is packed in an order that the target does not read.
+absl::Status CheckPackings(const PrimitiveGraph& graph, const Target& target);
+
 }  // namespace tilejit::ir

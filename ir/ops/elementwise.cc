@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "ir/math/functions.h"
 #include "ir/ops/families.h"
 
 namespace tilejit::ir {
@@ -111,13 +112,17 @@ absl::Status ExpandWhere(Expansion& call) {
 
 absl::Status ExpandCast(Expansion& call) {
   const DType dtype = *ParseDType(call.word("dtype"));
-  return call.Return(Cast(call.tensor("x").held, dtype), dtype);
+  TJ_ASSIGN_OR_RETURN(const Tensor x, Dequantized(call, call.tensor("x")));
+  return call.Return(Cast(x.held, dtype), dtype);
 }
 
-absl::Status ExpandRound(Expansion& call) {
+// The op that is being expanded has the name of a row of ir/math/functions.cc.
+absl::Status ExpandFunction(Expansion& call) {
   const Tensor x = call.tensor("x");
   TJ_RETURN_IF_ERROR(CheckComputable(x.dtype));
-  return call.Return(IsFloat(x.dtype) ? Map(kRound, {x.AsFloat()}) : x.held, x.dtype);
+  const ScalarOp op = *ParseScalarOp(call.op().name);
+  if (!IsFloat(x.dtype) && FunctionOf(op).keeps_integers) return call.Return({x});
+  return call.Return(Map(op, {x.AsFloat()}), x.FloatType());
 }
 
 OpDef Binary(absl::string_view name, absl::string_view symbol, absl::string_view doc,
@@ -127,19 +132,17 @@ OpDef Binary(absl::string_view name, absl::string_view symbol, absl::string_view
 
 ParamDef DTypeParam() {
   ParamDef param = Required("dtype", ParamKind::kWord);
-  for (DType dtype : kAllDTypes) param.words.push_back(Name(dtype));
+  for (DType dtype : kPlainDTypes) param.words.push_back(Name(dtype));
   return param;
 }
 
 Expr Rsqrt(Expr x) { return 1.0 / Sqrt(x); }
-Expr Tanh(Expr x) { return Map(kTanh, {x}); }
-Expr Erf(Expr x) { return Map(kErf, {x}); }
 
 }  // namespace
 
 OpGroup ElementwiseOps() {
   const std::vector<ParamDef> x = {Required("x")};
-  return {
+  OpGroup group = {
       "Elementwise",
       {
           Binary("add", "+", "Sum. On bools, or.", ExpandArithmetic<kAdd>),
@@ -170,20 +173,21 @@ OpGroup ElementwiseOps() {
            "`a` where the bool `c` is true, else `b`.",
            ExpandWhere},
           {"cast",
-           {Required("x"), DTypeParam()},
+           {MaybeQuantized(Required("x")), DTypeParam()},
            {"y"},
            "To a float: rounds to nearest even. Float to integer: truncates and saturates, and NaN "
-           "gives 0. Integer to integer: wraps. To bool: `x != 0`.",
+           "gives 0. Integer to integer: wraps. To bool: `x != 0`. A [quantized](formats.md) `x` "
+           "is decoded first.",
            ExpandCast},
           {"abs", x, {"y"}, "Magnitude. The lowest integer wraps.", ExpandArithmetic<kAbs>},
-          {"round", x, {"y"}, "The nearest whole number, ties to even.", ExpandRound},
-          FloatFunction<Exp>("exp", "e to the power x."),
-          FloatFunction<Log>("log", "Natural logarithm."),
           FloatFunction<Sqrt>("sqrt", "Square root."),
           FloatFunction<Rsqrt>("rsqrt", "`1 / sqrt(x)`."),
-          FloatFunction<Tanh>("tanh", "Hyperbolic tangent."),
-          FloatFunction<Erf>("erf", "The error function."),
       }};
+  for (const ScalarFunction& function : Functions()) {
+    if (function.doc.empty()) continue;
+    group.ops.push_back({function.info.name, x, {"y"}, function.doc, ExpandFunction});
+  }
+  return group;
 }
 
 }  // namespace tilejit::ir

@@ -63,9 +63,10 @@ absl::Status Expansion::CheckKinds() const {
                       " (usage: ", Signature(*call_.op), ")");
     }
     if (!wants_groups && !param.takes_quantized && IsQuantized(tensor(param.name).dtype)) {
-      return BadInput("'", param.name,
-                      "' cannot have a quantized type; those are read only by slice, ",
-                      "and by linear as its w or w_scale");
+      return BadInput(
+          "'", param.name,
+          "' cannot have a quantized type; only linear, slice and gather read one, and cast(",
+          param.name, ", f32) decodes it");
     }
   }
   return absl::OkStatus();

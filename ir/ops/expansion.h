@@ -73,6 +73,7 @@ class Expansion {
   PrimitiveBuilder& builder() const { return builder_; }
   RowOrders& orders() const { return orders_; }
   Place place() const { return call_.place; }
+  const OpDef& op() const { return *call_.op; }
   bool Has(absl::string_view param) const;
   Tensor tensor(absl::string_view param) const;
   // A tensor that has axes and can be computed with.

@@ -110,21 +110,23 @@ absl::Status ExpandDispatch(Expansion& call) {
     TJ_ASSIGN_OR_RETURN(routes, ShareRoutes(call, Reshape(ids, *slots), experts));
     experts = routes->local_experts;
     slots = routes->received.shape();
-    // Most of these slots are empty, the more so the more ranks there are. Matmuls write zeros for
-    // empty slots only if the sort reads a check itself, so through a view they cost nothing.
-    ids = Reshape(routes->received, {ElementCount(*slots)});
+    ids = routes->received;
   }
 
+  // Ids that a top-k chose leave no slot empty. Most of the slots that come from other ranks are,
+  // the more so the more ranks there are, so their rows are left unspecified and cost nothing.
+  using primitive::GroupBy;
+  const GroupBy sort{experts, std::max<int64_t>(k, 1),
+                     !routes && ids.node().As<primitive::CheckIds>()};
   const Dim rows = ElementCount(*slots);
-  const Expr sorted = ids.Apply(primitive::GroupBy{experts, std::max<int64_t>(k, 1)}, {},
-                                DType::kI32, {rows * 3 + experts + 1});
-  const auto part = [&](int index, Shape shape) {
-    return Reshape(Slice(sorted, 0, rows * index + experts + 1, rows), std::move(shape));
+  const Expr sorted = ids.Apply(sort, {}, DType::kI32, {sort.Start(GroupBy::kEnd, rows)});
+  const auto result = [&](GroupBy::Result which, Shape shape) {
+    return sorted.Apply(primitive::SortResult{which}, {}, DType::kI32, std::move(shape));
   };
   RowOrders& orders = call.orders();
   const RowOrder order = orders.SortedBy(call.tensor("ids").held, map, call.place());
-  const auto per_row = [&](int index) {
-    const Expr column = part(index, {rows, 1});
+  const auto per_row = [&](GroupBy::Result which) {
+    const Expr column = result(which, {rows, 1});
     orders.Align(column, 0, order);
     return column;
   };
@@ -138,7 +140,7 @@ absl::Status ExpandDispatch(Expansion& call) {
     }
     const Expr flat = Reshape(tensor.Rounded(), {ElementCount(leading), width});
     const Expr tokens = routes ? SendTokens(*routes, flat) : flat;
-    return Tensor{Gather(tokens, per_row(1), 0), tensor.dtype};
+    return Tensor{Gather(tokens, per_row(GroupBy::kTokens), 0), tensor.dtype};
   };
 
   std::vector<Value> results = {rows_of(x, x.held.width())};
@@ -149,9 +151,9 @@ absl::Status ExpandDispatch(Expansion& call) {
     }
     results.emplace_back(rows_of(call.tensor("scale"), 1));
   }
-  results.emplace_back(Groups{experts, Slice(sorted, 0, 0, experts + 1), part(0, *slots),
-                              per_row(2), ids.node().As<primitive::CheckIds>() != nullptr, routes,
-                              order, token_order});
+  results.emplace_back(Groups{experts, result(GroupBy::kOffsets, {experts + 1}),
+                              result(GroupBy::kPlaces, *slots), per_row(GroupBy::kGroups),
+                              sort.has_empty_slots, routes, order, token_order});
   return call.Return(std::move(results));
 }
 

@@ -41,6 +41,11 @@ OpDef FloatFunction(absl::string_view name, absl::string_view doc) {
           }};
 }
 
+// The values in a row of a tensor that is read as a weight format, if that can be decoded.
+absl::StatusOr<int64_t> QuantizedDepth(Expansion& call, const Tensor& w);
+// A quantized tensor as f32, and any other as it is.
+absl::StatusOr<Tensor> Dequantized(Expansion& call, const Tensor& x);
+
 // Formulas on f32.
 Expr Sigmoid(Expr x);
 Expr Softplus(Expr x);

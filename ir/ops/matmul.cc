@@ -69,66 +69,90 @@ class MatmulExpansion {
     return absl::OkStatus();
   }
 
-  absl::Status ChooseQuantization() {
-    const bool quantizes = call_.Has("quantize_x") && call_.flag("quantize_x");
-    if (!IsQuantized(w_.dtype)) {
-      if (!quantizes && !call_.Has("block")) return absl::OkStatus();
-      return BadInput(
-          "'block' and 'quantize_x' are for a weight of a quantized type, such as i4; for ",
-          "W8A8, pass the results of quantize(x) as x and x_scale");
-    }
-    const WeightFormat* format = FindWeightFormat(w_.dtype);
-    if (!format) return BadInput(Name(w_.dtype), " is a type for scales; pass it as w_scale");
-    if (quantizes && !format->has_integer_codes()) {
-      return BadInput("'quantize_x' needs a weight with integer codes; leave it out");
-    }
-    TJ_ASSIGN_OR_RETURN(const int64_t values, call_.Static(depth()));
-    if (values % kGroupValues != 0) {
-      return BadInput("the rows of a quantized weight must hold a multiple of ", kGroupValues,
-                      " values; pad both operands");
-    }
-    quantization_ = {.format = w_.dtype, .quantizes_x = quantizes};
-    depth_ = values;
-    if (!call_.Has("block")) return absl::OkStatus();
-    if (format->scale != WeightFormat::Scale::kSeparate) {
-      return BadInput(Name(w_.dtype), " holds its own scales; leave out 'block'");
-    }
-    return ChooseBlockScales(values);
+  // Whether an i8 weight can meet floats as it lies, so that no copy of it is converted.
+  bool ReadsAsFormat() const {
+    return IsFloat(x_.dtype) && depth().constant().value_or(1) % kActivationGroup == 0 &&
+           call_.builder().view(w_.held.id()).strides.back() == 1;
   }
 
-  absl::Status ChooseBlockScales(int64_t values) {
+  absl::Status ChooseQuantization() {
+    const bool quantizes = call_.Has("quantize_x") && call_.flag("quantize_x");
+    const bool asked = quantizes || call_.Has("block") || call_.Has("w_zero");
+    if (w_.dtype == DType::kI8 && (asked ? IsFloat(x_.dtype) : ReadsAsFormat())) {
+      if (call_.builder().view(w_.held.id()).strides.back() != 1) w_.held = Copy(w_.held);
+    } else if (!IsQuantized(w_.dtype)) {
+      if (!asked) return absl::OkStatus();
+      return BadInput("'block', 'w_zero' and 'quantize_x' are for floats times a weight of i8 or ",
+                      "of a quantized type; for W8A8, pass the results of quantize(x) as x and ",
+                      "x_scale");
+    }
+    TJ_ASSIGN_OR_RETURN(depth_, QuantizedDepth(call_, w_));
+    const WeightFormat& format = FormatOf(w_.dtype);
+    if (quantizes && !format.has_integer_codes()) {
+      return BadInput("'quantize_x' needs a weight with integer codes; leave it out");
+    }
+    quantization_ = {.format = w_.dtype};
+    if (quantizes) left_ = primitive::Matmul::Left::kQuantized;
+    if (!call_.Has("block") && !call_.Has("w_zero")) return absl::OkStatus();
+    if (!format.has_separate_scales()) {
+      return BadInput(Name(w_.dtype), " holds its own scales; leave out 'block' and 'w_zero'");
+    }
+    if (!call_.Has("block")) {
+      return BadInput("'w_zero' needs 'block'; for a zero point in each row, pass block=[1, ",
+                      depth_, "]");
+    }
+    TJ_RETURN_IF_ERROR(ChooseBlockScales());
+    return call_.Has("w_zero") ? ChooseZeroPoints() : absl::OkStatus();
+  }
+
+  absl::Status ChooseBlockScales() {
     const Shape block = call_.list("block");
     const auto side = [&](int axis) { return block[axis].constant().value_or(0); };
-    if (block.size() != 2 || side(0) < 1 || side(1) < 1 || side(1) % kGroupValues != 0) {
-      return BadInput("'block' must be [rows, values], with a multiple of ", kGroupValues,
+    if (block.size() != 2 || side(0) < 1 || side(1) < 1 || side(1) % kLeastScaleGroup != 0) {
+      return BadInput("'block' must be [rows, values], with a multiple of ", kLeastScaleGroup,
                       " values, as in block=[1, 128]");
     }
     if (!call_.Has("w_scale")) return BadInput("'block' describes 'w_scale'; pass that too");
     const Tensor scales = call_.tensor("w_scale");
-    Shape wanted = w_.held.WithWidth(CeilDiv(values, side(1)));
+    Shape wanted = w_.held.WithWidth(CeilDiv(depth_, side(1)));
     if (side(0) > 1) {
       TJ_ASSIGN_OR_RETURN(const int64_t rows, call_.Static(columns()));
       wanted.end()[-2] = CeilDiv(rows, side(0));
     }
-    if (!call_.Equal(scales.shape(), wanted) ||
-        !(IsFloat(scales.dtype) || scales.dtype == DType::kE8M0)) {
-      return BadInput("'w_scale' must hold one float or e8m0 per block: ", call_.Text(wanted));
+    if (!call_.Equal(scales.shape(), wanted) || !IsScaleType(scales.dtype)) {
+      return BadInput("'w_scale' must hold one float, e8m0 or e4m3 per block: ",
+                      call_.Text(wanted));
     }
     quantization_->scale_rows = side(0);
     quantization_->scale_depth = side(1);
+    quantization_->scale_type = scales.dtype;
     block_scales_ = scales.Rounded();
+    return absl::OkStatus();
+  }
+
+  absl::Status ChooseZeroPoints() {
+    if (w_.dtype != DType::kI4 && w_.dtype != DType::kI8) {
+      return BadInput("'w_zero' is for a weight of i4 or i8; leave it out");
+    }
+    const Tensor zeros = call_.tensor("w_zero");
+    if (!call_.Equal(zeros.shape(), block_scales_->shape()) || !IsZeroPointType(zeros.dtype)) {
+      return BadInput("'w_zero' must hold one i8, i16, i32 or float per block: ",
+                      call_.Text(block_scales_->shape()));
+    }
+    quantization_->has_zeros = true;
+    zero_points_ = zeros.Rounded();
     return absl::OkStatus();
   }
 
   absl::Status ChooseMx() {
     if (!IsMxElement(w_.dtype) || !block_scales_ || call_.tensor("w_scale").dtype != DType::kE8M0 ||
-        quantization_->scale_rows != 1 || quantization_->scale_depth != kGroupValues) {
+        quantization_->scale_rows != 1 || quantization_->scale_depth != kActivationGroup) {
       return BadInput("'mx' needs a weight of e4m3 or e2m1, with an e8m0 w_scale and block=[1, ",
-                      kGroupValues, "]; leave it out");
+                      kActivationGroup, "]; leave it out");
     }
-    if (quantization_->quantizes_x)
+    if (left_ == primitive::Matmul::Left::kQuantized)
       return BadInput("'mx' and 'quantize_x' both round x; choose one");
-    quantization_->x_is_mx = true;
+    left_ = primitive::Matmul::Left::kMxValues;
     return absl::OkStatus();
   }
 
@@ -136,24 +160,28 @@ class MatmulExpansion {
     const DType accumulator = IsFloat(dtype) ? DType::kF32 : DType::kI32;
     // An integer meets a float as f32, and a bool meets an integer as i8.
     const auto operand = [&](const Tensor& tensor) {
-      if (IsQuantized(tensor.dtype)) return tensor.held;
       if (IsFloat(dtype) && !IsFloat(tensor.dtype)) return tensor.AsFloat();
       return tensor.dtype == DType::kBool ? tensor.For(DType::kI8) : tensor.Rounded();
     };
     const Shape shape = x_.held.WithWidth(columns());
-    std::vector<Expr> others = {operand(w_)};
+    std::vector<Expr> others = {quantization_ ? w_.Rounded() : operand(w_)};
     if (groups_) others.push_back(groups_->offsets);
     if (block_scales_) others.push_back(*block_scales_);
-    const auto left = [&] {
-      if (!quantization_) return operand(x_);
+    if (zero_points_) others.push_back(*zero_points_);
+    const auto multiply = [&] {
+      Expr x = operand(x_);
       // K must be a constant. The width of x may be dynamic, and only held to it by a guard.
-      const Expr x = Slice(operand(x_), x_.rank() - 1, 0, depth_);
-      return quantization_->x_is_mx ? RoundToMx(x, w_.dtype) : x;
+      if (quantization_) x = Slice(x, x_.rank() - 1, 0, depth_);
+      if (left_ == primitive::Matmul::Left::kMxValues) {
+        const MxRounding rounding = RoundToMx(x, w_.dtype);
+        others.insert(others.end(), {rounding.elements, rounding.scales});
+        x = rounding.values;
+      }
+      return x.Apply(primitive::Matmul{quantization_, left_}, others, accumulator, shape);
     };
-    const Expr sum =
-        call_.AtLeast(x_.held.width(), 1) && call_.AtLeast(depth(), 1)
-            ? left().Apply(primitive::Matmul{quantization_}, others, accumulator, shape)
-            : Broadcast(Constant(call_.builder(), 0, accumulator), shape);
+    const Expr sum = call_.AtLeast(x_.held.width(), 1) && call_.AtLeast(depth(), 1)
+                         ? multiply()
+                         : Broadcast(Constant(call_.builder(), 0, accumulator), shape);
     return IsFloat(dtype) ? sum : Cast(sum, dtype);
   }
 
@@ -195,9 +223,11 @@ class MatmulExpansion {
   Tensor x_;
   Tensor w_;
   const Groups* groups_ = nullptr;
-  std::optional<primitive::Matmul::Quantization> quantization_;
+  std::optional<Quantization> quantization_;
+  primitive::Matmul::Left left_ = primitive::Matmul::Left::kAsItIs;
   int64_t depth_ = 0;  // With a quantization.
   std::optional<Expr> block_scales_;
+  std::optional<Expr> zero_points_;
 };
 
 template <bool kLinear>
@@ -225,13 +255,14 @@ OpGroup MatmulOps() {
            {Required("x"), MaybeQuantized(Required("w")), Optional("bias"),
             Optional("groups", kGroups), Optional("x_scale"), MaybeQuantized(Optional("w_scale")),
             Optional("block", kList), Defaulted("quantize_x", kFlag, false),
-            Defaulted("mx", kFlag, false)},
+            Defaulted("mx", kFlag, false), Optional("w_zero")},
            {"y"},
            "`x` [.., K] times `w` [N, K], as checkpoints store it, plus `bias` [N]. With "
            "`groups`, `w` is [E, N, K], `bias` is [E, N], and rows of empty slots are 0. Two i8 "
            "operands give i32. With `x_scale` (per row) or `w_scale` (per column, shaped like "
            "`bias`) the result is f32: `sum * x_scale * w_scale + bias`. "
-           "For a `w` of a [quantized type](formats.md), see there for `block`, `quantize_x` and "
+           "For a `w` of a [quantized type](formats.md), see there for `block`, `w_zero`, "
+           "`quantize_x` and "
            "`mx`.",
            ExpandMatmul<true>},
           {"matmul",

@@ -178,9 +178,12 @@ RowOrder RowOrders::Infer(NodeId id, int axis) {
       [&](const primitive::Matmul&) {
         return from_end == -1 ? At(node.operands[1], -2) : first(axis);
       },
+      [&](const primitive::Dequantize&) { return first(axis); },
+      [&](const primitive::Stored&) { return first(axis); },
       [&](const primitive::TopK&) { return from_end == -1 ? RowOrder() : first(axis); },
       [&](const primitive::CheckIds&) { return paired(); },
       [&](const primitive::GroupBy&) { return RowOrder(); },
+      [&](const primitive::SortResult&) { return RowOrder(); },
       [&](const primitive::Exchange& op) {
         return op.kind == ExchangeKind::kAllReduce ? paired() : RowOrder();
       });

@@ -94,15 +94,20 @@ absl::Status ExpandSlice(Expansion& call) {
 absl::Status ExpandGather(Expansion& call) {
   TJ_ASSIGN_OR_RETURN(const Tensor x, Viewed(call));
   TJ_ASSIGN_OR_RETURN(const int axis, call.Axis(call.integer("axis"), x.rank()));
-  Shape source = x.shape();
+  if (IsQuantized(x.dtype) && axis == x.rank() - 1) {
+    return BadInput(
+        "a quantized tensor is gathered in whole rows; choose another axis, or cast it");
+  }
+  Shape source = x.held.shape();
   TJ_ASSIGN_OR_RETURN(const Expr ids, CheckedIds(call, call.tensor("ids"), source[axis], false));
   // Both get the result's rank, so that the other axes broadcast.
   source.insert(source.begin() + axis, ids.rank() - 1, 1);
   Shape spread = ids.shape();
   spread.insert(spread.begin(), axis, 1);
   spread.resize(source.size(), 1);
-  return call.Return(Gather(Reshape(x.held, source), Reshape(ids, spread), axis + ids.rank() - 1),
-                     x.dtype);
+  const Expr picked = Gather(Reshape(x.held, source), Reshape(ids, spread), axis + ids.rank() - 1);
+  TJ_ASSIGN_OR_RETURN(const Tensor y, Dequantized(call, {picked, x.dtype}));
+  return call.Return({y});
 }
 
 absl::Status ExpandTakeAlong(Expansion& call) {
@@ -117,37 +122,39 @@ absl::Status ExpandTakeAlong(Expansion& call) {
 
 OpGroup ViewOps() {
   using enum ParamKind;
-  return {"Views",
-          {
-              {"reshape",
-               {Required("x"), Required("shape", kList)},
-               {"y"},
-               "The same elements in row-major order. One size may be -1.",
-               ExpandReshape},
-              {"transpose",
-               {Required("x"), Optional("axes", kList)},
-               {"y"},
-               "Reorders the axes; by default, swaps the last two.",
-               ExpandTranspose},
-              {"slice",
-               {MaybeQuantized(Required("x")), Defaulted("start", kInteger, Dim(0)),
-                Optional("stop", kInteger), Defaulted("step", kInteger, Dim(1)),
-                Defaulted("axis", kInteger, Dim(-1))},
-               {"y"},
-               "`x[start:stop:step]` along `axis`. Negative positions count from the end; one out "
-               "of range is an error.",
-               ExpandSlice},
-              {"gather",
-               {Required("x"), Required("ids"), Defaulted("axis", kInteger, Dim(0))},
-               {"y"},
-               "As `numpy.take`. An id out of range, or negative, is an error.",
-               ExpandGather},
-              {"take_along",
-               {Required("x"), Required("ids")},
-               {"y"},
-               "As `numpy.take_along_axis` on the last axis, with the same rule for ids.",
-               ExpandTakeAlong},
-          }};
+  return {
+      "Views",
+      {
+          {"reshape",
+           {Required("x"), Required("shape", kList)},
+           {"y"},
+           "The same elements in row-major order. One size may be -1.",
+           ExpandReshape},
+          {"transpose",
+           {Required("x"), Optional("axes", kList)},
+           {"y"},
+           "Reorders the axes; by default, swaps the last two.",
+           ExpandTranspose},
+          {"slice",
+           {MaybeQuantized(Required("x")), Defaulted("start", kInteger, Dim(0)),
+            Optional("stop", kInteger), Defaulted("step", kInteger, Dim(1)),
+            Defaulted("axis", kInteger, Dim(-1))},
+           {"y"},
+           "`x[start:stop:step]` along `axis`. Negative positions count from the end; one out "
+           "of range is an error.",
+           ExpandSlice},
+          {"gather",
+           {MaybeQuantized(Required("x")), Required("ids"), Defaulted("axis", kInteger, Dim(0))},
+           {"y"},
+           "As `numpy.take`. An id out of range, or negative, is an error. Of a "
+           "[quantized](formats.md) `x`, only the chosen rows are decoded, to f32.",
+           ExpandGather},
+          {"take_along",
+           {Required("x"), Required("ids")},
+           {"y"},
+           "As `numpy.take_along_axis` on the last axis, with the same rule for ids.",
+           ExpandTakeAlong},
+      }};
 }
 
 }  // namespace tilejit::ir

@@ -41,7 +41,7 @@ void Transfer(Archive& archive, PlanType& plan, int inputs, int outputs) {
     });
     archive.Optional(launch.exchange, [&](auto& exchange) {
       archive.Index(exchange.kind, static_cast<int>(ExchangeKind::kRows) + 1);
-      archive.Index(exchange.dtype, std::size(kAllDTypes));
+      archive.Index(exchange.dtype, std::size(kPlainDTypes));
       archive.Index(exchange.ranks, kMaxRanks + 1);
       archive.Size(exchange.width);
       archive.Size(exchange.positions);

@@ -45,6 +45,9 @@ class KernelBuilder {
   Index Add(Index a, Index b) { return Arith(ScalarOp::kAdd, {a, b}); }
   Index Mul(Index a, Index b) { return Arith(ScalarOp::kMul, {a, b}); }
   Index Less(Index a, Index b) { return Arith(ScalarOp::kLess, {a, b}); }
+  void Advance(Address& address, Index position, Index stride) {
+    address.offset = Add(address.offset, Mul(position, stride));
+  }
   // The index as a value, which a carry needs.
   Value AsValue(Index index);
   Index Read(int buffer, Index offset);
@@ -66,6 +69,11 @@ class KernelBuilder {
     const Value result = NewValue(type);
     Append(Kind{result, std::move(fields)...});
     return result;
+  }
+  Value Load(const TileType& type, op::Load load) {
+    load.result = NewValue(type);
+    Append(load);
+    return load.result;
   }
   void Store(const Address& to, Value tile, std::optional<Index> adds = std::nullopt) {
     Append(op::Store{to, tile, adds});

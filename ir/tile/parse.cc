@@ -59,6 +59,8 @@ class Parser {
     in_.Take();
     op = parsed.value_or(ScalarOp::kAdd);
   }
+  void Type(DType& dtype) { dtype = TakeDType(); }
+  void Entry(int32_t& entry) { entry = static_cast<int32_t>(in_.TakeInteger()); }
   void Buffer(int& index) { index = TakeOneOf(kernel_.buffers, "a buffer", &BufferDecl::name); }
   void Symbol(int& index) { index = TakeOneOf(module_.symbols, "a symbol"); }
   void Axis(int& axis) { axis = std::clamp<int64_t>(in_.TakeInteger(), -1, kernel_.grid.size()); }

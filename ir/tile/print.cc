@@ -37,6 +37,8 @@ class Line {
   void Use(Index index) { Token(Text(index)); }
   void UseTile(Value value) { Use(value); }
   void Scalar(ScalarOp op) { Token(Info(op).name); }
+  void Type(DType dtype) { Token(Name(dtype)); }
+  void Entry(int32_t entry) { Use(entry); }
   void Buffer(int index) { Token(kernel_.buffers[index].name); }
   void Symbol(int index) { Token(module_.symbols[index]); }
   void Axis(int axis) { Use(axis); }

@@ -24,6 +24,8 @@ class StructureChecker {
   // What syntax.h asks of an Io.
   void Token(absl::string_view) {}
   void Scalar(ScalarOp) {}
+  void Type(DType) {}
+  void Entry(int32_t) {}
   void Define(Value value) { Enter(value, false); }
   void DefineTile(Value value) {
     if (!Enter(value, true)) return;

@@ -11,7 +11,7 @@
 //   Token(text)                         fixed text
 //   Define(value), DefineTile(value)    a result
 //   Use(index), UseTile(value)
-//   Scalar(op), Buffer(i), Symbol(i), Axis(i), Literal(value)
+//   Scalar(op), Type(dtype), Buffer(i), Symbol(i), Axis(i), Entry(i32), Literal(value)
 //   Optional(token, item, each), List(items, each)
 // Loops and branches have bodies, and are left to each Io.
 namespace tilejit::ir::tile {
@@ -24,8 +24,8 @@ inline constexpr std::array<absl::string_view, 3> kAccessNames = {"in", "out", "
 
 // In the order of Op::kind. Arithmetic on indices goes by its scalar op's name.
 inline constexpr std::array<absl::string_view, std::variant_size_v<decltype(Op::kind)>> kOpNames = {
-    "symbol", "block", "",          "read",   "write", "for",    "if",  "load", "store",
-    "splat",  "iota",  "broadcast", "narrow", "map",   "reduce", "mma", "move"};
+    "symbol", "block", "",          "read",   "write", "for",    "if",     "load", "store",
+    "splat",  "iota",  "broadcast", "narrow", "map",   "lookup", "reduce", "mma",  "move"};
 
 template <typename Io, typename I>
 void PairSyntax(Io& io, absl::string_view name, I& first, I& second) {
@@ -87,10 +87,13 @@ void Syntax(Io& io, K& op) {
         io.Use(op.id_stride);
         io.Optional("below", op.id_limit, [&](auto& limit) { io.Use(limit); });
       });
+      io.Optional("as", op.format, [&](auto& format) { io.Type(format); });
       io.Optional("scales", op.scales, [&](auto& scales) {
+        io.Type(scales.dtype);
         AddressSyntax(io, scales.from);
         PairSyntax(io, "per", scales.rows, scales.cols);
         PairSyntax(io, "from", scales.first_row, scales.first_col);
+        io.Optional("zeros", scales.zeros, [&](auto& zeros) { AddressSyntax(io, zeros); });
       });
       io.Optional("packed", op.packed,
                   [&](auto& blocks) { PairSyntax(io, "in", blocks.rows, blocks.cols); });
@@ -112,6 +115,10 @@ void Syntax(Io& io, K& op) {
     }
     if constexpr (std::is_same_v<Kind, op::Move>) {
       io.Optional("from", op.first_col, [&](auto& column) { io.Use(column); });
+    }
+    if constexpr (std::is_same_v<Kind, op::Lookup>) {
+      io.Token("in");
+      io.List(op.table, [&](auto& entry) { io.Entry(entry); });
     }
     io.DefineTile(op.result);
   }

@@ -77,14 +77,17 @@ struct Address {
 // takes element ((first_row + r) / rows, (first_col + c) / cols) of `from`.
 struct BlockScales {
   Address from;
-  Index rows;  // Positive constants.
+  DType dtype;  // A float; or e8m0 or e4m3, from a u8 buffer.
+  Index rows;   // Positive constants.
   Index cols;
   Index first_row;
   Index first_col;
+  std::optional<Address> zeros;  // Zero points, which are found like the scales.
 };
 
 // The blocks of a packed tile. Its address gives only their corners, and each holds its `cols`
-// columns one after another, as `rows` adjacent elements.
+// columns one after another, as `rows` adjacent elements. Those of a quantized type are its words,
+// as Packing says.
 struct PackedBlocks {
   Index rows;  // Positive constants.
   Index cols;
@@ -156,14 +159,17 @@ struct If {
 
 // With `ids`, an i32 tile that broadcasts to the result, each element's address grows by
 // id * id_stride. A negative id gives zero and reads nothing.
-// A right tile of a quantized type comes from a u8 buffer. Each column starts with a block, and is
-// whole blocks and groups. An MX operand is staged as a mat tile, with its scales; its rows are
-// such lines if it is nz. A packed tile is whole blocks, and is not for the vector unit.
+// With `format`, the address is of a weight format's bytes, in lines of whole blocks and activation
+// groups. A vec tile's lines are its rows, which are decoded to f32. A right tile's are its
+// columns, and it has the format as its type. An MX operand is staged as a mat tile of that type,
+// with its scales; its lines are its rows if it is nz. A packed tile is whole blocks, and is not
+// for the vector unit.
 struct Load {
   Value result;
   Address from;
   std::optional<Value> ids;
   Index id_stride;
+  std::optional<DType> format;
   std::optional<BlockScales> scales;
   std::optional<PackedBlocks> packed;
   // If set, a positive constant: the ids are below it, and any id that is would read a real
@@ -211,6 +217,13 @@ struct Map {
   std::vector<Value> operands;
 };
 
+// Replaces each i32 by an entry of the table, whose size is a power of two. Indices wrap.
+struct Lookup {
+  Value result;
+  Value tile;
+  std::vector<int32_t> table;
+};
+
 // Each row to one column, by kAdd, kMax or kMin. Needs at least one valid column.
 struct Reduce {
   Value result;
@@ -225,7 +238,8 @@ struct Mma {
   Value acc;
   Value left;
   Value right;
-  // If set, to kGroupValues: each so many columns of `left` are first rounded to i8 and a scale.
+  // If set, to kActivationGroup: each so many columns of `left` are first rounded to i8 and a
+  // scale.
   std::optional<Index> quantize;
 };
 
@@ -241,8 +255,8 @@ struct Move {
 
 struct Op {
   std::variant<op::Symbol, op::Block, op::Arith, op::Read, op::Write, op::For, op::If, op::Load,
-               op::Store, op::Splat, op::Iota, op::Broadcast, op::Narrow, op::Map, op::Reduce,
-               op::Mma, op::Move>
+               op::Store, op::Splat, op::Iota, op::Broadcast, op::Narrow, op::Map, op::Lookup,
+               op::Reduce, op::Mma, op::Move>
       kind;
   int line = 0;  // In the text that it was parsed from.
 

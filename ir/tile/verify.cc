@@ -1,6 +1,8 @@
 #include "ir/tile/verify.h"
 
 #include <algorithm>
+#include <bit>
+#include <set>
 
 #include "ir/formats/weight_format.h"
 #include "ir/support/status.h"
@@ -14,8 +16,28 @@ namespace tilejit::ir::tile {
 namespace {
 
 constexpr int64_t kMaxBoxSide = 1 << 20;
+constexpr size_t kMaxTableSize = 2048;
 
 bool IsArithmetic(DType dtype) { return dtype == DType::kF32 || IsSignedInteger(dtype); }
+
+bool HasBitOps(DType dtype) { return IsSignedInteger(dtype) && dtype != DType::kI64; }
+
+bool SharesBits(DType a, DType b) {
+  const auto as_integer = [](DType dtype) {
+    return dtype == DType::kF32 ? DType::kI32 : dtype == DType::kF16 ? DType::kI16 : dtype;
+  };
+  return as_integer(a) == as_integer(b) && HasBitOps(as_integer(a)) && ByteSize(a) > 1;
+}
+
+bool IsOnIndices(ScalarOp op) {
+  const ScalarOpInfo& info = Info(op);
+  return op == ScalarOp::kCast || op == ScalarOp::kAnd || op == ScalarOp::kOr ||
+         info.kind == ScalarKind::kComparison || info.kind == ScalarKind::kSelect ||
+         (info.kind == ScalarKind::kArithmetic && info.arity == 2);
+}
+
+// The type of the buffer that holds a tensor.
+DType StoredAs(DType dtype) { return IsQuantized(dtype) ? DType::kU8 : dtype; }
 
 bool SameRows(const TileType& a, const TileType& b) {
   return a.rows == b.rows && a.valid_rows == b.valid_rows;
@@ -48,7 +70,7 @@ bool SpaceHolds(Space space, Layout layout) {
 
 bool MayBeQuantized(const Op& maker, const TileType& tile) {
   const Space space = tile.space;
-  if (maker.As<op::Load>() && space == Space::kRight) return FindWeightFormat(tile.dtype);
+  if (maker.As<op::Load>() && space == Space::kRight) return true;
   if (!IsMxElement(tile.dtype)) return false;
   if (maker.As<op::Map>()) return tile.valid_cols == tile.cols && tile.cols % kMxDepth == 0;
   if (maker.As<op::Move>()) return space == Space::kLeft || space == Space::kRight;
@@ -69,11 +91,13 @@ bool MapTypesFit(ScalarOp op, const std::vector<DType>& operands, DType result) 
     case ScalarKind::kComparison:
       return result == DType::kBool && IsArithmetic(operands[0]) && all_are(operands[0]);
     case ScalarKind::kLogic:
-      return result == DType::kBool && all_are(result);
+      return (result == DType::kBool || HasBitOps(result)) && all_are(result);
+    case ScalarKind::kShift:
+      return HasBitOps(result) && all_are(result);
     case ScalarKind::kSelect:
       return operands == std::vector{DType::kBool, result, result};
     case ScalarKind::kConversion:
-      return op == ScalarOp::kCast || (ByteSize(result) == 4 && ByteSize(operands[0]) == 4);
+      return op == ScalarOp::kCast || SharesBits(result, operands[0]);
   }
   return false;
 }
@@ -151,8 +175,7 @@ class TypeChecker {
   void Check(const op::Write& write) { CheckScalarAccess(write.buffer, Access::kIn); }
 
   void Check(const op::Arith& arith) {
-    const bool unary = Info(arith.op).arity == 1;
-    Require(!unary || arith.op == ScalarOp::kCast, Info(arith.op).name, " is not an op on indices");
+    Require(IsOnIndices(arith.op), Info(arith.op).name, " is not an op on indices");
     Require(arith.op != ScalarOp::kDiv || arith.operands[1].constant().value_or(0) > 0,
             "an index is divided only by a positive constant");
   }
@@ -177,35 +200,59 @@ class TypeChecker {
     Require(load.scales.has_value(), "an MX operand is staged with its scales; add them");
     if (!load.scales) return;
     const BlockScales& scales = *load.scales;
-    CheckAddress(scales.from, Access::kIn, DType::kU8);
+    Require(scales.dtype == DType::kE8M0 && !scales.zeros,
+            "an MX operand has e8m0 scales, and no zero points");
     const Index first = by_rows ? scales.first_col : scales.first_row;
-    Require(scales.rows == (by_rows ? 1 : kGroupValues) &&
-                scales.cols == (by_rows ? kGroupValues : 1) &&
+    Require(scales.rows == (by_rows ? 1 : kActivationGroup) &&
+                scales.cols == (by_rows ? kActivationGroup : 1) &&
                 (by_rows ? scales.from.col_stride : scales.from.row_stride) == 1 &&
-                ranges_.Of(first).multiple % kGroupValues == 0 &&
+                ranges_.Of(first).multiple % kActivationGroup == 0 &&
                 (by_rows ? type(load.result).cols : type(load.result).rows) % kMxDepth == 0,
-            "an MX operand has adjacent scales, one for each ", kGroupValues,
+            "an MX operand has adjacent scales, one for each ", kActivationGroup,
             " values along K, and a box of whole pairs of them");
   }
 
-  void CheckQuantized(const op::Load& load, const WeightFormat& format) {
-    const TileType& tile = type(load.result);
-    const bool staged = tile.space == Space::kMat, by_rows = tile.layout == Layout::kNz;
-    const int whole = staged ? kMxDepth : std::max(BlockValues(format.dtype), kGroupValues);
-    Require((by_rows ? load.from.col_stride : load.from.row_stride) == 1 && !load.ids &&
-                ranges_.Of(by_rows ? tile.valid_cols : tile.valid_rows).multiple % whole == 0,
-            "each ", by_rows ? "row" : "column", " of ", Name(format.dtype),
-            " is adjacent bytes that hold a multiple of ", whole, " values");
-    if (staged) return CheckMxScales(load, by_rows);
-    if (!load.scales) return;
+  void CheckScales(const op::Load& load, bool by_rows) {
     const BlockScales& scales = *load.scales;
-    const DType dtype = kernel_.buffers[scales.from.buffer].dtype;
-    CheckAddress(scales.from, Access::kIn, dtype);
-    Require(IsFloat(dtype) || dtype == DType::kU8, "scales are floats, or u8 for e8m0");
-    const int64_t rows = scales.rows.constant().value_or(0);
-    Require(rows > 0 && rows % kGroupValues == 0 && scales.cols.constant().value_or(0) > 0 &&
-                ranges_.Of(scales.first_row).multiple % kGroupValues == 0,
-            "a scale covers a constant block of whole groups of ", kGroupValues, " rows");
+    Require(FormatOf(*load.format).has_separate_scales(), Name(*load.format),
+            " takes no separate scales");
+    Require(IsScaleType(scales.dtype), "scales are floats, e8m0 or e4m3");
+    CheckAddress(scales.from, Access::kIn, StoredAs(scales.dtype));
+    if (scales.zeros) {
+      const DType dtype = kernel_.buffers[scales.zeros->buffer].dtype;
+      Require(IsZeroPointType(dtype), "zero points are floats, i8, i16 or i32");
+      CheckAddress(*scales.zeros, Access::kIn, dtype);
+    }
+    const int64_t lines = (by_rows ? scales.rows : scales.cols).constant().value_or(0);
+    const int64_t depth = (by_rows ? scales.cols : scales.rows).constant().value_or(0);
+    const Index first = by_rows ? scales.first_col : scales.first_row;
+    Require(lines > 0 && depth > 0 && depth % kLeastScaleGroup == 0 &&
+                ranges_.Of(first).multiple % kActivationGroup == 0,
+            "a scale covers a constant block of whole groups of ", kLeastScaleGroup,
+            " values along K");
+  }
+
+  void CheckQuantized(const op::Load& load) {
+    const TileType& tile = type(load.result);
+    const DType format = *load.format;
+    const bool is_format = format == DType::kI8 || (IsQuantized(format) && format != DType::kE8M0);
+    Require(is_format, Name(format), " is not a weight format");
+    if (!is_format) return;
+    const bool decodes = tile.space == Space::kVec, staged = tile.space == Space::kMat;
+    Require(
+        decodes ? tile.dtype == DType::kF32 : tile.dtype == format && tile.space != Space::kLeft,
+        "a format is decoded to a vec tile of f32, or is the type of a right or a mat tile");
+    const bool by_rows = decodes || tile.layout == Layout::kNz;
+    const int whole = staged ? kMxDepth : FormatOf(format).unit_values();
+    Require((load.packed || (by_rows ? load.from.col_stride : load.from.row_stride) == 1) &&
+                !load.ids &&
+                ranges_.Of(by_rows ? tile.valid_cols : tile.valid_rows).multiple % whole == 0,
+            "each ", by_rows ? "row" : "column", " of ", Name(format),
+            " is adjacent bytes that hold a multiple of ", whole, " values");
+    Require(!decodes || tile.valid_cols == tile.cols,
+            "all the columns of a decoded tile are valid");
+    if (load.scales) CheckScales(load, by_rows);
+    if (staged) CheckMxScales(load, by_rows);
   }
 
   void CheckPacked(const op::Load& load) {
@@ -219,18 +266,18 @@ class TypeChecker {
                 ranges_.Of(result.valid_rows).multiple % rows == 0 &&
                 ranges_.Of(result.valid_cols).multiple % cols == 0,
             "a packed tile is whole blocks of a constant size, adjacent along its rows");
-    Require((result.space == Space::kRight || result.space == Space::kMat) && !load.ids &&
-                !IsQuantized(result.dtype),
-            "only the plain right operand of a matmul can be packed");
+    Require((result.space == Space::kRight || (result.space == Space::kMat && !load.format)) &&
+                !load.ids,
+            "only the right operand of a matmul can be packed");
   }
 
   void Check(const op::Load& load) {
     const TileType& result = type(load.result);
-    const WeightFormat* format = FindWeightFormat(result.dtype);
-    CheckAddress(load.from, Access::kIn, format ? DType::kU8 : result.dtype);
-    Require(!load.scales || (format && format->scale == WeightFormat::Scale::kSeparate),
-            Name(result.dtype), " takes no separate scales");
-    if (format) CheckQuantized(load, *format);
+    CheckAddress(load.from, Access::kIn, StoredAs(load.format.value_or(result.dtype)));
+    Require(load.format || (!load.scales && !IsQuantized(result.dtype)),
+            "a quantized tile, or one with scales, is loaded 'as' its format");
+    if (load.format) CheckQuantized(load);
+    if (load.format && result.dtype == DType::kI8) dequantized_.insert(load.result);
     if (load.packed) CheckPacked(load);
     Require(result.space != Space::kAcc, "an accumulator starts as a splat of 0, not as a load");
     if (!load.ids) return;
@@ -298,6 +345,14 @@ class TypeChecker {
             " is not defined on these types; cast the operands");
   }
 
+  void Check(const op::Lookup& lookup) {
+    RequireVec(lookup.tile);
+    Require(type(lookup.tile).dtype == DType::kI32 && type(lookup.result) == type(lookup.tile),
+            "a look-up takes a tile of i32, and gives one of the same type");
+    Require(std::has_single_bit(lookup.table.size()) && lookup.table.size() <= kMaxTableSize,
+            "a table's size is a power of two, up to ", kMaxTableSize);
+  }
+
   void Check(const op::Reduce& reduce) {
     const TileType& source = type(reduce.tile);
     const TileType& result = type(reduce.result);
@@ -320,15 +375,16 @@ class TypeChecker {
     Require(acc.space == Space::kAcc && left.space == Space::kLeft && right.space == Space::kRight,
             "the operands live in acc, left and right, in that order; move them there");
     Require(type(mma.result) == acc, "the result has the accumulator's type");
-    for (DType dtype : {left.dtype, right.dtype}) {
+    const bool has_format = IsQuantized(right.dtype) || dequantized_.contains(mma.right);
+    for (DType dtype : {left.dtype, has_format ? DType::kF32 : right.dtype}) {
       Require(IsFloat(acc.dtype) ? IsFloat(dtype) || IsQuantized(dtype)
                                  : IsSignedInteger(dtype) && ByteSize(dtype) <= 4,
               "floats accumulate in f32, and i8, i16 and i32 in i32");
     }
-    const WeightFormat* format = FindWeightFormat(right.dtype);
-    Require(!mma.quantize ||
-                (mma.quantize == Index(kGroupValues) && format && format->has_integer_codes()),
-            "the left operand is quantized by ", kGroupValues, ", and only against integer codes");
+    Require(!mma.quantize || (mma.quantize == Index(kActivationGroup) && has_format &&
+                              FormatOf(right.dtype).has_integer_codes()),
+            "the left operand is quantized by ", kActivationGroup,
+            ", and only against integer codes");
     Require(SameRows(left, acc), "the cube writes the accumulator at the pitch of the left ",
             "operand's valid rows; give both the same box rows and valid rows, counted once before "
             "any loop over K");
@@ -374,6 +430,7 @@ class TypeChecker {
   const Kernel& kernel_;
   const Ranges ranges_;
   const Pitches pitches_;
+  std::set<Value> dequantized_;  // The tiles of i8 that are loaded as a format.
   const Op* current_ = nullptr;
   std::optional<Violation> violation_;
 };

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "ir/formats/weight_format.h"
+
 namespace tilejit::ir {
 namespace {
 
@@ -27,20 +29,22 @@ constexpr DTypeFacts kFacts[] = {Integer<bool>("bool"),
                                  Integer<int64_t>("i64"),
                                  {"f16", 2},
                                  {"bf16", 2},
-                                 {"f32", 4},
-                                 {"q8_0", 34, 32},
-                                 {"q4_0", 18, 32},
-                                 {"q4_k", 144, 256},
-                                 {"mxfp4", 17, 32},
-                                 {"i4", 1, 2},
-                                 {"e2m1", 1, 2},
-                                 {"e4m3", 1},
-                                 {"e8m0", 1}};
-static_assert(std::size(kFacts) == std::size(kAllDTypes) + std::size(kQuantizedDTypes));
+                                 {"f32", 4}};
+static_assert(std::size(kFacts) == std::size(kPlainDTypes));
 
-const DTypeFacts& Facts(DType dtype) { return kFacts[static_cast<int>(dtype)]; }
+DTypeFacts Facts(DType dtype) {
+  if (!IsQuantized(dtype)) return kFacts[static_cast<int>(dtype)];
+  const WeightFormat& format = FormatOf(dtype);
+  return {format.name, format.block_bytes, format.block_values};
+}
 
 }  // namespace
+
+std::vector<DType> QuantizedDTypes() {
+  std::vector<DType> dtypes(WeightFormats().size());
+  for (size_t i = 0; i < dtypes.size(); ++i) dtypes[i] = static_cast<DType>(std::size(kFacts) + i);
+  return dtypes;
+}
 
 absl::string_view Name(DType dtype) { return Facts(dtype).name; }
 int BlockValues(DType dtype) { return Facts(dtype).values; }
@@ -49,9 +53,13 @@ int64_t Lowest(DType dtype) { return Facts(dtype).lowest; }
 int64_t Highest(DType dtype) { return Facts(dtype).highest; }
 
 std::optional<DType> ParseDType(absl::string_view name) {
-  const DTypeFacts* facts = std::ranges::find(kFacts, name, &DTypeFacts::name);
-  if (facts == std::end(kFacts)) return std::nullopt;
-  return static_cast<DType>(facts - kFacts);
+  for (DType dtype : kPlainDTypes) {
+    if (Name(dtype) == name) return dtype;
+  }
+  for (DType dtype : QuantizedDTypes()) {
+    if (Name(dtype) == name) return dtype;
+  }
+  return std::nullopt;
 }
 
 DType Promote(DType a, DType b) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "absl/strings/string_view.h"
 
@@ -17,8 +18,9 @@ enum class DType : uint8_t {
   kF16,
   kBF16,
   kF32,
-  // The quantized types, which only a matmul can read (see weight_format.h). No primitive has one
-  // of them as its type: there such a tensor is its bytes, as u8.
+  // From here on, a type is a row of the table in ir/formats/weight_formats.cc, and needs an
+  // enumerator only if other code names it. No primitive has a quantized type: there such a tensor
+  // is its bytes, as u8.
   kQ8_0,
   kQ4_0,
   kQ4_K,
@@ -29,13 +31,12 @@ enum class DType : uint8_t {
   kE8M0,  // For scales.
 };
 
-// Those that are not quantized.
-inline constexpr DType kAllDTypes[] = {DType::kBool, DType::kU8,   DType::kI8,
-                                       DType::kI16,  DType::kI32,  DType::kI64,
-                                       DType::kF16,  DType::kBF16, DType::kF32};
-inline constexpr DType kQuantizedDTypes[] = {DType::kQ8_0,  DType::kQ4_0, DType::kQ4_K,
-                                             DType::kMxfp4, DType::kI4,   DType::kE2M1,
-                                             DType::kE4M3,  DType::kE8M0};
+inline constexpr DType kFirstQuantized = DType::kQ8_0;
+
+inline constexpr DType kPlainDTypes[] = {DType::kBool, DType::kU8,   DType::kI8,
+                                         DType::kI16,  DType::kI32,  DType::kI64,
+                                         DType::kF16,  DType::kBF16, DType::kF32};
+std::vector<DType> QuantizedDTypes();
 
 absl::string_view Name(DType dtype);
 std::optional<DType> ParseDType(absl::string_view name);
@@ -44,7 +45,7 @@ std::optional<DType> ParseDType(absl::string_view name);
 int BlockValues(DType dtype);
 int ByteSize(DType dtype);
 
-inline bool IsQuantized(DType dtype) { return dtype > DType::kF32; }
+inline bool IsQuantized(DType dtype) { return dtype >= kFirstQuantized; }
 inline bool IsFloat(DType dtype) { return dtype >= DType::kF16 && dtype <= DType::kF32; }
 inline bool IsSignedInteger(DType dtype) { return dtype >= DType::kI8 && dtype <= DType::kI64; }
 

@@ -5,6 +5,7 @@
 #include "gtest/gtest.h"
 
 #include "ir/lower/lower.h"
+#include "ir/lower/matmul_kernel.h"
 #include "ir/tile/text.h"
 #include "ir/tile/verify.h"
 #include "tests/support/specialized.h"
@@ -23,11 +24,16 @@ class TestTarget final : public Target {
  public:
   explicit TestTarget(bool cube) : cube_(cube) {}
 
-  Traits traits() const override { return {"test", !cube_, !cube_, cube_}; }
+  std::string name() const override { return "test"; }
+  Abilities abilities() const override {
+    return {.fuse_epilogues = !cube_, .gather_left_operands = !cube_};
+  }
   RowSchedule Schedule(const RowProblem&) const override { return {8, 128}; }
-  MatmulSchedule Schedule(const MatmulProblem&) const override {
-    if (!cube_) return {64, 32, 32, 1, Layout::kRowMajor, Layout::kPanels, Layout::kRowMajor};
-    return {64, 32, 32, 16, Layout::kZz, Layout::kZn, Layout::kNz, Layout::kNz, Layout::kZn};
+  void EmitMatmul(MatmulKernel& kernel) const override {
+    const MatmulTiles staged{64, 32, 16, Layout::kZz, Layout::kNz, Layout::kNz, Layout::kZn};
+    kernel.ForEachTask(cube_ ? staged : MatmulTiles{64, 32}, [&](const tile::Piece& cols) {
+      kernel.EmitBlock(cols, 32, cube_ ? Layout::kZn : Layout::kPanels);
+    });
   }
 
  private:
@@ -124,16 +130,6 @@ TEST(Fusion, ACubeKernelOnlyStoresItsAccumulator) {
   ASSERT_THAT(lowered.module.kernels, SizeIs(2));
   EXPECT_EQ(Count<tile::op::Map>(lowered.module.kernels[0]), 0);
   EXPECT_EQ(Count<tile::op::Mma>(lowered.module.kernels[1]), 0);
-}
-
-TEST(Fusion, ACubeGetsOperandsOfOneType) {
-  const std::string mixed = "input x: f32[t, h]\nweight w: bf16[n, h]\noutput y = linear(x, w)";
-  EXPECT_THAT(LowerText(mixed).plan.launches, SizeIs(1));
-  const Lowered lowered = LowerText(mixed, /*cube=*/true);
-  ASSERT_THAT(lowered.module.kernels, SizeIs(2));
-  for (const tile::BufferDecl& buffer : lowered.module.kernels[1].buffers) {
-    EXPECT_EQ(buffer.dtype, DType::kF32);
-  }
 }
 
 TEST(Fusion, ALongChainIsCutIntoKernelsThatReuseTwoSlots) {

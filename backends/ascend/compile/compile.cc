@@ -12,6 +12,7 @@
 #include "backends/ascend/compile/merge.h"
 #include "backends/ascend/compile/namer.h"
 #include "backends/ascend/compile/place.h"
+#include "backends/ascend/compile/plain_operands.h"
 #include "backends/ascend/compile/schedule.h"
 #include "backends/ascend/compile/spread.h"
 #include "backends/ascend/compile/sync.h"
@@ -138,8 +139,12 @@ absl::StatusOr<Program> CompileModule(Chip chip, const ir::tile::Module& module,
 absl::StatusOr<Compilation> CompileGraph(Chip chip, const ir::PrimitiveGraph& graph,
                                          const Options& options) {
   const ir::PrimitiveGraph rewritten = RewriteMatmuls(chip, graph, options);
-  TJ_ASSIGN_OR_RETURN(Compilation compilation, CompileToFit(chip, rewritten, options));
-  compilation.lowered.plan.RenameNodes([&](ir::NodeId node) { return rewritten.nodes[node].call; });
+  // Dequantizing a weight would lose sight of its packing.
+  TJ_RETURN_IF_ERROR(ir::CheckPackings(rewritten, Scheduler(chip, options)));
+  const RewrittenGraph plain = WithPlainOperands(rewritten);
+  TJ_ASSIGN_OR_RETURN(Compilation compilation, CompileToFit(chip, plain.graph, options));
+  compilation.lowered.plan.RenameNodes(
+      [&](ir::NodeId node) { return rewritten.nodes[plain.origin[node]].call; });
   compilation.stages = compilation.lowered.plan.launches;
   if (options.merged) MergeLaunches(graph.TypicalSymbols(), compilation);
   return compilation;

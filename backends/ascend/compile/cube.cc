@@ -15,7 +15,7 @@ namespace {
 namespace op = ir::tile::op;
 using Reader = ir::tile::Pitches::Reader;
 
-constexpr int64_t kScalesInUnit = ir::kMxDepth / ir::kGroupValues;
+constexpr int64_t kScalesInUnit = ir::kMxDepth / ir::kActivationGroup;
 
 // Of integers, whose sums are exact, a slice is as deep as half of each L0 buffer allows.
 int64_t SliceDepth(Chip chip, const Tile& left, const Tile& right) {

@@ -3,7 +3,9 @@
 #include <vector>
 
 #include "backends/ascend/compile/expansions.h"
+#include "backends/ascend/compile/gather.h"
 #include "backends/ascend/compile/wide_integers.h"
+#include "ir/math/functions.h"
 
 namespace tilejit::ascend::compile {
 namespace {
@@ -154,10 +156,6 @@ Lanes Map(ScalarOp op, absl::Span<const Lanes> operands, DType result) {
       return {result, Unary(Op::kLog, a)};
     case ScalarOp::kSqrt:
       return {result, Unary(Op::kSqrt, a)};
-    case ScalarOp::kTanh:
-      return {result, Tanh(a)};
-    case ScalarOp::kErf:
-      return {result, Erf(a)};
     case ScalarOp::kRound:
       return {.dtype = result,
               .wide = RoundTo(a, Type::kF32, Rounding::kNearestEven),
@@ -173,6 +171,8 @@ Lanes Map(ScalarOp op, absl::Span<const Lanes> operands, DType result) {
       // i64 is left for the allow-list to refuse.
       return Wrap(a.type == Type::kI32 ? DivideIntegers(a, b, 8 * ir::ByteSize(result)) : a / b,
                   result);
+    case ScalarOp::kMulAdd:
+      return {result, a * operands[1].wide + b};
     case ScalarOp::kMax:
       return ExtremeOf(Op::kMax, a, b, result);
     case ScalarOp::kMin:
@@ -186,17 +186,50 @@ Lanes Map(ScalarOp op, absl::Span<const Lanes> operands, DType result) {
     case ScalarOp::kNotEqual:
       return Compare(first, Comparison::kNe, last);
     case ScalarOp::kAnd:
-      return Lanes::FromMask(Combine(Op::kAnd, *first.mask, *last.mask));
-    case ScalarOp::kOr:
-      return Lanes::FromMask(Combine(Op::kOr, *first.mask, *last.mask));
+    case ScalarOp::kOr: {
+      const Op bitwise = op == ScalarOp::kAnd ? Op::kAnd : Op::kOr;
+      if (result != DType::kBool) return {result, Binary(bitwise, a, b)};
+      return Lanes::FromMask(Combine(bitwise, *first.mask, *last.mask));
+    }
+    case ScalarOp::kXor:
+      return Lanes::FromWide(result, Binary(Op::kOr, a, b) - Binary(Op::kAnd, a, b));
+    case ScalarOp::kShiftLeft:
+      return Wrap(Shift(Op::kShiftLeft, a, b, 8 * ir::ByteSize(result)), result);
+    case ScalarOp::kShiftRight:
+      return {result, Shift(Op::kShiftRight, a, b, 8 * ir::ByteSize(result))};
     case ScalarOp::kSelect:
       return Lanes::FromWide(result, Select(*first.mask, operands[1].wide, b));
     case ScalarOp::kCast:
-      break;
+      return Cast(first, result);
     case ScalarOp::kBitcast:
-      return {result, Bitcast(a, TypeOf(result))};
+      if (ir::ByteSize(result) == 4) return {result, Bitcast(a, TypeOf(result))};
+      return Lanes::FromStored(result, Bitcast(first.Stored(), TypeOf(result)));
+    default:  // A function for which the chips have no instruction.
+      return RunProgram(ir::FunctionOf(op).program, {operands.begin(), operands.end()});
   }
-  return Cast(first, result);
+}
+
+Lanes LookUp(absl::Span<const int32_t> table, const Lanes& indices) {
+  const Vec& x = indices.wide;
+  const Vec wrapped = Binary(Op::kAnd, x, x.Number(static_cast<double>(table.size() - 1)));
+  return {DType::kI32, GatherLanes(ConstantRow(*x.out, "table", table), wrapped)};
+}
+
+Lanes RunProgram(const ir::ScalarProgram& program, const std::vector<Lanes>& inputs) {
+  struct Machine {
+    Lanes Constant(DType dtype, double number) const {
+      return {dtype, Vec{like.out, like.extent, WideType(dtype)}.Number(number)};
+    }
+    static Lanes Map(ScalarOp op, const std::vector<Lanes>& operands, DType, DType result) {
+      return compile::Map(op, operands, result);
+    }
+    static Lanes LookUp(absl::Span<const int32_t> table, const Lanes& indices) {
+      return compile::LookUp(table, indices);
+    }
+
+    const Vec& like;
+  };
+  return ir::Run(program, Machine{inputs[0].wide}, inputs);
 }
 
 }  // namespace tilejit::ascend::compile

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "absl/types/span.h"
 
 #include "backends/ascend/compile/vec.h"
+#include "ir/math/program.h"
 #include "ir/math/scalar_op.h"
 #include "ir/types/dtype.h"
 
@@ -37,6 +39,8 @@ Lanes SplatIndex(Emitter& out, const Expr& index, ir::DType dtype, const Extent&
 // Repeats the first lane of a one-row tile.
 Vec BroadcastLane(const Vec& x, const Extent& extent);
 Lanes Map(ir::ScalarOp op, absl::Span<const Lanes> operands, ir::DType result);
+Lanes LookUp(absl::Span<const int32_t> table, const Lanes& indices);
+Lanes RunProgram(const ir::ScalarProgram& program, const std::vector<Lanes>& inputs);
 // As ReduceRows.
 Lanes Reduce(ir::ScalarOp op, const Lanes& x, bool may_have_nans);
 

@@ -2,8 +2,6 @@
 
 #include <bit>
 #include <cmath>
-#include <initializer_list>
-#include <numbers>
 
 #include "backends/ascend/program/chip.h"
 
@@ -11,15 +9,6 @@ namespace tilejit::ascend::compile {
 namespace {
 
 using enum Comparison;
-
-// By Horner's rule. The highest power comes first.
-Vec Polynomial(const Vec& x, std::initializer_list<double> coefficients) {
-  std::optional<Vec> sum;
-  for (double coefficient : coefficients) {
-    sum = sum ? x * *sum + coefficient : x.Number(coefficient);
-  }
-  return *sum;
-}
 
 Vec ReduceByInstruction(Op op, const Vec& x) {
   Emitter& out = *x.out;
@@ -99,29 +88,19 @@ Vec Clamp(const Vec& x, double lowest, double highest) {
 
 Vec Abs(const Vec& x) { return IsFloat(x.type) ? Unary(Op::kAbs, x) : Binary(Op::kMax, x, x * -1); }
 
-// Near 0, where the closed form cancels, both functions take their Taylor series.
-Vec Tanh(const Vec& lanes) {
-  const Vec x = Materialized(lanes);
-  const Vec near =
-      x * Polynomial(x * x, {-1382. / 155925, 62. / 2835, -17. / 315, 2. / 15, -1. / 3, 1});
-  const Vec denominator = Unary(Op::kExp, x * 2) + 1;
-  const Vec far = x.Number(-2) / denominator + 1;
-  return Select(Compare(Abs(x), kLt, x.Number(0.4)), near, far);
-}
-
-Vec Erf(const Vec& lanes) {
-  const Vec x = Materialized(lanes);
-  // Abramowitz and Stegun's formula 7.1.26, which is within 1.5e-7.
-  const Vec t = x.Number(1) / (Abs(x) * 0.3275911 + 1);
-  const Vec factor =
-      t * Polynomial(t, {1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592});
-  const Vec square = x * x;
-  const Vec negative = factor * Unary(Op::kExp, square * -1) + -1;
-  const Vec far = Select(Compare(x, kLt, x.Number(0)), negative, negative * -1);
-  const Vec series =
-      Polynomial(square, {1. / 9360, -1. / 1320, 1. / 216, -1. / 42, 1. / 10, -1. / 3, 1});
-  const Vec near = x * (series * (2 * std::numbers::inv_sqrtpi));
-  return Select(Compare(square, kLt, x.Number(0.4)), near, far);
+// The instructions shift all lanes alike. Counts that differ take a step for each of their bits.
+Vec Shift(Op op, const Vec& x, const Vec& counts, int bits) {
+  const auto* scalar = std::get_if<Expr>(&counts.source);
+  if (scalar && scalar->constant()) {
+    return Binary(op, x, x.Number(static_cast<double>(scalar->value & (bits - 1))));
+  }
+  const Vec all = Materialized(counts);
+  Vec shifted = Materialized(x);
+  for (int step = 1; step < bits; step *= 2) {
+    const Mask takes = Compare(Binary(Op::kAnd, all, x.Number(step)), kNe, x.Number(0));
+    shifted = Select(takes, Binary(op, shifted, x.Number(step)), shifted);
+  }
+  return shifted;
 }
 
 // A float quotient, rounded to nearest, leaves a remainder of at most |b| / 2 plus a few parts in

@@ -12,8 +12,8 @@ Vec Extreme(Op op, const Vec& a, const Vec& b);
 // Of integers.
 Vec Clamp(const Vec& x, double lowest, double highest);
 Vec Abs(const Vec& x);
-Vec Tanh(const Vec& x);
-Vec Erf(const Vec& x);
+// kShiftLeft or kShiftRight of i32 lanes, by counts that are taken modulo `bits`.
+Vec Shift(Op op, const Vec& x, const Vec& counts, int bits);
 
 // ScalarOp::kDiv of i32 lanes that hold integers of `bits` bits. No integer divide is emitted:
 // a2a3 has none, and a5's has hung the device.

@@ -5,8 +5,10 @@
 
 #include "backends/ascend/compile/cube.h"
 #include "backends/ascend/compile/dead_code.h"
+#include "backends/ascend/compile/dequantize.h"
 #include "backends/ascend/compile/elementwise.h"
 #include "backends/ascend/compile/epilogue.h"
+#include "backends/ascend/compile/gather.h"
 #include "backends/ascend/compile/nans.h"
 #include "backends/ascend/compile/scope.h"
 #include "backends/ascend/compile/walk.h"
@@ -221,6 +223,9 @@ class Legalizer {
 
   void Lower(const op::Load& load) {
     if (!IsVec(load.result)) return cube_.Load(load);
+    if (load.format && side_)
+      return scope_.Fail(Refused("an epilogue decodes no weights; do that in a kernel of its own"));
+    if (load.format) return Define(load.result, LoadDequantized(scope_, load));
     std::optional<Indirection> ids;
     if (load.ids) ids = IndirectionOf(load);
     const Vec stored = LoadVec(out_, scope_.NameOf(load),
@@ -248,9 +253,9 @@ class Legalizer {
   }
 
   void Lower(const op::Iota& iota) {
-    const Vec row = NewVec(out_, "iota", Type::kI32, HeldExtent(iota.result));
-    out_.Emit(Op::kIota, {row.source, scope_[iota.start] + scope_.PartOf(iota.result).col});
-    Define(iota.result, row);
+    const Extent extent = HeldExtent(iota.result);
+    const Expr first = scope_[iota.start] + scope_.PartOf(iota.result).col;
+    Define(iota.result, CountingRow(out_, first, extent.cols, extent.valid_cols));
   }
 
   void Lower(const op::Broadcast& broadcast) {
@@ -283,6 +288,10 @@ class Legalizer {
     std::vector<Lanes> operands;
     for (Value operand : map.operands) operands.push_back(lanes(operand));
     lanes_[map.result] = Map(map.op, operands, dtype(map.result));
+  }
+
+  void Lower(const op::Lookup& lookup) {
+    lanes_[lookup.result] = LookUp(lookup.table, lanes(lookup.tile));
   }
 
   void Lower(const op::Reduce& reduce) {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <optional>
-#include <set>
 #include <utility>
 #include <vector>
 
@@ -10,7 +9,6 @@
 #include "backends/ascend/program/allow_list.h"
 #include "ir/formats/weight_format.h"
 #include "ir/graph/expr.h"
-#include "ir/graph/microscaling.h"
 
 namespace tilejit::ascend::compile {
 namespace {
@@ -77,19 +75,20 @@ class MatmulRewriter {
   }
 
   NodeId AddQuantized(Node matmul) {
-    ir::Expr x(out_, matmul.operands[0]);
-    primitive::Matmul::Quantization& quantization =
-        *std::get<primitive::Matmul>(matmul.op).quantization;
-    const bool native = quantization.x_is_mx && CubeReadsMx(matmul, quantization.format);
-    if (const std::optional<ir::MxParts> parts = native ? ir::PartsOfMx(x) : std::nullopt) {
-      quantization.x_has_scales = true;
-      matmul.operands.insert(matmul.operands.end() - 1, parts->scales.id());
-      x = parts->elements;
-    } else if (std::exchange(quantization.quantizes_x, false)) {
-      const auto [codes, scales] = ir::Quantize(ir::InGroups(x, ir::kGroupValues));
+    using Left = primitive::Matmul::Left;
+    const ir::MatmulOperands operands(matmul);
+    auto& op = std::get<primitive::Matmul>(matmul.op);
+    if (op.left == Left::kMxValues && CubeReadsMx(matmul, op.quantization->format)) {
+      op.left = Left::kMxElements;
+      return Multiply(matmul, *operands.mx_elements, operands.w);
+    }
+    matmul.operands.resize(matmul.Reads().size());
+    ir::Expr x(out_, operands.x);
+    if (std::exchange(op.left, Left::kAsItIs) == Left::kQuantized) {
+      const auto [codes, scales] = ir::Quantize(ir::InGroups(x, ir::kActivationGroup));
       x = ir::Reshape(ir::Cast(codes, DType::kF32) * scales, x.shape());
     }
-    return Multiply(matmul, x.id(), matmul.operands[1]);
+    return Multiply(matmul, x.id(), operands.w);
   }
 
   int64_t Typical(const ir::Dim& size) const {
@@ -114,8 +113,8 @@ class MatmulRewriter {
         return ir::Slice(operand, operand.rank() - 1, first, std::min(step, *depth - first)).id();
       };
       const NodeId left = cut(x), part = Multiply(matmul, left, cut(w));
-      // As a view it is read from memory, so the sum does not become one part's epilogue.
-      const ir::Expr term(out_, out_.Add(primitive::Reshape{}, {part}, matmul.dtype, matmul.shape));
+      // The sum must not become one part's epilogue.
+      const ir::Expr term(out_, out_.Add(primitive::Stored{}, {part}, matmul.dtype, matmul.shape));
       sum = sum ? *sum + term : term;
     }
     return sum->id();
@@ -182,12 +181,6 @@ ir::PrimitiveGraph RewriteMatmuls(Chip chip, const ir::PrimitiveGraph& graph,
   for (const ir::Symbol& symbol : graph.symbols) out.AddSymbol(symbol);
   std::vector<NodeId> inputs, renamed;
   for (const ir::Parameter& input : graph.inputs) inputs.push_back(out.AddInput(input));
-  std::set<NodeId> mx_operands;
-  for (const Node& node : graph.nodes) {
-    const auto* matmul = node.As<primitive::Matmul>();
-    if (matmul && matmul->quantization && matmul->quantization->x_is_mx)
-      mx_operands.insert(node.operands[0]);
-  }
   for (Node node : graph.nodes) {
     out.BeginCall(node.call < 0 ? "copy" : graph.calls[node.call]);
     for (NodeId& operand : node.operands) operand = renamed[operand];
@@ -198,8 +191,6 @@ ir::PrimitiveGraph RewriteMatmuls(Chip chip, const ir::PrimitiveGraph& graph,
     } else {
       renamed.push_back(out.Add(node.op, node.operands, node.dtype, node.shape));
     }
-    // Made here, the parts count as work of this node. Its matmuls then find them by sharing.
-    if (mx_operands.contains(std::ssize(renamed) - 1)) ir::PartsOfMx({out, renamed.back()});
   }
   for (size_t i = 0; i < graph.outputs.size(); ++i) {
     out.AddOutput(graph.outputs[i], renamed[graph.results[i]]);

@@ -13,8 +13,6 @@
 namespace tilejit::ascend::compile {
 namespace {
 
-using ir::MatmulSchedule;
-
 // A slice of so many rows or columns fills half of its L0 buffer.
 constexpr int64_t kMaxSide = 256;
 // A popular expert's tile then reads its weights once for so many rows, and rows that are not there
@@ -39,7 +37,7 @@ class TileChooser {
         cols_(std::max<int64_t>(problem.cols, 1)),
         depth_(std::max<int64_t>(problem.depth / ir::BlockValues(problem.left), 1)) {}
 
-  MatmulSchedule Run() {
+  CubeTiling Run() {
     const int64_t panel = problem_.packing.rows;
     const int64_t least_rows = problem_.groups > 1 ? kMinGroupRows : granule_;
     for (int64_t rows = least_rows; rows <= kMaxSide; rows += granule_) {
@@ -86,7 +84,7 @@ class TileChooser {
   }
 
   // For a block with so many valid rows, among others that hide its latencies.
-  double BlockCycles(const MatmulSchedule& tile, int64_t rows) const {
+  double BlockCycles(const CubeTiling& tile, int64_t rows) const {
     const int64_t cols = std::min(tile.cols, cols_), matmuls = problem_.matmuls;
     const int64_t depth = tile.resident ? tile.resident->depth : depth_, line = depth * bytes_;
     const int64_t lines = matmuls * cols + (tile.resident ? 0 : rows);
@@ -104,7 +102,7 @@ class TileChooser {
   }
 
   // Nothing hides the load of a resident operand, since there is no room for another.
-  double TaskCycles(const MatmulSchedule& tile, int64_t rows) const {
+  double TaskCycles(const CubeTiling& tile, int64_t rows) const {
     const double block = BlockCycles(tile, rows);
     if (!tile.resident) return block;
     const auto [cols, depth] = *tile.resident;
@@ -114,7 +112,7 @@ class TileChooser {
   }
 
   // For `rows` in each group that has any.
-  double Cycles(const MatmulSchedule& tile, int64_t groups, int64_t rows) const {
+  double Cycles(const CubeTiling& tile, int64_t groups, int64_t rows) const {
     const int64_t row_tiles = ir::CeilDiv(rows, tile.rows);
     const double tasks =
         static_cast<double>(groups * row_tiles) *
@@ -129,7 +127,7 @@ class TileChooser {
   }
 
   // Experts get uneven shares, of a token count that is only typical.
-  double Cycles(const MatmulSchedule& tile) const {
+  double Cycles(const CubeTiling& tile) const {
     const int64_t all = std::max<int64_t>(problem_.rows, 1);
     if (problem_.groups == 1) {
       const bool exact = problem_.most_rows == all;
@@ -162,7 +160,7 @@ class TileChooser {
     }
   }
 
-  void Consider(const MatmulSchedule& tile) {
+  void Consider(const CubeTiling& tile) {
     const double cycles = Cycles(tile);
     if (cycles >= least_) return;
     least_ = cycles;
@@ -176,14 +174,13 @@ class TileChooser {
   int64_t granule_;
   int64_t cols_;
   int64_t depth_;  // In blocks of a quantized type, like every depth until the end.
-  MatmulSchedule best_{};
+  CubeTiling best_{};
   double least_ = std::numeric_limits<double>::infinity();
 };
 
 }  // namespace
 
-ir::MatmulSchedule ChooseMatmulTiles(Chip chip, const ir::MatmulProblem& problem,
-                                     const Options& options) {
+CubeTiling ChooseMatmulTiles(Chip chip, const ir::MatmulProblem& problem, const Options& options) {
   return TileChooser(chip, problem, options).Run();
 }
 

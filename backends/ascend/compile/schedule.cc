@@ -2,9 +2,8 @@
 
 #include <algorithm>
 #include <bit>
-#include <string>
 
-#include "backends/ascend/compile/matmul_tiles.h"
+#include "backends/ascend/compile/matmul_loops.h"
 #include "backends/ascend/program/allow_list.h"
 #include "backends/ascend/program/chip.h"
 
@@ -28,13 +27,13 @@ constexpr int64_t kMinIdsPerPart = 32;
 
 }  // namespace
 
-ir::Target::Traits Scheduler::traits() const {
-  return {.name = std::string(Name(chip_)),
-          .fuses_epilogues = options_.mixed,
-          .gathers_left_operand = false,
-          .needs_plain_operands = true,
-          .has_matmul_cores = true,
-          .wants_tall_tiles = true};
+ir::Target::Abilities Scheduler::abilities() const {
+  return {.fuse_epilogues = options_.mixed,
+          .store_accumulators = true,
+          .clear_accumulators = false,
+          .gather_left_operands = false,
+          .gather_in_epilogues = false,
+          .run_small_tasks = false};
 }
 
 ir::RowSchedule Scheduler::Schedule(const ir::RowProblem& problem) const {
@@ -62,15 +61,8 @@ bool Scheduler::Shrink(int kernel) {
   return true;
 }
 
-ir::MatmulSchedule Scheduler::Schedule(const ir::MatmulProblem& problem) const {
-  using ir::tile::Layout;
-  ir::MatmulSchedule schedule = ChooseMatmulTiles(chip_, problem, options_);
-  schedule.left = chip_ == Chip::kA2A3 ? Layout::kZz : Layout::kNz;
-  schedule.right = Layout::kZn;
-  schedule.acc = Layout::kNz;
-  schedule.left_stage = Layout::kNz;
-  schedule.right_stage = problem.depth_contiguous ? Layout::kZn : Layout::kNz;
-  return schedule;
+void Scheduler::EmitMatmul(ir::MatmulKernel& kernel) const {
+  EmitMatmulLoops(chip_, options_, kernel);
 }
 
 // A task takes one panel or a part of one, since the loads of two into one tile could not overlap.

@@ -14,9 +14,10 @@ class Scheduler final : public ir::Target {
  public:
   Scheduler(Chip chip, const Options& options) : chip_(chip), options_(options) {}
 
-  Traits traits() const override;
+  std::string name() const override { return std::string(Name(chip_)); }
+  Abilities abilities() const override;
   ir::RowSchedule Schedule(const ir::RowProblem& problem) const override;
-  ir::MatmulSchedule Schedule(const ir::MatmulProblem& problem) const override;
+  void EmitMatmul(ir::MatmulKernel& kernel) const override;
   ir::Packing PackingFor(ir::DType left, ir::DType right) const override;
   int64_t IdParts(int64_t ids) const override;
 

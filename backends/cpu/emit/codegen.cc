@@ -6,6 +6,7 @@
 #include "backends/cpu/jit/kernel_table.h"
 #include "backends/cpu/matmul/matmul.h"
 #include "backends/cpu/rows/loop_nest.h"
+#include "backends/cpu/weights/row_decoder.h"
 
 namespace tilejit::cpu {
 namespace {
@@ -72,7 +73,7 @@ class KernelWriter {
       upcoming.push_back({frame_.RowsAt(at).From(e_, e_.Int(rows_on)), frame_.type(tile).dtype});
     };
     for (const tile::Op& op : frame_.kernel().body) {
-      if (const auto* load = op.As<op::Load>(); load && !load->ids)
+      if (const auto* load = op.As<op::Load>(); load && !load->ids && !load->format)
         add(load->result, load->from, type.rows);
       if (const auto* store = op.As<op::Store>()) add(store->tile, store->to, 0);
     }
@@ -201,7 +202,11 @@ class KernelWriter {
   // Every other op is a recipe, evaluated by the loops that need it.
   void Define(tile::Value tile, const tile::Op& recipe) {
     frame_.SetRecipe(tile, recipe);
-    if (frame_.residency(tile).kept || frame_.type(tile).space == tile::Space::kAcc) {
+    const auto* load = recipe.As<op::Load>();
+    if (load && load->format && frame_.type(tile).space == tile::Space::kVec) {
+      frame_.SetStored(tile, Allocate(tile));
+      WriteDequantized(frame_, *load, *frame_.stored(tile));
+    } else if (frame_.residency(tile).kept || frame_.type(tile).space == tile::Space::kAcc) {
       Add({.tile = tile, .to = Allocate(tile), .defines = tile});
     } else if (recipe.As<op::Map>()) {
       computed_here_.push_back(tile);

@@ -57,6 +57,16 @@ Value* Emitter::LoadAgain(DType dtype, int lanes, Value* pointer) {
   return CreateAlignedLoad(VectorOf(dtype, lanes), pointer, llvm::Align(1), /*isVolatile=*/true);
 }
 
+Value* Emitter::Gather(DType dtype, const LlvmValues& addresses) {
+  Value* vector = llvm::PoisonValue::get(VectorOf(dtype, addresses.size()));
+  for (size_t lane = 0; lane < addresses.size(); ++lane) {
+    llvm::Type* element = vector->getType()->getScalarType();
+    vector = CreateInsertElement(vector,
+                                 CreateAlignedLoad(element, addresses[lane], llvm::Align(1)), lane);
+  }
+  return vector;
+}
+
 Value* Emitter::As(DType dtype, Value* vector) {
   const int bytes = vector->getType()->getPrimitiveSizeInBits() / 8;
   return CreateBitCast(vector, VectorOf(dtype, bytes / ByteSize(dtype)));

@@ -54,6 +54,8 @@ class Emitter : public llvm::IRBuilder<> {
   // A load that stays where it is written. LLVM would otherwise keep an earlier one's value in a
   // register, of which a microkernel has none to spare.
   llvm::Value* LoadAgain(ir::DType dtype, int lanes, llvm::Value* pointer);
+  // A lane from each address.
+  llvm::Value* Gather(ir::DType dtype, const LlvmValues& addresses);
   // The same bits, in lanes of another type.
   llvm::Value* As(ir::DType dtype, llvm::Value* vector);
   // Vectors of one type end to end. Their number is a power of two.

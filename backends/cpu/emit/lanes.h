@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <initializer_list>
 
 #include "backends/cpu/emit/emitter.h"
 
@@ -33,14 +32,6 @@ class Lanes {
   Lanes MulAdd(Lanes factor, Lanes addend) const {
     return With(e_->CreateIntrinsic(llvm::Intrinsic::fmuladd, {value_->getType()},
                                     {value_, factor, addend}));
-  }
-  // The coefficients run from the highest power down.
-  Lanes Polynomial(std::initializer_list<double> coefficients) const {
-    Lanes sum = Of(*coefficients.begin());
-    for (const double* c = coefficients.begin() + 1; c != coefficients.end(); ++c) {
-      sum = sum.MulAdd(*this, Of(*c));
-    }
-    return sum;
   }
 
   Lanes operator+(Lanes b) const { return Binary(Op::FAdd, Op::Add, b); }

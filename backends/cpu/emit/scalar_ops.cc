@@ -1,6 +1,10 @@
 #include "backends/cpu/emit/scalar_ops.h"
 
-#include "backends/cpu/emit/vector_math.h"
+#include "llvm/IR/IntrinsicsX86.h"
+
+#include "backends/cpu/emit/lanes.h"
+#include "backends/cpu/emit/lookup.h"
+#include "ir/math/functions.h"
 
 namespace tilejit::cpu {
 namespace {
@@ -86,6 +90,19 @@ Lanes DivideIntegers(Lanes a, Lanes b) {
   return by_zero.Select(a.Of(0), by_minus_one.Select(a.Of(0) - a, quotient));
 }
 
+Value* LdexpOnAvx512(Lanes x, Lanes n) {
+  constexpr int kCurrentRounding = 4;
+  Emitter& e = x.emitter();
+  LlvmValues parts;
+  for (int first = 0; first < LaneCount(x); first += 16) {
+    Value* part = e.Part(x, first, 16);
+    parts.push_back(e.CreateIntrinsic(
+        part->getType(), llvm::Intrinsic::x86_avx512_mask_scalef_ps_512,
+        {part, e.Part(n, first, 16), part, e.getInt16(0xFFFF), e.getInt32(kCurrentRounding)}));
+  }
+  return e.Join(parts);
+}
+
 }  // namespace
 
 Value* EmitCast(Emitter& e, Value* x, DType from, DType to) {
@@ -121,18 +138,8 @@ Value* EmitScalarOp(Emitter& e, ScalarOp op, const LlvmValues& operands, DType f
       return real ? e.CreateFNeg(a) : e.CreateNeg(a);
     case ScalarOp::kAbs:
       return real ? a.Abs() : a.Below(0).Select(a.Of(0) - a, a);
-    case ScalarOp::kExp:
-      return Exp(a);
-    case ScalarOp::kLog:
-      return Log(a);
     case ScalarOp::kSqrt:
       return e.CreateUnaryIntrinsic(llvm::Intrinsic::sqrt, a);
-    case ScalarOp::kTanh:
-      return Tanh(a);
-    case ScalarOp::kErf:
-      return Erf(a);
-    case ScalarOp::kRound:
-      return Round(a);
     case ScalarOp::kAdd:
       return a + b;
     case ScalarOp::kSub:
@@ -141,7 +148,9 @@ Value* EmitScalarOp(Emitter& e, ScalarOp op, const LlvmValues& operands, DType f
       return a * b;
     case ScalarOp::kDiv:
       return real ? a / b : DivideIntegers(a, b);
-    // The inner select is the machine's max or min, which gives b if either is NaN.
+    case ScalarOp::kMulAdd:
+      return a.MulAdd({e, operands[1]}, b);
+      // The inner select is the machine's max or min, which gives b if either is NaN.
     case ScalarOp::kMax:
       return real ? a.IsNan().Select(a, (b < a).Select(a, b)) : (b < a).Select(a, b);
     case ScalarOp::kMin:
@@ -158,14 +167,46 @@ Value* EmitScalarOp(Emitter& e, ScalarOp op, const LlvmValues& operands, DType f
       return e.CreateAnd(a, b);
     case ScalarOp::kOr:
       return a | b;
+    case ScalarOp::kXor:
+      return e.CreateXor(a, b);
+    case ScalarOp::kShiftLeft:
+      return e.CreateShl(a, b.Masked(8 * ByteSize(from) - 1));
+    case ScalarOp::kShiftRight:
+      return e.CreateAShr(a, b.Masked(8 * ByteSize(from) - 1));
     case ScalarOp::kSelect:
       return a.Select({e, operands[1]}, b);
     case ScalarOp::kCast:
       return EmitCast(e, a, from, to);
     case ScalarOp::kBitcast:
       return e.CreateBitCast(a, e.VectorOf(to, LaneCount(a)));
+    case ScalarOp::kRound:
+      if (!e.isa().machine.rounds) break;
+      return e.CreateUnaryIntrinsic(llvm::Intrinsic::roundeven, a);
+    case ScalarOp::kLdexp:
+      if (e.isa().emulated || !e.isa().Has("+avx512f") || LaneCount(a) < 16) break;
+      return LdexpOnAvx512(a, b);
+    default:
+      break;
   }
-  llvm_unreachable("every scalar op has a case");
+  return EmitProgram(e, FunctionOf(op).program, operands);
+}
+
+Value* EmitProgram(Emitter& e, const ir::ScalarProgram& program, const LlvmValues& inputs) {
+  struct Machine {
+    Value* Constant(DType dtype, double number) const {
+      return Lanes(e, e.Zeros(dtype, lanes)).Of(number);
+    }
+    Value* Map(ScalarOp op, const LlvmValues& operands, DType from, DType to) const {
+      return EmitScalarOp(e, op, operands, from, to);
+    }
+    Value* LookUp(absl::Span<const int32_t> table, Value* indices) const {
+      return LookUpWords(e, table, indices);
+    }
+
+    Emitter& e;
+    int lanes;
+  };
+  return ir::Run(program, Machine{e, LaneCount(inputs[0])}, inputs);
 }
 
 }  // namespace tilejit::cpu

@@ -7,7 +7,7 @@
 
 #include "backends/cpu/jit/code_names.h"
 #include "backends/cpu/jit/kernel_table.h"
-#include "backends/cpu/llvm_guard.h"
+#include "backends/cpu/jit/llvm_guard.h"
 #include "ir/support/status.h"
 
 namespace tilejit::cpu {

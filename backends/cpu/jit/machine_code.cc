@@ -14,7 +14,7 @@
 #include "llvm/Target/TargetMachine.h"
 
 #include "backends/cpu/emit/codegen.h"
-#include "backends/cpu/llvm_guard.h"
+#include "backends/cpu/jit/llvm_guard.h"
 #include "ir/support/status.h"
 
 namespace tilejit::cpu {

@@ -1,18 +1,17 @@
 #include "backends/cpu/matmul/dots.h"
 
-#include <numeric>
-
 #include "absl/strings/str_cat.h"
 
 #include "backends/cpu/matmul/instructions.h"
 #include "backends/cpu/matmul/left_rows.h"
 #include "backends/cpu/matmul/microkernel.h"
+#include "backends/cpu/weights/row_decoder.h"
 
 namespace tilejit::cpu {
 namespace {
 
 using ir::DType;
-using ir::kGroupValues;
+using ir::kActivationGroup;
 using llvm::Value;
 
 // Lane i of the result is the sum of the lanes of `vectors[i]`. Each sum is the same tree whatever
@@ -37,12 +36,6 @@ Value* SumEach(Emitter& e, const std::array<Value*, 4>& vectors) {
 // Whether a multiply-add is one instruction, and so needs no register for its product.
 bool IsFused(const Isa& isa, const Scheme& scheme) { return IsFloat(scheme.left) && isa.lanes > 4; }
 
-// Whether a block's columns take turns, since there are no registers for the codes of two. Offsets
-// leave none for the sums of two either.
-bool TakesTurns(const Isa& isa, const Scheme& scheme) {
-  return scheme.quantized && !scheme.format->has_offsets() && isa.lanes < 16;
-}
-
 class DotWriter {
  public:
   DotWriter(Emitter& e, const Scheme& scheme, int rows, const DotCall& call)
@@ -54,10 +47,7 @@ class DotWriter {
         rows_(rows),
         cols_(DotCols(e.isa(), scheme, rows)),
         step_(std::max(layout_.step_depth, BlockValues(scheme.weight))),
-        left_(RowPointers(e, call.left, rows)),
-        parked_(scheme.quantized && rows > e.isa().registers / 4
-                    ? e.StackBytes(rows * cols_ * lanes_ * kWordBytes)
-                    : nullptr) {}
+        left_(RowPointers(e, call.left, rows)) {}
 
   void Write() {
     const auto narrow = [&](Value* value) { return e_.CreateTrunc(value, e_.getInt32Ty()); };
@@ -69,7 +59,7 @@ class DotWriter {
   }
 
  private:
-  using WeightRows = std::vector<WeightRow>;
+  using Streams = std::vector<WeightRows>;  // One row each.
 
   Value* LoadLeft(int row, Value* step, int offset, DType dtype) {
     const int bytes = step_ / layout_.step_depth * layout_.step_bytes;
@@ -100,7 +90,7 @@ class DotWriter {
   }
 
   // The weights' last partial vector is copied out: what follows it may be NaN, or unmapped.
-  void RaggedPlainStep(const WeightRows& weights, Value* step, LlvmValues& sums) {
+  void RaggedPlainStep(const Streams& weights, Value* step, LlvmValues& sums) {
     const int bytes = ByteSize(scheme_.weight);
     const LlvmValues copies =
         RowPointers(e_, {e_.StackBytes(cols_ * step_ * bytes), e_.Int(step_ * bytes)}, cols_);
@@ -108,7 +98,7 @@ class DotWriter {
     Value* begin = e_.Mul(step, step_);
     e_.Loop(begin, call_.weights.depth, 1, [&](Value* depth) {
       for (int col = 0; col < cols_; ++col) {
-        e_.Store(e_.Load(scheme_.weight, 1, e_.At(weights[col].start(), depth, bytes)),
+        e_.Store(e_.Load(scheme_.weight, 1, e_.At(weights[col].starts()[0], depth, bytes)),
                  e_.At(copies[col], e_.CreateSub(depth, begin), bytes));
       }
     });
@@ -116,13 +106,12 @@ class DotWriter {
   }
 
   // A group is summed by itself, so that the long chain of additions has one link for each.
-  void DecodingStep(const WeightRow& weight, int col, Value* step, LlvmValues& sums) {
-    DecodeBlock(e_, scheme_, call_.weights, weight, step, [&](int group, Value* values) {
+  void DecodingStep(const WeightRows& weight, int col, Value* step, LlvmValues& sums) {
+    DecodeAlongRow(e_, *scheme_.format, weight, step, [&](int group, Value* values) {
       for (int row = 0; row < rows_; ++row) {
         Value* part = nullptr;
-        for (int first = 0; first < kGroupValues; first += lanes_) {
-          const Lanes left(
-              e_, LoadLeft(row, step, (group * kGroupValues + first) * kWordBytes, DType::kF32));
+        for (int first = 0; first < kActivationGroup; first += lanes_) {
+          const Lanes left(e_, LoadLeft(row, step, (group + first) * kWordBytes, DType::kF32));
           const Lanes right(e_, e_.Part(values, first, lanes_));
           part = part ? left.MulAdd(right, {e_, part}) : left * right;
         }
@@ -131,123 +120,15 @@ class DotWriter {
     });
   }
 
-  // The blocks that one step reads of a weight row, one for each part. In a ragged step the last
-  // block stands in for those after it, where the left operand has zeros.
-  std::pair<LlvmValues, ScaleReader> Locate(const WeightRow& weight, Value* step, bool ragged) {
-    const bool one_block = scheme_.groups_per_block() > 1;
-    Value* first = e_.Mul(step, one_block ? 1 : layout_.parts);
-    LlvmValues blocks = weight.Blocks(first, one_block ? 1 : layout_.parts);
-    blocks.resize(layout_.parts, blocks[0]);
-    LlvmValues scales;
-    for (int part = 0; part < layout_.parts; ++part) {
-      Value* block = e_.Add(first, one_block ? 0 : part);
-      if (ragged) {
-        block = e_.Min(block, e_.Add(e_.Div(call_.weights.depth, kGroupValues), -1));
-        blocks[part] = weight.Block(block);
-      }
-      scales.push_back(weight.ScalesOf(block, blocks[part]));
-    }
-    return {blocks, ScaleReader(e_, scheme_, call_.weights, scales)};
-  }
-
-  // The integer sums of a step of the left layout. Each lane, or each two, has a group of its own.
-  // The last column's codes are used as they are decoded, and the others' wait for them.
-  LlvmValues MultiplyGroups(const std::vector<LlvmValues>& blocks, const std::vector<int>& groups,
-                            absl::FunctionRef<Value*(int row, int at)> left) {
-    const int vectors = scheme_.words_per_group() / layout_.part_lanes;
-    const int cols = blocks.size();
-    // A few long chains of additions would leave the processor waiting.
-    const int chains = vectors > 4 ? std::max(1, 4 / (rows_ * cols)) : 1;
-    std::vector<LlvmValues> sums(chains, LlvmValues(rows_ * cols, EmptySum(e_, scheme_)));
-    for (int row = 0; row < rows_; ++row) {
-      std::fill_n(&sums[0][row * cols], cols,
-                  StartGroup(e_, scheme_, [&] { return left(row, layout_.corrections_at); }));
-    }
-    std::vector<LlvmValues> right(vectors);
-    for (int col = 0; col < cols; ++col) {
-      ReadCodes(e_, scheme_, blocks[col], groups, [&](int vector, Value* words) {
-        right[vector].push_back(words);
-        for (int row = 0; row < rows_ && col + 1 == cols; ++row) {
-          Value* codes = left(row, vector * lanes_ * kWordBytes);
-          for (int i = 0; i < cols; ++i) {
-            Value*& sum = sums[vector % chains][row * cols + i];
-            sum = MultiplyAdd(e_, scheme_, codes, right[vector][i], sum);
-          }
-        }
-      });
-    }
-    for (int i = rows_ * cols; i < chains * rows_ * cols; ++i) {
-      Value*& sum = sums[0][i % (rows_ * cols)];
-      sum = e_.CreateAdd(sum, sums[i / (rows_ * cols)][i % (rows_ * cols)]);
-    }
-    return sums[0];
-  }
-
-  Value* Parked(int index) { return e_.At(parked_, index * lanes_ * kWordBytes); }
-  void Update(LlvmValues& sums, int index, absl::FunctionRef<Value*(Value*)> next) {
-    if (parked_)
-      return e_.Store(next(e_.LoadAgain(scheme_.sum, lanes_, Parked(index))), Parked(index));
-    sums[index] = next(sums[index]);
-  }
-
-  // Of the block's columns from `first` on.
-  void QuantizedStep(llvm::ArrayRef<WeightRow> weights, int first, Value* step, bool ragged,
-                     LlvmValues& sums) {
-    const int cols = weights.size();
-    std::vector<LlvmValues> blocks;
-    std::vector<ScaleReader> scales;
-    for (const WeightRow& weight : weights) {
-      auto [starts, reader] = Locate(weight, step, ragged);
-      blocks.push_back(std::move(starts));
-      scales.push_back(std::move(reader));
-    }
-    for (int inner = 0; inner < step_ / layout_.step_depth; ++inner) {
-      std::vector<int> groups(layout_.parts);
-      if (scheme_.groups_per_block() > 1)
-        std::iota(groups.begin(), groups.end(), inner * layout_.parts);
-      const auto spread = [&](Value* factors) {
-        return factors ? e_.Shuffle(factors, factors, lanes_,
-                                    [&](int lane) { return lane / layout_.part_lanes; })
-                       : nullptr;
-      };
-      const auto left = [&](int row, int at) {
-        return LoadLeft(row, step, inner * layout_.step_bytes + at, DType::kI32);
-      };
-      const LlvmValues parts = MultiplyGroups(blocks, groups, left);
-      std::vector<ScaleReader::Factors> factors;
-      for (ScaleReader& reader : scales) {
-        const auto [scale, offset] = reader.Read(groups);
-        factors.push_back({spread(scale), spread(offset)});
-      }
-      for (int row = 0; row < rows_; ++row) {
-        Value* left_scale =
-            LoadLeft(row, step, inner * layout_.step_bytes + layout_.scales_at, DType::kF32);
-        for (int col = 0; col < cols; ++col) {
-          Update(sums, row * cols_ + first + col, [&](Value* sum) {
-            return AddScaled(
-                e_, scheme_, parts[row * cols + col],
-                {[&] { return left_scale; }, [&] { return left(row, layout_.corrections_at); },
-                 [&] { return factors[col].scale; }, [&] { return factors[col].offset; }},
-                sum);
-          });
-        }
-      }
-    }
-  }
-
-  LlvmValues Step(const WeightRows& weights, Value* step, bool ragged, LlvmValues sums) {
-    if (scheme_.quantized) {
-      const int at_once = TakesTurns(e_.isa(), scheme_) ? 1 : cols_;
-      for (int col = 0; col < cols_; col += at_once)
-        QuantizedStep(llvm::ArrayRef(weights).slice(col, at_once), col, step, ragged, sums);
-    } else if (scheme_.format) {
+  LlvmValues Step(const Streams& weights, Value* step, bool ragged, LlvmValues sums) {
+    if (scheme_.format) {
       for (int col = 0; col < cols_; ++col) DecodingStep(weights[col], col, step, sums);
     } else if (ragged) {
       RaggedPlainStep(weights, step, sums);
     } else {
       LlvmValues pointers;
-      for (const WeightRow& weight : weights)
-        pointers.push_back(e_.At(weight.start(), step, scheme_.WeightBytes(step_)));
+      for (const WeightRows& weight : weights)
+        pointers.push_back(e_.At(weight.starts()[0], step, scheme_.WeightBytes(step_)));
       PlainStep(pointers, step, sums);
     }
     return sums;
@@ -255,24 +136,23 @@ class DotWriter {
 
   void WriteBlock(Value* first_stream) {
     LlvmValues columns;
-    WeightRows weights;
+    Streams weights;
     for (int col = 0; col < cols_; ++col) {
       columns.push_back(
           e_.CreateAdd(call_.index, e_.CreateMul(e_.Add(first_stream, col), call_.length)));
-      weights.emplace_back(e_, scheme_, call_.weights, columns.back());
+      weights.emplace_back(e_, call_.weights, columns.back(), 1);
     }
     Value* whole = e_.Div(call_.weights.depth, step_);
     Value* ahead = e_.CreateAdd(call_.ahead, e_.CreateMul(e_.CreateMul(whole, pace_), call_.turn));
     // With so little to compute, the processor runs far enough ahead by itself.
-    const bool fetches = TakesTurns(e_.isa(), scheme_) ? cols_ == 1 : scheme_.format || rows_ > 1;
+    const bool fetches = scheme_.format || rows_ > 1;
     const int count = rows_ * cols_;
-    LlvmValues sums(parked_ ? 0 : count, e_.Zeros(scheme_.sum, lanes_));
-    for (int i = 0; i < count && parked_; ++i) e_.Store(e_.Zeros(scheme_.sum, lanes_), Parked(i));
+    LlvmValues sums(count, e_.Zeros(scheme_.sum, lanes_));
     sums = e_.Loop(e_.Int(0), whole, 1, sums, [&](Value* step, const LlvmValues& carried) {
       Value* offset = e_.CreateAdd(ahead, e_.CreateMul(step, pace_));
       const int lines = ir::CeilDiv(scheme_.WeightBytes(step_), kCacheLine);
       for (int i = 0; i < cols_ * lines && fetches; ++i) {
-        e_.Prefetch(e_.At(e_.At(weights[i / lines].start(), offset), i % lines * kCacheLine),
+        e_.Prefetch(e_.At(e_.At(weights[i / lines].starts()[0], offset), i % lines * kCacheLine),
                     /*level=*/1);
       }
       return Step(weights, step, false, carried);
@@ -285,8 +165,6 @@ class DotWriter {
     }
 
     const LlvmValues acc = RowPointers(e_, call_.acc, rows_);
-    for (int i = 0; i < count && parked_; ++i)
-      sums.push_back(e_.Load(scheme_.sum, lanes_, Parked(i)));
     sums.resize(ir::RoundUp(count, 4), sums.back());
     for (int first = 0; first < count; first += 4) {
       Value* totals = SumEach(e_, {sums[first], sums[first + 1], sums[first + 2], sums[first + 3]});
@@ -306,27 +184,21 @@ class DotWriter {
   const int cols_;
   const int step_;  // The depth of one trip: a vector, or whole blocks.
   const LlvmValues left_;
-  // Where the scaled totals wait, if the integer sums of a step need the registers.
-  Value* const parked_;
   Value* pace_ = nullptr;  // The bytes of each next row that one trip fetches.
 };
 
 }  // namespace
 
 int DotStreams(const Isa& isa, const Scheme& scheme) {
-  return (scheme.format && !TakesTurns(isa, scheme)) || isa.lanes == 16 ? 2 : 4;
+  return scheme.format || isa.lanes == 16 ? 2 : 4;
 }
 
 int DotRows(const Isa& isa, const Scheme& scheme) {
-  // Decoding costs as much as two rows, so it is shared widely.
-  if (TakesTurns(isa, scheme)) return 8;
   return scheme.format || isa.registers > 16 || !IsFused(isa, scheme) ? isa.registers / 4 : 3;
 }
 
 int DotCols(const Isa& isa, const Scheme& scheme, int rows) {
-  if (TakesTurns(isa, scheme)) return rows <= 2 ? DotStreams(isa, scheme) : 1;
-  if (scheme.quantized) return isa.lanes == 16 && rows <= 5 ? 2 : 1;
-  if (scheme.format) return scheme.groups_per_block() == 1 && rows <= 2 ? 2 : 1;
+  if (scheme.format) return scheme.format->unit_values() == kActivationGroup && rows <= 2 ? 2 : 1;
   // The left rows, one weight and, without a fused multiply-add, one product need registers too.
   const int spare = IsFused(isa, scheme) ? 1 : 2;
   return 5 * rows + spare <= isa.registers ? DotStreams(isa, scheme) : 2;
@@ -334,7 +206,7 @@ int DotCols(const Isa& isa, const Scheme& scheme, int rows) {
 
 void CallDots(Emitter& e, const Scheme& scheme, int rows, DotCall call) {
   const std::string name = absl::StrCat("dot.", scheme.Name(), ".", rows,
-                                        call.ragged ? ".ragged" : "", call.weights.ScalesName());
+                                        call.ragged ? ".ragged" : "", call.weights.Name());
   std::vector<Value**> arguments = {&call.acc.base,   &call.acc.pitch, &call.left.base,
                                     &call.left.pitch, &call.index,     &call.length,
                                     &call.ahead,      &call.turn,      &call.turns};

@@ -1,9 +1,11 @@
 #pragma once
 
-#include "backends/cpu/matmul/decode.h"
+#include "backends/cpu/matmul/scheme.h"
+#include "backends/cpu/weights/weights.h"
 
 // Matmuls as dot products with the rows of a [N, K] weight, which are read where they lie. It is
-// the form for a few left rows, where the time goes to bringing the weights from memory.
+// the form for a few left rows, where the time goes to bringing the weights from memory. Those that
+// are quantized first take the form of columns.h instead.
 namespace tilejit::cpu {
 
 // Memory delivers most when it is read in a few long runs at once. So the weight rows are cut into

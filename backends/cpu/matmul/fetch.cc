@@ -21,14 +21,14 @@ Value* Pace(Emitter& e, int64_t amount, Value* steps) {
 
 // The turns together make one even sweep over the next panel's rows, front to back.
 TripFetcher RowFetcher(Emitter& e, const Scheme& scheme, const PanelCall& call, Value* trips) {
-  Value* pace = Pace(e, e.isa().panel_width(), e.CreateMul(trips, call.turns));
+  const int together = call.interleaved_rows;
   Value* row_bytes = e.Div(e.Mul(call.depth, ByteSize(scheme.weight)), BlockValues(scheme.weight));
+  const SweepPlace place = Sweep(e, {call.ahead->base, e.Mul(call.ahead->pitch, together)},
+                                 e.isa().panel_width() / together, e.Mul(row_bytes, together),
+                                 e.CreateMul(trips, call.turns));
   Value* earlier = e.CreateMul(call.turn, trips);
-  return [=, &e, ahead = *call.ahead, bytes = TripBytes(e.isa(), scheme)](Value* trip) {
-    Value* rows = e.CreateMul(e.CreateAdd(earlier, trip), pace);
-    Value* within = e.CreateMul(e.CreateAnd(rows, (1 << kFractionBits) - 1), row_bytes);
-    Value* start =
-        e.At(ahead.Row(e, e.CreateLShr(rows, kFractionBits)), e.CreateLShr(within, kFractionBits));
+  return [=, &e, bytes = TripBytes(e.isa(), scheme)](Value* trip) {
+    Value* start = place(e.CreateAdd(earlier, trip));
     // Enough for two turns to fetch it all. More turns overlap, which costs little.
     for (int line = 0; line * kCacheLine * 2 < bytes; ++line)
       e.Prefetch(e.At(start, line * kCacheLine), /*level=*/2);
@@ -68,6 +68,15 @@ TripFetcher SpreadFetcher(Emitter& e, const Scheme& scheme, const PanelCall& cal
 }
 
 }  // namespace
+
+SweepPlace Sweep(Emitter& e, Rows rows, int count, Value* row_bytes, Value* steps) {
+  return [=, &e, pace = Pace(e, count, steps)](Value* step) {
+    Value* passed = e.CreateMul(step, pace);
+    Value* within = e.CreateMul(e.CreateAnd(passed, (1 << kFractionBits) - 1), row_bytes);
+    return e.At(rows.Row(e, e.CreateLShr(passed, kFractionBits)),
+                e.CreateLShr(within, kFractionBits));
+  };
+}
 
 TripFetcher MakeTripFetcher(Emitter& e, const Scheme& scheme, int rows, const PanelCall& call) {
   if (!call.ahead) return [](Value*) {};

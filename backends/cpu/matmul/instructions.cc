@@ -1,100 +1,89 @@
 #include "backends/cpu/matmul/instructions.h"
 
-#include "llvm/IR/IntrinsicsAArch64.h"
-#include "llvm/IR/IntrinsicsX86.h"
+#include "llvm/IR/Module.h"
 
 #include "backends/cpu/emit/lanes.h"
+#include "backends/cpu/emit/scalar_ops.h"
 
 namespace tilejit::cpu {
 namespace {
 
 using ir::DType;
 using llvm::Value;
-namespace intrinsic = llvm::Intrinsic;
-
-bool Natively(const Emitter& e, Isa::Family family) {
-  return !e.isa().emulated && e.isa().machine.family == family;
-}
-
-// The x86 instruction for vectors as wide as this one: 128, 256 or 512 bits.
-intrinsic::ID OfWidth(Value* vector, std::array<intrinsic::ID, 3> by_width) {
-  return by_width[vector->getType()->getPrimitiveSizeInBits() / 256];
-}
-
-// Element `index` of every `count`, as `to`.
-Value* EveryNth(Emitter& e, Value* elements, int count, int index, DType to, bool is_signed) {
-  const int lanes = LaneCount(elements) / count;
-  Value* picked = e.Shuffle(elements, elements, lanes, [&](int i) { return i * count + index; });
-  return e.CreateIntCast(picked, e.VectorOf(to, lanes), is_signed);
-}
-
-Value* DotPairs(Emitter& e, Value* a, Value* b, Value* sum) {
-  Value* pairs[] = {e.As(DType::kI16, a), e.As(DType::kI16, b)};
-  if (!Natively(e, Isa::Family::kX86)) {
-    llvm::Type* wide = e.VectorOf(DType::kI32, LaneCount(pairs[0]));
-    Value* products = e.CreateMul(e.CreateSExt(pairs[0], wide), e.CreateSExt(pairs[1], wide));
-    return e.CreateAdd(sum, e.CreateAdd(EveryNth(e, products, 2, 0, DType::kI32, true),
-                                        EveryNth(e, products, 2, 1, DType::kI32, true)));
-  }
-  if (e.isa().byte_dot == Isa::ByteDot::kMixed) {
-    return e.CreateIntrinsic(sum->getType(), intrinsic::x86_avx512_vpdpwssd_512,
-                             {sum, e.As(DType::kI32, a), e.As(DType::kI32, b)});
-  }
-  const intrinsic::ID pmaddwd =
-      OfWidth(a, {intrinsic::x86_sse2_pmadd_wd, intrinsic::x86_avx2_pmadd_wd,
-                  intrinsic::x86_avx512_pmaddw_d_512});
-  Value* products = e.CreateIntrinsic(sum->getType(), pmaddwd, pairs);
-  return llvm::isa<llvm::Constant>(sum) ? products : e.CreateAdd(sum, products);
-}
-
-Value* DotBytes(Emitter& e, Value* left, Value* right, Value* sum) {
-  Value* a = e.As(DType::kI8, left);
-  Value* b = e.As(DType::kI8, right);
-  const Isa::ByteDot kind = e.isa().byte_dot;
-  const auto product = [&](int count, int index, DType to) {
-    return e.CreateMul(EveryNth(e, a, count, index, to, true),
-                       EveryNth(e, b, count, index, to, kind == Isa::ByteDot::kSigned));
-  };
-  if (kind == Isa::ByteDot::kSaturating) {
-    if (e.isa().emulated) {
-      return e.CreateAdd(sum,
-                         e.CreateBinaryIntrinsic(intrinsic::sadd_sat, product(2, 0, DType::kI16),
-                                                 product(2, 1, DType::kI16)));
-    }
-    const intrinsic::ID pmaddubsw =
-        OfWidth(a, {intrinsic::x86_ssse3_pmadd_ub_sw_128, intrinsic::x86_avx2_pmadd_ub_sw,
-                    intrinsic::x86_avx512_pmaddubs_w_512});
-    return e.CreateAdd(sum, e.CreateIntrinsic(sum->getType(), pmaddubsw, {b, a}));
-  }
-  if (e.isa().emulated) {
-    for (int index = 0; index < 4; ++index) sum = e.CreateAdd(sum, product(4, index, DType::kI32));
-    return sum;
-  }
-  if (kind == Isa::ByteDot::kSigned) {
-    return e.CreateIntrinsic(sum->getType(), intrinsic::aarch64_neon_sdot, {sum, b, a});
-  }
-  return e.CreateIntrinsic(sum->getType(), intrinsic::x86_avx512_vpdpbusd_512, {sum, right, left});
-}
 
 Lanes HalfOfPair(Lanes words, int index) {
   return (index == 0 ? words.ShiftLeft(16) : words.Masked(~0xFFFF)).FromBits();
 }
 
-Value* DotBf16(Emitter& e, Value* a, Value* b, Value* sum) {
-  if (e.isa().emulated) {
-    const auto flushed = [](Lanes x) { return x.Abs().Below(0x1p-126).Select(x.Times(0), x); };
-    for (int index : {1, 0}) {
-      sum = flushed(
-          flushed(HalfOfPair({e, a}, index)).MulAdd(flushed(HalfOfPair({e, b}, index)), {e, sum}));
-    }
-    return sum;
+// As vdpbf16ps does, this takes subnormal operands and sums as 0.
+Value* SpellOutBf16(Emitter& e, Value* left, Value* right, Value* sum) {
+  const auto flushed = [](Lanes x) { return x.Abs().Below(0x1p-126).Select(x.Times(0), x); };
+  for (int index : {1, 0}) {
+    sum = flushed(flushed(HalfOfPair({e, left}, index))
+                      .MulAdd(flushed(HalfOfPair({e, right}, index)), {e, sum}));
   }
-  llvm::Type* pairs = llvm::FixedVectorType::get(e.getBFloatTy(), 2 * LaneCount(a));
-  return e.CreateIntrinsic(sum->getType(), intrinsic::x86_avx512bf16_dpbf16ps_512,
-                           {sum, e.CreateBitCast(a, pairs), e.CreateBitCast(b, pairs)});
+  return sum;
+}
+
+// What the row's instruction does, in plain IR.
+Value* SpellOut(Emitter& e, const Multiply& row, Value* left, Value* right, Value* sum) {
+  if (row.left == DType::kF32) return Lanes(e, left).MulAdd({e, right}, {e, sum});
+  if (row.left == DType::kBF16) return SpellOutBf16(e, left, right, sum);
+  const auto widened = [&](Value* words, DType dtype) {
+    return EmitCast(e, e.As(dtype, words), dtype, row.sum);
+  };
+  Value* products = e.CreateMul(widened(left, row.left), widened(right, row.right));
+  Value* total = nullptr;
+  for (int k = 0; k < row.k0; ++k) {
+    Value* term =
+        e.Shuffle(products, products, LaneCount(sum), [&](int i) { return i * row.k0 + k; });
+    total = !total            ? term
+            : row.saturates() ? e.CreateBinaryIntrinsic(llvm::Intrinsic::sadd_sat, total, term)
+                              : e.CreateAdd(total, term);
+  }
+  return e.CreateAdd(sum, total);
+}
+
+Value* Apply(Emitter& e, const Multiply& row, Value* left, Value* right, Value* sum) {
+  if (row.intrinsic.empty() || e.isa().emulated) return SpellOut(e, row, left, right, sum);
+  const std::string name(row.intrinsic);
+  const llvm::Intrinsic::ID id = llvm::Function::lookupIntrinsicID(name);
+  std::vector<llvm::Type*> overloads;
+  if (llvm::Intrinsic::isOverloaded(id)) {
+    overloads = {sum->getType(), e.VectorOf(row.left, row.n0 * row.k0)};
+  }
+  llvm::Function* instruction = llvm::Intrinsic::getDeclaration(&e.module(), id, overloads);
+  LlvmValues operands = {right, left};
+  if (row.accumulates) operands.insert(operands.begin(), sum);
+  for (const auto [operand, parameter] : llvm::zip(operands, instruction->args())) {
+    operand = e.CreateBitCast(operand, parameter.getType());
+  }
+  Value* result = e.CreateCall(instruction, operands);
+  const auto* constant = llvm::dyn_cast<llvm::Constant>(sum);
+  return row.accumulates || (constant && constant->isNullValue()) ? result
+                                                                  : e.CreateAdd(sum, result);
+}
+
+// Adds each two neighbours of the 16-bit sums to a 32-bit one.
+Value* AddWidened(Emitter& e, Value* narrow, Value* sum) {
+  return Apply(e, *FindMultiply(e.isa(), DType::kI16), narrow,
+               llvm::ConstantInt::get(narrow->getType(), 1), sum);
 }
 
 }  // namespace
+
+Value* ToElements(Emitter& e, const Scheme& scheme, Value* elements) {
+  const Lanes converted(e, EmitCast(e, elements, scheme.weight, scheme.right));
+  return scheme.bias == 0 ? converted : converted.Plus(-scheme.bias);
+}
+
+Value* ToWords(Emitter& e, const Scheme& scheme, Value* elements) {
+  return e.As(WordType(scheme.right), ToElements(e, scheme, elements));
+}
+
+Value* SplitWords(Emitter& e, const Scheme& scheme, Value* words, int split) {
+  return scheme.splits() == 1 ? words : HalfOfPair({e, words}, split);
+}
 
 Value* EmptySum(Emitter& e, const Scheme& scheme) {
   if (scheme.narrow) return e.Zeros(DType::kI16, 2 * e.isa().lanes);
@@ -102,49 +91,13 @@ Value* EmptySum(Emitter& e, const Scheme& scheme) {
 }
 
 Value* FinishSum(Emitter& e, const Scheme& scheme, Value* sum) {
-  if (!scheme.narrow) return sum;
-  return DotPairs(e, sum, llvm::ConstantInt::get(sum->getType(), 1),
-                  e.Zeros(DType::kI32, e.isa().lanes));
+  return scheme.narrow ? AddWidened(e, sum, e.Zeros(DType::kI32, e.isa().lanes)) : sum;
 }
 
 Value* MultiplyAdd(Emitter& e, const Scheme& scheme, Value* left, Value* right, Value* sum) {
-  switch (scheme.left) {
-    case DType::kI8:
-      return DotBytes(e, left, right, sum);
-    case DType::kI16:
-      return DotPairs(e, left, right, sum);
-    case DType::kI32:
-      return e.CreateAdd(sum, e.CreateMul(left, right));
-    case DType::kBF16:
-      return DotBf16(e, left, right, sum);
-    default:
-      return Lanes(e, left).MulAdd({e, right}, {e, sum});
-  }
-}
-
-Value* SplitWords(Emitter& e, const Scheme& scheme, Value* words, int split) {
-  return scheme.splits() == 1 ? words : HalfOfPair({e, words}, split);
-}
-
-Value* LookUpBytes(Emitter& e, Value* bytes, const std::array<uint8_t, 16>& table) {
-  llvm::Type* type = bytes->getType();
-  Value* entries = llvm::ConstantDataVector::get(e.getContext(), llvm::ArrayRef(table));
-  if (Natively(e, Isa::Family::kArm)) {
-    return e.CreateIntrinsic(type, intrinsic::aarch64_neon_tbl1, {entries, bytes});
-  }
-  if (Natively(e, Isa::Family::kX86) && e.isa().byte_dot != Isa::ByteDot::kNone) {
-    const intrinsic::ID pshufb =
-        OfWidth(bytes, {intrinsic::x86_ssse3_pshuf_b_128, intrinsic::x86_avx2_pshuf_b,
-                        intrinsic::x86_avx512_pshuf_b_512});
-    Value* tables = e.Shuffle(entries, entries, LaneCount(bytes), [](int i) { return i % 16; });
-    return e.CreateIntrinsic(type, pshufb, {tables, bytes});
-  }
-  const Lanes index(e, bytes);
-  Lanes found = index.Of(table[0]);
-  for (int i = 1; i < std::ssize(table); ++i) {
-    found = index.Equals(index.Of(i)).Select(index.Of(table[i]), found);
-  }
-  return found;
+  const Multiply& row = *scheme.multiply;
+  if (!row.saturates() || scheme.narrow) return Apply(e, row, left, right, sum);
+  return AddWidened(e, Apply(e, row, left, right, e.Zeros(row.sum, row.n0)), sum);
 }
 
 }  // namespace tilejit::cpu

@@ -2,47 +2,66 @@
 
 #include "backends/cpu/emit/lanes.h"
 #include "backends/cpu/emit/scalar_ops.h"
-#include "backends/cpu/matmul/decode.h"
 #include "backends/cpu/rows/row_reader.h"
+#include "backends/cpu/weights/field_reader.h"
 
 namespace tilejit::cpu {
 namespace {
 
 using ir::DType;
-using ir::kGroupValues;
+using ir::kActivationGroup;
 using llvm::Value;
 
-LeftLayout QuantizedLayout(const Scheme& scheme, int parts, int part_lanes) {
-  const int scales_at = parts * kGroupValues * ByteSize(scheme.left);
-  const int scale_bytes = parts * part_lanes * kWordBytes;
-  return {.step_depth = parts * kGroupValues,
-          .step_bytes = scales_at + (scheme.corrects() ? 2 : 1) * scale_bytes,
-          .parts = parts,
-          .part_lanes = part_lanes,
-          .scales_at = scales_at,
-          .corrections_at = scales_at + scale_bytes};
+LeftLayout QuantizedLayout(const Scheme& scheme) {
+  LeftLayout layout{scheme.group_values, scheme.group_values * ByteSize(scheme.left)};
+  const auto next_word = [&] {
+    return std::exchange(layout.step_bytes, layout.step_bytes + kWordBytes);
+  };
+  layout.scale_at = next_word();
+  if (scheme.bias != 0) layout.correction_at = next_word();
+  if (scheme.has_offsets) layout.negated_sum_at = next_word();
+  return layout;
 }
 
-// For each element of a microkernel's sums, the total of the group's codes that it meets.
-Lanes SumsOfCodes(const Scheme& scheme, const LeftLayout& layout, Lanes codes) {
+// The value of a group whose code is element `position` of the words that meet the weights'.
+int ValueAt(const Scheme& scheme, const std::vector<Quad>& quads, int position) {
+  constexpr int kEvenThenOdd[] = {0, 2, 1, 3};
+  return quads[position / 4]
+              [scheme.right == DType::kI8 ? position % 4 : kEvenThenOdd[position % 4]];
+}
+
+// Two totals: of the first two codes of every four, and of the last two.
+Lanes SumsOfPairs(Lanes codes) {
   Emitter& e = codes.emitter();
-  for (int half = kGroupValues / 2; half >= layout.part_lanes * scheme.depth_per_word();
-       half /= 2) {
+  for (int half = LaneCount(codes) / 2; half >= 4; half /= 2) {
     codes = Lanes(e, e.Part(codes, 0, half)) + Lanes(e, e.Part(codes, half, half));
   }
-  const int count = layout.part_lanes * (scheme.narrow && !scheme.format->has_offsets() ? 2 : 1);
-  for (int half = LaneCount(codes) / 2; half >= count; half /= 2) {
-    const auto side = [&](int odd) {
-      return Lanes(e, e.Shuffle(codes, codes, half, [odd](int i) { return 2 * i + odd; }));
-    };
-    codes = side(0) + side(1);
-  }
-  return codes;
+  const auto side = [&](int odd) {
+    return Lanes(e, e.Shuffle(codes, codes, 2, [odd](int i) { return 2 * i + odd; }));
+  };
+  return side(0) + side(1);
 }
 
-// The op `quantize` on one group, stored as part `part` of the step at `step`.
-void QuantizeGroup(const Scheme& scheme, const LeftLayout& layout, Lanes x, Value* step,
-                   Value* part) {
+// `codes` are in the order of the step.
+void StoreGroup(const Scheme& scheme, const LeftLayout& layout, Lanes codes, Lanes scale,
+                Value* step) {
+  Emitter& e = codes.emitter();
+  e.Store(EmitCast(e, codes, DType::kI32, scheme.left), step);
+  e.Store(scale.Times(1.0 / scheme.code_factor()), e.At(step, layout.scale_at));
+  const Lanes pairs = SumsOfPairs(codes);
+  const Lanes sum = Lanes(e, e.Part(pairs, 0, 1)) + Lanes(e, e.Part(pairs, 1, 1));
+  if (scheme.bias != 0) {
+    const Lanes correction =
+        (scheme.narrow ? pairs : sum).Times(-scheme.bias * scheme.code_factor());
+    e.Store(EmitCast(e, correction, DType::kI32, scheme.narrow ? DType::kI16 : DType::kI32),
+            e.At(step, layout.correction_at));
+  }
+  if (scheme.has_offsets)
+    e.Store(sum.Times(-1).ToFloat() * scale, e.At(step, layout.negated_sum_at));
+}
+
+// The op `quantize` on one activation group, which is stored as the steps from `steps` on.
+void QuantizeGroup(const Scheme& scheme, const LeftLayout& layout, Lanes x, Value* steps) {
   Emitter& e = x.emitter();
   // As integers, magnitudes keep their order, and a NaN is the largest.
   Value* largest = e.CreateIntMaxReduce(x.Abs().Bits(), /*IsSigned=*/true);
@@ -54,26 +73,15 @@ void QuantizeGroup(const Scheme& scheme, const LeftLayout& layout, Lanes x, Valu
   // Adding 1.5 * 2^23 rounds to a whole number, and leaves it in the low bits.
   const Lanes magic = x.Of(0x1.8p23);
   const Lanes rounded =
-      (x / Lanes(e, e.Repeat(divisor, kGroupValues)) + magic).Bits() - magic.Bits();
+      (x / Lanes(e, e.Repeat(divisor, kActivationGroup)) + magic).Bits() - magic.Bits();
   const Lanes codes = rounded.AtLeast(-Highest(DType::kI8)).AtMost(Highest(DType::kI8));
 
-  Value* ordered =
-      e.Shuffle(codes, codes, kGroupValues, [&](int i) { return DepthOfElement(scheme, i); });
-  Value* words = e.As(DType::kI32, EmitCast(e, ordered, DType::kI32, scheme.left));
-  Value* own = e.At(step, part, layout.part_lanes * kWordBytes);
-  const int run = layout.parts == 1 ? LaneCount(words) : layout.part_lanes;
-  for (int word = 0; word < LaneCount(words); word += run) {
-    e.Store(e.Part(words, word, run), e.At(own, word * layout.parts * kWordBytes));
+  const std::vector<Quad> quads = QuadsOf(*scheme.format, scheme.group_values);
+  for (int first = 0; first < kActivationGroup; first += scheme.group_values) {
+    Value* ordered = e.Shuffle(codes, codes, scheme.group_values,
+                               [&](int i) { return first + ValueAt(scheme, quads, i); });
+    StoreGroup(scheme, layout, {e, ordered}, scale, e.At(steps, layout.RowBytes(first)));
   }
-  e.Store(e.Repeat(scale.Times(1.0 / scheme.code_factor()), layout.part_lanes),
-          e.At(own, layout.scales_at));
-  if (!scheme.corrects()) return;
-  const Lanes sums = SumsOfCodes(scheme, layout, {e, ordered});
-  Value* correction = scheme.format->has_offsets()
-                          ? sums.Times(-1).ToFloat() * Lanes(e, e.Repeat(scale, layout.part_lanes))
-                          : EmitCast(e, sums.Times(-scheme.bias * scheme.code_factor()),
-                                     DType::kI32, scheme.narrow ? DType::kI16 : DType::kI32);
-  e.Store(correction, e.At(own, layout.corrections_at));
 }
 
 // A row whose steps hold even depths first.
@@ -97,15 +105,12 @@ void StoreDeinterleaved(Emitter& e, const LeftLayout& layout, Value* depth, bool
 }  // namespace
 
 LeftLayout LeftLayout::ForVectors(const Isa& isa, const Scheme& scheme) {
-  // More groups to a step would leave much of the last one empty at the usual depths.
-  const int parts = std::min(isa.lanes, 8);
-  if (scheme.quantized) return QuantizedLayout(scheme, parts, isa.lanes / parts);
-  const int depth = scheme.format ? kGroupValues : isa.lanes * scheme.depth_per_word();
+  const int depth = scheme.format ? kActivationGroup : isa.lanes * scheme.depth_per_word();
   return {depth, depth * ByteSize(scheme.left), scheme.splits() > 1};
 }
 
 LeftLayout LeftLayout::ForWords(const Scheme& scheme) {
-  if (scheme.quantized) return QuantizedLayout(scheme, 1, 1);
+  if (scheme.quantizes_left) return QuantizedLayout(scheme);
   return {scheme.depth_per_word(), scheme.splits() * kWordBytes};
 }
 
@@ -124,13 +129,12 @@ void ConvertRows(Frame& frame, tile::Value left, const Scheme& scheme, const Lef
     RowReader reader(frame, left, e.CreateAdd(first, row));
     const auto read = [&](Value* col, int lanes) {
       return EmitCast(e, reader.Read(col, lanes), type.dtype,
-                      scheme.quantized ? DType::kF32 : scheme.left);
+                      scheme.quantizes_left ? DType::kF32 : scheme.left);
     };
-    if (scheme.quantized) {
-      e.Loop(e.Int(0), e.Div(depth, kGroupValues), 1, [&](Value* group) {
-        QuantizeGroup(scheme, layout, {e, read(e.Mul(group, kGroupValues), kGroupValues)},
-                      e.At(start, e.Div(group, layout.parts), layout.step_bytes),
-                      e.CreateURem(group, e.Int(layout.parts)));
+    if (scheme.quantizes_left) {
+      e.Loop(e.Int(0), e.Div(depth, kActivationGroup), 1, [&](Value* group) {
+        QuantizeGroup(scheme, layout, {e, read(e.Mul(group, kActivationGroup), kActivationGroup)},
+                      e.At(start, group, layout.RowBytes(kActivationGroup)));
       });
     } else if (layout.deinterleaved) {
       StoreDeinterleaved(e, layout, depth, ragged, read, start);

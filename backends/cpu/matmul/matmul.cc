@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cpu/matmul/bias.h"
+#include "backends/cpu/matmul/columns.h"
 #include "backends/cpu/matmul/dots.h"
 #include "backends/cpu/matmul/microkernel.h"
 #include "backends/cpu/matmul/pack.h"
@@ -15,13 +16,19 @@ using llvm::Value;
 
 void MatmulWriter::Write(const op::Mma& mma) {
   const tile::TileType& right = frame_.type(mma.right);
-  const Scheme scheme =
-      Scheme::For(e_.isa(), frame_.type(mma.left).dtype, right.dtype, mma.quantize.has_value());
   const std::optional<Weights> weights = StoredByRows(mma.right);
-  if (weights && right.layout == tile::Layout::kColumnMajor) {
-    WriteDots(mma, scheme, *weights);
-  } else {
+  Scheme::Grouping grouping;
+  if (weights && weights->blocks) {
+    grouping = {GroupValues(FormatOf(right.dtype), *weights), weights->blocks->zeros.has_value()};
+  }
+  const Scheme scheme = Scheme::For(e_.isa(), frame_.type(mma.left).dtype, right.dtype,
+                                    mma.quantize.has_value(), grouping);
+  if (!weights || right.layout != tile::Layout::kColumnMajor) {
     WritePanels(mma, scheme, weights);
+  } else if (HasColumnForm(scheme, weights->packed)) {
+    WriteColumns(mma, scheme, *weights);
+  } else {
+    WriteDots(mma, scheme, *weights);
   }
   if (scheme.bias != 0 && !scheme.format) RemoveBias(frame_, mma, scheme);
   frame_.SetStored(mma.result, *frame_.stored(mma.acc));
@@ -29,21 +36,9 @@ void MatmulWriter::Write(const op::Mma& mma) {
 
 std::optional<Weights> MatmulWriter::StoredByRows(tile::Value right) {
   const auto* load = frame_.recipe(right).As<op::Load>();
-  if (!load || load->ids || load->packed || load->from.row_stride != 1) return std::nullopt;
-  const tile::TileType& type = frame_.type(right);
-  Weights weights{frame_.ColumnsAt(load->from), frame_.Index(type.valid_cols),
-                  frame_.Index(type.valid_rows)};
-  if (const auto& scales = load->scales) {
-    const ir::DType dtype = frame_.kernel().buffers[scales->from.buffer].dtype;
-    weights.scales = {.dtype = dtype,
-                      .block_rows = *scales->cols.constant(),
-                      .block_groups = *scales->rows.constant() / ir::kGroupValues,
-                      .rows = frame_.ColumnsAt(scales->from),
-                      .step = frame_.Bytes(scales->from.row_stride, dtype),
-                      .first_row = frame_.Index(scales->first_col),
-                      .first_group = e_.Div(frame_.Index(scales->first_row), ir::kGroupValues)};
-  }
-  return weights;
+  const bool has_rows =
+      load && (load->format || (!load->ids && !load->packed && load->from.row_stride == 1));
+  return has_rows ? std::optional(Weights::Of(frame_, *load)) : std::nullopt;
 }
 
 Rows MatmulWriter::Converted(tile::Value left, const Scheme& scheme, const LeftLayout& layout) {
@@ -127,6 +122,24 @@ void MatmulWriter::WriteDots(const op::Mma& mma, const Scheme& scheme, const Wei
   });
 }
 
+// A vector's worth of weight rows meets every left row while it is in cache.
+void MatmulWriter::WriteColumns(const op::Mma& mma, const Scheme& scheme, const Weights& weights) {
+  const tile::Index all_rows = frame_.type(mma.left).valid_rows;
+  const Rows acc = *frame_.stored(mma.acc);
+  const std::optional<Rows> in_place = InPlace(mma.left, scheme);
+  const Rows left =
+      in_place ? *in_place : Converted(mma.left, scheme, LeftLayout::ForWords(scheme));
+  const int height = ColumnRows(e_.isa(), scheme), lanes = e_.isa().lanes;
+  e_.Loop(e_.Int(0), weights.count, lanes, [&](Value* col) {
+    const Weights part = weights.Part(e_, col, e_.CreateSub(weights.count, col));
+    ForEachStrip(all_rows, height, [&](const Strip& strip) {
+      const Rows sums = Rows{e_.At(acc.base, col, kWordBytes), acc.pitch}.From(e_, strip.first);
+      const ColumnCall call{sums, left.From(e_, strip.first), part};
+      ForHeight(all_rows, height, strip, [&](int rows) { CallColumns(e_, scheme, rows, call); });
+    });
+  });
+}
+
 // A few panels are packed and meet every left row, while the weights of the next few are fetched.
 void MatmulWriter::WritePanels(const op::Mma& mma, const Scheme& scheme,
                                const std::optional<Weights>& weights) {
@@ -139,7 +152,7 @@ void MatmulWriter::WritePanels(const op::Mma& mma, const Scheme& scheme,
   const int64_t all_panels = ir::CeilDiv(right.cols, width);
   const bool tall = IsTall(type.rows);
   const auto* load = frame_.recipe(mma.right).As<op::Load>();
-  const bool packed = load && load->packed;
+  const bool packed = load && load->packed && !weights;
   const int64_t at_once = (weights || packed) && !tall ? 1 : all_panels;
   const int64_t multiple = frame_.RangeOf(type.valid_cols).multiple;
 
@@ -162,7 +175,7 @@ void MatmulWriter::WritePanels(const op::Mma& mma, const Scheme& scheme,
         if (!tall) ahead = panels.From(e_, e_.Int(1));
       } else if (weights) {
         const Weights part = weights->Part(e_, col, cols);
-        PackRows(frame_, scheme, part, right.rows, multiple, panels);
+        PackRows(e_, scheme, part, multiple, panels);
         if (!tall) ahead = part.rows.From(e_, cols);
       } else {
         PackTile(frame_, scheme, mma.right, panels);
@@ -180,6 +193,7 @@ void MatmulWriter::WritePanels(const op::Mma& mma, const Scheme& scheme,
                              frame_.Index(type.valid_cols),
                              multiple % PanelTripDepth(scheme) != 0,
                              ahead,
+                             weights && weights->packed ? e_.isa().lanes : 1,
                              strip.turn,
                              strip.turns};
         ForHeight(type.valid_rows, height, strip,

@@ -4,13 +4,13 @@
 #include <tuple>
 
 #include "backends/cpu/emit/frame.h"
-#include "backends/cpu/matmul/decode.h"
 #include "backends/cpu/matmul/left_rows.h"
+#include "backends/cpu/weights/weights.h"
 
 namespace tilejit::cpu {
 
-// Writes `mma` as loops over microkernel calls. The right operand's layout chooses the form: dot
-// products with the weights where they lie, or outer products with panels.
+// Writes `mma` as loops over microkernel calls. The right operand's layout chooses the form: one
+// that reads the weights where they lie, or outer products with panels.
 class MatmulWriter {
  public:
   explicit MatmulWriter(Frame& frame) : frame_(frame), e_(frame.emitter()) {}
@@ -28,6 +28,7 @@ class MatmulWriter {
 
   std::optional<Weights> StoredByRows(tile::Value right);
   void WriteDots(const tile::op::Mma& mma, const Scheme& scheme, const Weights& weights);
+  void WriteColumns(const tile::op::Mma& mma, const Scheme& scheme, const Weights& weights);
   void WritePanels(const tile::op::Mma& mma, const Scheme& scheme,
                    const std::optional<Weights>& weights);
 

@@ -4,10 +4,8 @@
 
 #include "backends/cpu/emit/frame.h"
 #include "backends/cpu/emit/lanes.h"
-#include "backends/cpu/matmul/decode.h"
-#include "backends/cpu/matmul/scheme.h"
 
-// What the two microkernels share. A microkernel is the inner loop of a matmul, in a function of
+// What the microkernels share. A microkernel is the inner loop of a matmul, in a function of
 // its own with nothing else in it, so that its sums stay in registers.
 namespace tilejit::cpu {
 
@@ -23,20 +21,5 @@ LlvmValues RowPointers(Emitter& e, Rows rows, int count);
 
 // Adds the vector to what is at `pointer`.
 void AddTo(Emitter& e, ir::DType dtype, llvm::Value* pointer, llvm::Value* vector);
-
-// What scales a group's sums. Each is read only when it is needed, which saves registers.
-struct GroupFactors {
-  absl::FunctionRef<llvm::Value*()> left_scale;
-  absl::FunctionRef<llvm::Value*()> correction;  // As words.
-  absl::FunctionRef<llvm::Value*()> scale;
-  absl::FunctionRef<llvm::Value*()> offset;
-};
-
-// A group's integer sums before its first product.
-llvm::Value* StartGroup(Emitter& e, const Scheme& scheme,
-                        absl::FunctionRef<llvm::Value*()> correction);
-// Adds them, scaled, to `total`.
-llvm::Value* AddScaled(Emitter& e, const Scheme& scheme, llvm::Value* sums,
-                       const GroupFactors& factors, llvm::Value* total);
 
 }  // namespace tilejit::cpu

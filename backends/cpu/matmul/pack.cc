@@ -3,17 +3,19 @@
 #include "absl/strings/str_cat.h"
 
 #include "backends/cpu/emit/scalar_ops.h"
+#include "backends/cpu/emit/transpose.h"
+#include "backends/cpu/matmul/group_sums.h"
 #include "backends/cpu/matmul/instructions.h"
 #include "backends/cpu/matmul/microkernel.h"
 #include "backends/cpu/matmul/panels.h"
-#include "backends/cpu/matmul/transpose.h"
 #include "backends/cpu/rows/row_reader.h"
+#include "backends/cpu/weights/column_decoder.h"
 
 namespace tilejit::cpu {
 namespace {
 
 using ir::DType;
-using ir::kGroupValues;
+
 using llvm::Value;
 
 // The place of a column in the first line of its panel.
@@ -32,50 +34,27 @@ class RowPacker {
         lanes_(e.isa().lanes),
         line_bytes_(e.isa().panel_width() * kWordBytes) {}
 
-  void Pack(Rows panels, Rows decoded) {
+  void Pack(Rows panels) {
     const int width = e_.isa().panel_width();
+    // A packed weight may end inside a panel, and its last vector then stands in for the rest.
+    Value* last = e_.RoundDown(e_.Add(weights_.count, -1), lanes_);
     e_.Loop(e_.Int(0), e_.Mul(e_.CeilDiv(weights_.count, width), width), lanes_, [&](Value* col) {
+      const WeightRows rows(e_, weights_, weights_.packed ? e_.Min(col, last) : col, lanes_);
       Value* to = ColumnStart(e_, panels, col);
-      if (scheme_.format && !scheme_.quantized) {
-        Decode(col, decoded);
-        return PackPlain(Scheme::For(e_.isa(), DType::kF32, DType::kF32, false),
-                         RowPointers(e_, decoded, lanes_), to);
-      }
-      std::vector<WeightRow> rows;
-      LlvmValues starts;
-      for (int i = 0; i < lanes_; ++i) {
-        starts.push_back(rows.emplace_back(e_, scheme_, weights_, e_.Add(col, i)).start());
-      }
-      scheme_.quantized ? PackCodes(rows, to) : PackPlain(scheme_, starts, to);
+      scheme_.format ? PackQuantized(rows, to) : PackPlain(rows.starts(), to);
     });
   }
 
  private:
-  int BlockDepth() const { return scheme_.groups_per_block() * kGroupValues; }
-  Value* Blocks() { return e_.Div(weights_.depth, BlockDepth()); }
-
-  void Decode(Value* col, Rows decoded) {
-    e_.Loop(e_.Int(0), e_.Int(lanes_), 1, [&](Value* i) {
-      const WeightRow row(e_, scheme_, weights_, e_.CreateAdd(col, i));
-      Value* start = decoded.Row(e_, i);
-      e_.Loop(e_.Int(0), Blocks(), 1, [&](Value* block) {
-        Value* to = e_.At(start, block, BlockDepth() * kWordBytes);
-        DecodeBlock(e_, scheme_, weights_, row, block, [&](int group, Value* values) {
-          e_.Store(values, e_.At(to, group * kGroupValues * kWordBytes));
-        });
-      });
-    });
-  }
-
-  void PackPlain(const Scheme& plain, const LlvmValues& rows, Value* to) {
-    const int per_word = plain.depth_per_word();
+  void PackPlain(const LlvmValues& rows, Value* to) {
+    const int per_word = scheme_.depth_per_word();
     const int step = lanes_ * per_word;
-    const int bytes = ByteSize(plain.weight);
+    const int bytes = ByteSize(scheme_.weight);
     Value* whole = e_.Div(weights_.depth, step);
     e_.Loop(e_.Int(0), whole, 1, [&](Value* trip) {
       const auto load = [&](int row) {
-        return ToWords(e_, plain,
-                       e_.Load(plain.weight, step, e_.At(rows[row], trip, step * bytes)));
+        return ToWords(e_, scheme_,
+                       e_.Load(scheme_.weight, step, e_.At(rows[row], trip, step * bytes)));
       };
       Value* lines = e_.At(to, trip, lanes_ * line_bytes_);
       Transpose(e_, load, lanes_,
@@ -87,34 +66,41 @@ class RowPacker {
       Value* within = e_.CreateURem(depth, e_.Int(per_word));
       e_.If(e_.CreateIsNull(within), [&] { e_.Store(e_.Zeros(DType::kI32, lanes_), line); });
       for (int i = 0; i < lanes_; ++i) {
-        Value* element = e_.Load(plain.weight, 1, e_.At(rows[i], depth, bytes));
-        e_.Store(ToElements(e_, plain, element),
-                 e_.At(e_.At(line, within, ByteSize(plain.right)), i * kWordBytes));
+        Value* element = e_.Load(scheme_.weight, 1, e_.At(rows[i], depth, bytes));
+        e_.Store(ToElements(e_, scheme_, element),
+                 e_.At(e_.At(line, within, ByteSize(scheme_.right)), i * kWordBytes));
       }
     });
   }
 
-  void PackCodes(const std::vector<WeightRow>& rows, Value* to) {
-    const int group_bytes = LinesPerGroup(scheme_) * line_bytes_;
-    e_.Loop(e_.Int(0), Blocks(), 1, [&](Value* block) {
-      LlvmValues blocks, scale_addresses;
-      for (const WeightRow& row : rows) {
-        blocks.push_back(row.Block(block));
-        scale_addresses.push_back(row.ScalesOf(block, blocks.back()));
-      }
-      ScaleReader scales(e_, scheme_, weights_, scale_addresses);
-      Value* first_line = e_.At(to, block, scheme_.groups_per_block() * group_bytes);
-      for (int group = 0; group < scheme_.groups_per_block(); ++group) {
-        const auto put = [&](int line, Value* words) {
-          e_.Store(words, e_.At(first_line, group * group_bytes + line * line_bytes_));
-        };
-        const std::vector<int> groups(lanes_, group);
-        const auto [scale, offset] = scales.Read(groups);
-        put(scheme_.words_per_group(), scale);
-        if (offset) put(scheme_.words_per_group() + 1, offset);
-        ReadCodes(e_, scheme_, blocks, groups, put);
+  void PackQuantized(const WeightRows& rows, Value* to) {
+    const ir::WeightFormat& format = *scheme_.format;
+    const int values = format.unit_values(), group = GroupValues(format, weights_);
+    e_.Loop(e_.Int(0), e_.Div(weights_.depth, values), 1, [&](Value* unit) {
+      ColumnDecoder decoder(e_, format, rows, unit);
+      Value* lines = e_.At(to, unit, PanelBytes(e_.isa(), scheme_, values));
+      for (int first = 0; first < values; first += group) {
+        if (scheme_.quantizes_left) {
+          PackCodes(decoder, first, e_.At(lines, PanelBytes(e_.isa(), scheme_, first)));
+        } else {
+          decoder.ForEachValue(first, [&](int value, Value* floats) {
+            e_.Store(floats, e_.At(lines, value * line_bytes_));
+          });
+        }
       }
     });
+  }
+
+  void PackCodes(ColumnDecoder& decoder, int first, Value* lines) {
+    const auto put = [&](int line, Value* words) {
+      e_.Store(words, e_.At(lines, line * line_bytes_));
+    };
+    decoder.ForEachQuad(first, scheme_.bias, [&](int quad, Value* codes) {
+      ForEachWordOfQuad(e_, scheme_, quad, codes, put);
+    });
+    const ScaleFactors factors = decoder.Factors(first);
+    put(scheme_.words_per_group(), factors.ScaleOrOne(e_, lanes_));
+    if (scheme_.has_offsets) put(scheme_.words_per_group() + 1, factors.Offset(e_));
   }
 
   Emitter& e_;
@@ -127,23 +113,16 @@ class RowPacker {
 
 }  // namespace
 
-void PackRows(Frame& frame, const Scheme& scheme, Weights weights, int64_t most_depth,
-              int64_t depth_multiple, Rows panels) {
-  Emitter& e = frame.emitter();
+void PackRows(Emitter& e, const Scheme& scheme, Weights weights, int64_t depth_multiple,
+              Rows panels) {
   const bool ragged =
       !scheme.format && depth_multiple % (e.isa().lanes * scheme.depth_per_word()) != 0;
   std::vector<Value**> arguments = weights.Fields();
   arguments.insert(arguments.end(), {&panels.base, &panels.pitch});
-  Rows decoded{};
-  if (scheme.format && !scheme.quantized) {
-    decoded = frame.AllocateRows(e.isa().lanes, most_depth, DType::kF32);
-    arguments.insert(arguments.end(), {&decoded.base, &decoded.pitch});
-  }
   const std::string name =
-      absl::StrCat("pack.", scheme.Name(), ragged ? ".ragged" : "", weights.ScalesName());
-  CallOutlined(e, name, arguments, [&](Emitter& inside) {
-    RowPacker(inside, scheme, weights, ragged).Pack(panels, decoded);
-  });
+      absl::StrCat("pack.", scheme.Name(), ragged ? ".ragged" : "", weights.Name());
+  CallOutlined(e, name, arguments,
+               [&](Emitter& inside) { RowPacker(inside, scheme, weights, ragged).Pack(panels); });
 }
 
 void PackTile(Frame& frame, const Scheme& scheme, tile::Value right, Rows panels) {

@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 
 #include "backends/cpu/matmul/fetch.h"
+#include "backends/cpu/matmul/group_sums.h"
 #include "backends/cpu/matmul/instructions.h"
 #include "backends/cpu/matmul/left_rows.h"
 #include "backends/cpu/matmul/microkernel.h"
@@ -11,7 +12,7 @@ namespace tilejit::cpu {
 namespace {
 
 using ir::DType;
-using ir::kGroupValues;
+
 using llvm::Value;
 
 class PanelWriter {
@@ -33,7 +34,7 @@ class PanelWriter {
     e_.Loop(e_.Int(0), call_.count, 1, [&](Value* index) {
       panel_ = call_.panels.Row(e_, index);
       acc_ = {e_.At(call_.acc.base, index, LineBytes()), call_.acc.pitch};
-      scheme_.quantized ? WriteGroups() : WritePlain();
+      scheme_.quantizes_left ? WriteGroups() : WritePlain();
     });
   }
 
@@ -99,41 +100,30 @@ class PanelWriter {
 
   // The registers hold one group's integer sums. The scaled totals stay in the accumulator.
   void WriteGroups() {
-    e_.Loop(e_.Int(0), e_.Div(call_.depth, kGroupValues), 1, [&](Value* group) {
+    e_.Loop(e_.Int(0), e_.Div(call_.depth, scheme_.group_values), 1, [&](Value* group) {
       Value* lines = e_.At(panel_, group, LinesPerGroup(scheme_) * LineBytes());
-      Value* left_at = e_.Mul(group, layout_.step_bytes);
-      LlvmValues sums;
-      for (int row = 0; row < rows_; ++row) {
-        sums.insert(sums.end(), vectors_,
-                    StartGroup(e_, scheme_, [&] { return Correction(row, left_at); }));
-      }
+      const auto load = [&](DType dtype, int line, int vector) {
+        return e_.LoadAgain(dtype, lanes_, Vector(e_.At(lines, line * LineBytes()), vector));
+      };
+      LlvmValues left;
+      for (Value* row : left_) left.push_back(e_.At(row, group, layout_.step_bytes));
+      GroupSums sums(e_, scheme_, left, vectors_);
       fetch_(group);
-      sums = Multiply(lines, left_at, trip_words_, sums);
-      AddGroup(sums, e_.At(lines, trip_words_ * LineBytes()), left_at);
-    });
-  }
-
-  Value* Correction(int row, Value* left_at) {
-    return Repeated(DType::kI32, e_.At(e_.At(left_[row], left_at), layout_.corrections_at));
-  }
-
-  void AddGroup(const LlvmValues& sums, Value* scales, Value* left_at) {
-    const LlvmValues acc = RowPointers(e_, acc_, rows_);
-    for (int row = 0; row < rows_; ++row) {
-      Value* left_scale =
-          Repeated(DType::kF32, e_.At(e_.At(left_[row], left_at), layout_.scales_at));
-      for (int v = 0; v < vectors_; ++v) {
-        const auto load = [&](Value* line) {
-          return e_.LoadAgain(DType::kF32, lanes_, Vector(line, v));
-        };
-        Value* total = AddScaled(
-            e_, scheme_, sums[row * vectors_ + v],
-            {[&] { return left_scale; }, [&] { return Correction(row, left_at); },
-             [&] { return load(scales); }, [&] { return load(e_.At(scales, LineBytes())); }},
-            load(acc[row]));
+      for (int word = 0; word < trip_words_; ++word) {
+        LlvmValues right;
+        for (int v = 0; v < vectors_; ++v) right.push_back(load(DType::kI32, word, v));
+        sums.Add(word, right);
+      }
+      const LlvmValues acc = RowPointers(e_, acc_, rows_);
+      for (int i = 0; i < rows_ * vectors_; ++i) {
+        const int row = i / vectors_, v = i % vectors_;
+        Value* total = sums.AddScaled(
+            row, v, [&] { return load(DType::kF32, trip_words_, v); },
+            [&] { return load(DType::kF32, trip_words_ + 1, v); },
+            e_.LoadAgain(DType::kF32, lanes_, Vector(acc[row], v)));
         e_.Store(total, Vector(acc[row], v));
       }
-    }
+    });
   }
 
   Emitter& e_;
@@ -155,33 +145,40 @@ class PanelWriter {
 }  // namespace
 
 int LinesPerGroup(const Scheme& scheme) {
-  return scheme.words_per_group() + (scheme.format->has_offsets() ? 2 : 1);
+  return scheme.words_per_group() + (scheme.has_offsets ? 2 : 1);
 }
 
 int64_t PanelBytes(const Isa& isa, const Scheme& scheme, int64_t depth) {
-  const int64_t lines = scheme.quantized ? ir::CeilDiv(depth, kGroupValues) * LinesPerGroup(scheme)
-                                         : ir::CeilDiv(depth, scheme.depth_per_word());
+  const int64_t lines = scheme.quantizes_left
+                            ? ir::CeilDiv(depth, scheme.group_values) * LinesPerGroup(scheme)
+                            : ir::CeilDiv(depth, scheme.depth_per_word());
   return lines * isa.panel_width() * kWordBytes;
 }
 
 ir::Packing PanelPacking(const Isa& isa, const Scheme& scheme) {
-  if (scheme.format) return {};
+  if (scheme.format) {
+    // Float codes are decoded faster along a row.
+    if (!scheme.format->has_integer_codes()) return {};
+    return {static_cast<uint16_t>(isa.lanes), ir::Packing::kQuantizedDepth};
+  }
   return {static_cast<uint16_t>(isa.panel_width()), static_cast<uint16_t>(scheme.depth_per_word())};
 }
 
-// Narrow sums would take the very last of 16 registers, and LLVM then spills.
+// An instruction that saturates would take the very last of 16 registers, and LLVM then spills.
 int PanelRows(const Isa& isa, const Scheme& scheme) {
-  return isa.panel_rows - (scheme.narrow && isa.registers == 16);
+  return isa.panel_rows - (scheme.multiply->saturates() && isa.registers == 16);
 }
 
 int PanelTripDepth(const Scheme& scheme) {
-  return scheme.quantized ? kGroupValues : 4 / scheme.splits() * scheme.depth_per_word();
+  return scheme.quantizes_left ? scheme.group_values
+                               : 4 / scheme.splits() * scheme.depth_per_word();
 }
 
 void CallPanels(Emitter& e, const Scheme& scheme, int rows, PanelCall call) {
   const std::string name =
       absl::StrCat("panel.", scheme.Name(), ".", rows, call.ragged ? ".ragged" : "",
-                   call.packed ? ".packed" : "", call.ahead ? ".fetching" : "");
+                   call.packed ? ".packed" : "", call.ahead ? ".fetching" : "",
+                   call.ahead && call.interleaved_rows > 1 ? ".packed" : "");
   std::vector<Value**> arguments = {&call.acc.base,   &call.acc.pitch,   &call.left.base,
                                     &call.left.pitch, &call.panels.base, &call.panels.pitch,
                                     &call.count,      &call.depth};

@@ -1,7 +1,8 @@
 #pragma once
 
-#include "backends/cpu/matmul/decode.h"
-#include "ir/types/packing.h"
+#include "backends/cpu/matmul/scheme.h"
+#include "backends/cpu/weights/weights.h"
+#include "ir/formats/packing.h"
 
 // Matmuls as outer products with panels: copies of the weights in which the words of one depth and
 // Isa::panel_width() columns are a line. It is the form for many left rows, which share the
@@ -17,7 +18,8 @@ inline bool IsTall(int64_t rows) { return rows > kTallRows; }
 int LinesPerGroup(const Scheme& scheme);
 int64_t PanelBytes(const Isa& isa, const Scheme& scheme, int64_t depth);
 
-// The packing that makes a weight its own panels, though they still hold its type.
+// The packing that makes a plain weight its own panels, though they still hold its type. For a
+// quantized one, it is the order that a ColumnDecoder reads.
 ir::Packing PanelPacking(const Isa& isa, const Scheme& scheme);
 
 // The most left rows that one call takes.
@@ -34,6 +36,7 @@ struct PanelCall {
   // With one panel: the next one's rows of the weight, to fetch from memory meanwhile. The calls
   // for the same panel share that work: this is call `turn` of `turns`.
   std::optional<Rows> ahead;
+  int interleaved_rows;  // How many of those rows lie together, as those of a packed format do.
   llvm::Value* turn;
   llvm::Value* turns;
 };

@@ -8,55 +8,64 @@ namespace tilejit::cpu {
 namespace {
 
 using ir::DType;
-using Code = ir::WeightFormat::Code;
 
-// Doubled, E2M1's values are whole numbers up to this.
-constexpr int kLargestDoubledE2M1 = 12;
+// Bytes are widened to i16 if there is no instruction for them.
+const Multiply* IntegerMultiply(const Isa& isa, DType widest, int largest_right) {
+  const Multiply* own = FindMultiply(isa, widest, largest_right);
+  return own ? own : FindMultiply(isa, DType::kI16);
+}
 
-Scheme PlainScheme(const Isa& isa, DType left, DType weight) {
-  const auto both = [&](DType element, DType sum) {
-    return Scheme{.weight = weight, .left = element, .right = element, .sum = sum};
-  };
-  if (IsFloat(left)) {
-    Scheme scheme = both(DType::kF32, DType::kF32);
-    if (weight == DType::kBF16) scheme.right = weight;
-    if (weight == DType::kBF16 && left == weight && isa.bf16_dot) scheme.left = left;
-    return scheme;
-  }
-  const DType widest = Promote(left, weight);
-  const bool mixed = isa.byte_dot == Isa::ByteDot::kMixed;
-  const bool in_bytes = mixed || isa.byte_dot == Isa::ByteDot::kSigned;
-  Scheme scheme = both(widest == DType::kI8 && !in_bytes ? DType::kI16 : widest, DType::kI32);
-  if (widest == DType::kI8 && mixed) scheme.bias = 128;
+Scheme SchemeOf(DType weight, const Multiply* multiply, DType sum) {
+  return {.weight = weight,
+          .multiply = multiply,
+          .left = multiply->left,
+          .right = multiply->left,
+          .sum = sum};
+}
+
+Scheme FloatScheme(const Isa& isa, DType left, DType weight) {
+  const Multiply* own = left == weight ? FindMultiply(isa, left) : nullptr;
+  Scheme scheme = SchemeOf(weight, own ? own : FindMultiply(isa, DType::kF32), DType::kF32);
+  if (weight == DType::kBF16) scheme.right = weight;
+  if (!IsFloat(weight)) scheme.format = &FormatOf(weight);
   return scheme;
 }
 
 }  // namespace
 
-Scheme Scheme::For(const Isa& isa, DType left, DType weight, bool quantized) {
-  const ir::WeightFormat* format = FindWeightFormat(weight);
-  if (!format) return PlainScheme(isa, left, weight);
-
-  Scheme scheme{weight, format, quantized, DType::kF32, DType::kF32, DType::kF32, format->zero};
-  if (format->code == Code::kE2M1) {
-    scheme.bias = kLargestDoubledE2M1;
-    scheme.unit = 0.5;
+Scheme Scheme::For(const Isa& isa, DType left, DType weight, bool quantizes_left,
+                   Grouping grouping) {
+  if (!IsFloat(left)) {
+    Scheme scheme = SchemeOf(weight, IntegerMultiply(isa, Promote(left, weight), 255), DType::kI32);
+    if (scheme.multiply->right == DType::kU8) scheme.bias = 128;
+    return scheme;
   }
-  // Shifted into an f16, it keeps its exponent but meets a bias that is larger by 8.
-  if (format->code == Code::kE4M3) scheme.unit = 256;
-  if (!quantized) return scheme;
+  if (!quantizes_left) return FloatScheme(isa, left, weight);
 
-  const bool wide_codes = format->code == Code::kInt8;
-  const bool saturating = isa.byte_dot == Isa::ByteDot::kSaturating;
-  const bool in_bytes = isa.byte_dot != Isa::ByteDot::kNone && !(saturating && wide_codes);
-  scheme.left = scheme.right = in_bytes ? DType::kI8 : DType::kI16;
-  if (wide_codes && isa.byte_dot == Isa::ByteDot::kMixed) scheme.bias = 128;
-  scheme.narrow = in_bytes && saturating;
+  const ir::WeightFormat& format = FormatOf(weight);
+  const auto [least, most] = format.CodeRange();
+  Scheme scheme = SchemeOf(weight, IntegerMultiply(isa, DType::kI8, most - least), DType::kF32);
+  scheme.format = &format;
+  scheme.quantizes_left = true;
+  // Unsigned codes are left as they are stored, which saves a subtraction.
+  const bool is_stored_biased = format.code.encoding.kind == ir::Encoding::kUnsigned;
+  if (scheme.multiply->right == DType::kU8 || is_stored_biased) scheme.bias = -least;
+  scheme.group_values = std::min(format.GroupValues(), grouping.values);
+  scheme.has_offsets = !format.minimums.empty() || grouping.has_zeros;
+  // Each 16-bit sum takes half of a group. The bias may wrap it, since its correction wraps it
+  // back.
+  const int64_t largest_sum =
+      std::max(-least, most) * Highest(DType::kI8) * scheme.group_values / 2;
+  scheme.narrow = scheme.multiply->saturates() && largest_sum <= Highest(DType::kI16);
   return scheme;
 }
 
-int Scheme::groups_per_block() const { return std::max(1, BlockValues(weight) / ir::kGroupValues); }
-
-std::string Scheme::Name() const { return absl::StrCat(ir::Name(left), ".", ir::Name(weight)); }
+std::string Scheme::Name() const {
+  const bool is_usual = !quantizes_left || (group_values == format->GroupValues() &&
+                                            has_offsets == !format->minimums.empty());
+  return absl::StrCat(ir::Name(left), ".", ir::Name(weight),
+                      quantizes_left && weight == DType::kI8 ? "q" : "",
+                      is_usual ? "" : absl::StrCat(".by", group_values, has_offsets ? "z" : ""));
+}
 
 }  // namespace tilejit::cpu

@@ -17,6 +17,7 @@ constexpr int kDearToRepeat = 6;
 // The tile, if the op can be evaluated inside its users' loops.
 std::optional<ir::tile::Value> LazyResult(const Op& op) {
   if (const auto* map = op.As<op::Map>()) return map->result;
+  if (const auto* lookup = op.As<op::Lookup>()) return lookup->result;
   if (const auto* load = op.As<op::Load>()) return load->result;
   if (const auto* broadcast = op.As<op::Broadcast>()) return broadcast->result;
   if (const auto* move = op.As<op::Move>()) return move->result;

@@ -4,6 +4,7 @@
 
 #include "llvm/IR/Module.h"
 
+#include "backends/cpu/emit/lookup.h"
 #include "backends/cpu/emit/scalar_ops.h"
 #include "ir/support/overloaded.h"
 
@@ -138,6 +139,8 @@ Value* RowReader::Compute(tile::Value tile, Window& window) {
   if (const auto* map = recipe.As<op::Map>()) {
     return EmitScalarOp(e_, map->op, operands, frame_.type(tiles.back()).dtype, dtype);
   }
+  if (const auto* lookup = recipe.As<op::Lookup>())
+    return LookUpWords(e_, lookup->table, operands[0]);
   // A broadcast, a move or a narrowing: the same values.
   return frame_.type(tiles[0]).cols == 1 ? e_.Repeat(operands[0], lanes) : operands[0];
 }

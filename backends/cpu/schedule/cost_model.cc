@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/matmul/columns.h"
 #include "backends/cpu/matmul/dots.h"
 #include "backends/cpu/matmul/left_rows.h"
 #include "backends/cpu/matmul/panels.h"
@@ -11,7 +12,6 @@ namespace {
 
 using ir::CeilDiv;
 using ir::MatmulProblem;
-using ir::MatmulSchedule;
 using ir::tile::Layout;
 
 // The smallest that current server cores have. Code is made for a level, not for one model.
@@ -26,6 +26,7 @@ constexpr double kDecodeVector = 1.5;    // Decode a vector of a quantized weigh
 constexpr double kLoadLeftVector = 0.3;  // What a whole vector costs more than a repeated word.
 constexpr double kSumLanes = 8;          // Add up the lanes of one result.
 
+constexpr int64_t kColumnDepth = 8192;
 constexpr int64_t kDotBoxRows = 48;
 constexpr int64_t kPanelBoxRows = 528;
 
@@ -55,6 +56,8 @@ int64_t ColumnStep(const MatmulProblem& problem) {
 // The left rows stay in the first-level cache, unless that would cut the weights' rows too short.
 int64_t DotDepth(const Isa& isa, const MatmulProblem& problem, int64_t rows) {
   const Scheme scheme = SchemeOf(isa, problem);
+  // A word of the left rows meets a whole vector of columns, so they may as well be in any cache.
+  if (HasColumnForm(scheme, bool(problem.packing))) return DepthStep(problem, kColumnDepth);
   const LeftLayout layout = LeftLayout::ForVectors(isa, scheme);
   // With the widest vectors, the weights that stream past would push out more than half.
   const int64_t room = kFirstLevelBytes / (isa.lanes == 16 ? 2 : 1);
@@ -85,6 +88,9 @@ double PanelCycles(const Isa& isa, const MatmulProblem& problem) {
 }
 
 int64_t MostDotRows(const Isa& isa, const MatmulProblem& problem) {
+  // A second strip of rows would decode the weights again, which costs more than storing them.
+  const Scheme scheme = SchemeOf(isa, problem);
+  if (HasColumnForm(scheme, bool(problem.packing))) return ColumnRows(isa, scheme);
   int64_t rows = 1;
   while (rows < kDotBoxRows && DotCycles(isa, problem, rows + 1) <= PanelCycles(isa, problem))
     ++rows;
@@ -102,9 +108,7 @@ MatmulSchedule DotSchedule(const Isa& isa, const MatmulProblem& problem) {
   return {.rows = kDotBoxRows,
           .cols = ColumnStep(problem),
           .depth = DotDepth(isa, problem, TypicalRows(problem)),
-          .left = Layout::kRowMajor,
-          .right = Layout::kColumnMajor,
-          .acc = Layout::kRowMajor};
+          .right = Layout::kColumnMajor};
 }
 
 MatmulSchedule PanelSchedule(const Isa& isa, const MatmulProblem& problem) {
@@ -124,9 +128,7 @@ MatmulSchedule PanelSchedule(const Isa& isa, const MatmulProblem& problem) {
           .cols = cols,
           .depth = DepthStep(
               problem, std::min<int64_t>(all_at_once ? depth / scheme.splits() : depth, 4096)),
-          .left = Layout::kRowMajor,
-          .right = Layout::kPanels,
-          .acc = Layout::kRowMajor};
+          .right = Layout::kPanels};
 }
 
 MatmulSchedule MixedSchedule(const Isa& isa, const MatmulProblem& problem, int64_t few) {
@@ -138,7 +140,8 @@ MatmulSchedule MixedSchedule(const Isa& isa, const MatmulProblem& problem, int64
 
 MatmulSchedule ModelledSchedule(const Isa& isa, const MatmulProblem& problem,
                                 bool batch_invariant) {
-  const bool has_dots = problem.depth_contiguous && !problem.packing;
+  const bool has_dots =
+      problem.depth_contiguous && (!problem.packing || SchemeOf(isa, problem).format);
   if (batch_invariant) {
     MatmulProblem any_batch = problem;
     any_batch.groups = 1;

@@ -10,7 +10,7 @@
 namespace tilejit::cpu {
 
 absl::StatusOr<SoleKernel> SoleKernel::Compile(const Isa& isa, const ir::PrimitiveGraph& graph,
-                                               std::optional<ir::MatmulSchedule> schedule) {
+                                               std::optional<MatmulSchedule> schedule) {
   const CpuTarget target(isa, [&](const ir::MatmulProblem& problem) {
     return schedule ? *schedule : ModelledSchedule(isa, problem, /*batch_invariant=*/false);
   });

@@ -8,7 +8,7 @@
 
 #include "backends/backend.h"
 #include "backends/cpu/isa.h"
-#include "ir/lower/target.h"
+#include "backends/cpu/schedule/target.h"
 
 namespace tilejit::cpu {
 
@@ -17,7 +17,7 @@ class SoleKernel {
  public:
   // A matmul takes `schedule`, or else the modelled one.
   static absl::StatusOr<SoleKernel> Compile(const Isa& isa, const ir::PrimitiveGraph& graph,
-                                            std::optional<ir::MatmulSchedule> schedule = {});
+                                            std::optional<MatmulSchedule> schedule = {});
 
   absl::Status Run(absl::Span<void* const> inputs, void* output,
                    absl::Span<const int64_t> symbols = {});

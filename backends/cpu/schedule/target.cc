@@ -3,8 +3,36 @@
 #include <algorithm>
 
 #include "backends/cpu/matmul/panels.h"
+#include "ir/lower/matmul_kernel.h"
 
 namespace tilejit::cpu {
+namespace {
+
+// The clamps change nothing. They tell code generation which row counts each branch can meet.
+void EmitTask(const MatmulSchedule& schedule, const ir::tile::Piece& cols,
+              ir::MatmulKernel& kernel) {
+  const ir::tile::Piece rows = kernel.rows();
+  const auto many_rows = [&] { kernel.EmitBlock(cols, schedule.depth, schedule.right); };
+  if (!schedule.few_rows) return many_rows();
+  const int64_t few = schedule.few_rows->rows;
+  const auto few_rows = [&] {
+    kernel.EmitBlock(cols, schedule.few_rows->depth, schedule.few_rows->right);
+  };
+  if (rows.size.constant().value_or(rows.box) <= few) return few_rows();
+  if (rows.size.constant()) return many_rows();
+  ir::tile::KernelBuilder& out = kernel.out();
+  out.If(out.Less(rows.size, few + 1), [&] {
+    kernel.set_rows(
+        {rows.start, few == 1 ? 1 : out.Arith(ir::ScalarOp::kMin, {rows.size, few}), few});
+    few_rows();
+  });
+  out.If(out.Less(few, rows.size), [&] {
+    kernel.set_rows({rows.start, out.Arith(ir::ScalarOp::kMax, {rows.size, few + 1}), rows.box});
+    many_rows();
+  });
+}
+
+}  // namespace
 
 ir::RowSchedule CpuTarget::Schedule(const ir::RowProblem& problem) const {
   // What a row kernel keeps between passes stays in the first-level cache: 32 KiB of f32 if that
@@ -13,8 +41,14 @@ ir::RowSchedule CpuTarget::Schedule(const ir::RowProblem& problem) const {
   return {std::clamp<int64_t>(4096 / cols, 1, 64), cols};
 }
 
+void CpuTarget::EmitMatmul(ir::MatmulKernel& kernel) const {
+  const MatmulSchedule schedule = choose_(kernel.Problem());
+  kernel.ForEachTask({schedule.rows, schedule.cols},
+                     [&](const ir::tile::Piece& cols) { EmitTask(schedule, cols, kernel); });
+}
+
 ir::Packing CpuTarget::PackingFor(ir::DType left, ir::DType right) const {
-  return PanelPacking(isa_, Scheme::For(isa_, left, right, /*quantized=*/false));
+  return PanelPacking(isa_, Scheme::For(isa_, left, right, /*quantizes_left=*/false));
 }
 
 }  // namespace tilejit::cpu

@@ -1,29 +1,43 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 
 #include "backends/cpu/isa.h"
 #include "ir/lower/target.h"
+#include "ir/tile/tile_ir.h"
 
 namespace tilejit::cpu {
+
+// The boxes of a task, and the form in which it takes the weights: kColumnMajor for dots or
+// columns, and kPanels for panels.
+struct MatmulSchedule {
+  // A task with at most `rows` valid rows takes its weights in another form.
+  struct FewRows {
+    int64_t rows;
+    int64_t depth;
+    ir::tile::Layout right;
+    bool operator==(const FewRows&) const = default;
+  };
+
+  int64_t rows;
+  int64_t cols;
+  int64_t depth;
+  ir::tile::Layout right;
+  std::optional<FewRows> few_rows;
+};
 
 // The CPU, as lowering sees it. Matmuls are scheduled by the cost model or by the tuner.
 class CpuTarget final : public ir::Target {
  public:
-  using Chooser = std::function<ir::MatmulSchedule(const ir::MatmulProblem&)>;
+  using Chooser = std::function<MatmulSchedule(const ir::MatmulProblem&)>;
 
   CpuTarget(const Isa& isa, Chooser choose) : isa_(isa), choose_(std::move(choose)) {}
 
-  Traits traits() const override {
-    return {.name = "cpu",
-            .fuses_epilogues = true,
-            .gathers_left_operand = true,
-            .decodes_weights = true};
-  }
+  std::string name() const override { return "cpu"; }
+  Abilities abilities() const override { return {}; }
   ir::RowSchedule Schedule(const ir::RowProblem& problem) const override;
-  ir::MatmulSchedule Schedule(const ir::MatmulProblem& problem) const override {
-    return choose_(problem);
-  }
+  void EmitMatmul(ir::MatmulKernel& kernel) const override;
   ir::Packing PackingFor(ir::DType left, ir::DType right) const override;
 
  private:

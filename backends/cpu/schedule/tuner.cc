@@ -47,10 +47,10 @@ absl::StatusOr<ir::PrimitiveGraph> TrialGraph(const ir::MatmulProblem& trial) {
 
 }  // namespace
 
-std::vector<ir::MatmulSchedule> CandidateSchedules(const Isa& isa, const ir::MatmulProblem& problem,
-                                                   bool batch_invariant) {
-  const ir::MatmulSchedule modelled = ModelledSchedule(isa, problem, batch_invariant);
-  std::vector<ir::MatmulSchedule> candidates = {modelled};
+std::vector<MatmulSchedule> CandidateSchedules(const Isa& isa, const ir::MatmulProblem& problem,
+                                               bool batch_invariant) {
+  const MatmulSchedule modelled = ModelledSchedule(isa, problem, batch_invariant);
+  std::vector<MatmulSchedule> candidates = {modelled};
   // A trial has one thread, so it cannot see the cost of too few tasks.
   if (4 * modelled.cols <= std::min(problem.cols, kTrialCols))
     candidates.emplace_back(modelled).cols *= 2;
@@ -64,7 +64,7 @@ std::vector<ir::MatmulSchedule> CandidateSchedules(const Isa& isa, const ir::Mat
   const int64_t depth = few ? modelled.few_rows->depth : modelled.depth;
   for (const int64_t other : {2 * depth, ir::RoundUp(std::min(depth, problem.depth) / 2, 256)}) {
     if (std::min(other, problem.depth) == std::min(depth, problem.depth)) continue;
-    ir::MatmulSchedule& candidate = candidates.emplace_back(modelled);
+    MatmulSchedule& candidate = candidates.emplace_back(modelled);
     (few ? candidate.few_rows->depth : candidate.depth) = other;
   }
   if (problem.depth_contiguous && !problem.packing && rows > 1 && rows <= 64) {
@@ -74,16 +74,15 @@ std::vector<ir::MatmulSchedule> CandidateSchedules(const Isa& isa, const ir::Mat
   return candidates;
 }
 
-absl::StatusOr<std::vector<double>> TimeSchedules(
-    const Isa& isa, const ir::MatmulProblem& problem,
-    const std::vector<ir::MatmulSchedule>& schedules) {
+absl::StatusOr<std::vector<double>> TimeSchedules(const Isa& isa, const ir::MatmulProblem& problem,
+                                                  const std::vector<MatmulSchedule>& schedules) {
   ir::MatmulProblem part = problem;
   part.rows = TypicalRows(problem);
   part.cols = std::min(problem.cols, kTrialCols);
   part.depth = std::min(problem.depth, kTrialDepth);
   TJ_ASSIGN_OR_RETURN(const ir::PrimitiveGraph graph, TrialGraph(part));
   std::vector<SoleKernel> trials;
-  for (const ir::MatmulSchedule& schedule : schedules) {
+  for (const MatmulSchedule& schedule : schedules) {
     TJ_ASSIGN_OR_RETURN(trials.emplace_back(), SoleKernel::Compile(isa, graph, schedule));
   }
 
@@ -111,10 +110,9 @@ size_t Winner(const std::vector<double>& seconds) {
 }
 
 // Where a trial is refused, the model's choice stands.
-ir::MatmulSchedule TunedSchedule(const Isa& isa, const ir::MatmulProblem& problem,
-                                 bool batch_invariant) {
-  const std::vector<ir::MatmulSchedule> candidates =
-      CandidateSchedules(isa, problem, batch_invariant);
+MatmulSchedule TunedSchedule(const Isa& isa, const ir::MatmulProblem& problem,
+                             bool batch_invariant) {
+  const std::vector<MatmulSchedule> candidates = CandidateSchedules(isa, problem, batch_invariant);
   if (std::min(problem.cols, kTrialCols) * std::min(problem.depth, kTrialDepth) <
       kFewestTunedWeights)
     return candidates[0];

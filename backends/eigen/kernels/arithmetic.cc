@@ -59,7 +59,16 @@ struct Run {
   }
 
   template <typename Function>
+  void Bitwise(Function function) const {
+    WithBits(ir::ByteSize(dtype), [&]<typename Bits>(Bits) {
+      using T = std::make_signed_t<Bits>;
+      Transform<T>(out, count, function, operand<T>(0), operand<T>(1));
+    });
+  }
+
+  template <typename Function>
   void Logic(Function function) const {
+    if (dtype != ir::DType::kBool) return Bitwise(function);
     const auto on_truths = [function](uint8_t a, uint8_t b) { return function(a != 0, b != 0); };
     Transform<uint8_t>(out, count, on_truths, operand<uint8_t>(0), operand<uint8_t>(1));
   }
@@ -103,18 +112,8 @@ void Map(ScalarOp op, ir::DType dtype, const void* const* in, void* out, int64_t
       return run.Unary(std::negate());
     case ScalarOp::kAbs:
       return run.Unary(kAbs);
-    case ScalarOp::kExp:
-      return Exp(floats, results, count);
-    case ScalarOp::kLog:
-      return Log(floats, results, count);
     case ScalarOp::kSqrt:
       return Transform<float>(out, count, [](float x) { return std::sqrt(x); }, floats);
-    case ScalarOp::kTanh:
-      return Tanh(floats, results, count);
-    case ScalarOp::kErf:
-      return Erf(floats, results, count);
-    case ScalarOp::kRound:
-      return Transform<float>(out, count, [](float x) { return std::nearbyint(x); }, floats);
     case ScalarOp::kAdd:
       return run.Binary(std::plus());
     case ScalarOp::kSub:
@@ -123,6 +122,10 @@ void Map(ScalarOp op, ir::DType dtype, const void* const* in, void* out, int64_t
       return run.Binary(std::multiplies());
     case ScalarOp::kDiv:
       return run.Binary(kDivide);
+    case ScalarOp::kMulAdd:
+      return Transform<float>(
+          out, count, [](float a, float b, float c) { return a * b + c; }, floats,
+          run.operand<float>(1), run.operand<float>(2));
     case ScalarOp::kMax:
       return run.Binary(kMax);
     case ScalarOp::kMin:
@@ -139,10 +142,25 @@ void Map(ScalarOp op, ir::DType dtype, const void* const* in, void* out, int64_t
       return run.Logic(std::bit_and());
     case ScalarOp::kOr:
       return run.Logic(std::bit_or());
+    case ScalarOp::kXor:
+      return run.Logic(std::bit_xor());
+    case ScalarOp::kShiftLeft:
+      return run.Bitwise([]<typename T>(T x, T by) { return x << (by & (8 * sizeof(T) - 1)); });
+    case ScalarOp::kShiftRight:
+      return run.Bitwise([]<typename T>(T x, T by) { return x >> (by & (8 * sizeof(T) - 1)); });
     case ScalarOp::kSelect:
       return run.Select();
-    case ScalarOp::kCast:  // To the same type, like a bitcast: any other goes to Cast.
-    case ScalarOp::kBitcast:
+    case ScalarOp::kRound:
+      return Transform<float>(out, count, [](float x) { return std::nearbyint(x); }, floats);
+    case ScalarOp::kExp:
+      return Exp(floats, results, count);
+    case ScalarOp::kLog:
+      return Log(floats, results, count);
+    case ScalarOp::kTanh:
+      return Tanh(floats, results, count);
+    case ScalarOp::kErf:
+      return Erf(floats, results, count);
+    default:  // A bitcast, or a cast to the same type: any other goes to Cast.
       std::memmove(out, in[0], count * ir::ByteSize(dtype));
   }
 }

@@ -17,7 +17,7 @@ void Cast(ir::DType from, const void* in, ir::DType to, void* out, int64_t count
 void Map(ir::ScalarOp op, ir::DType dtype, const void* const* in, void* out, int64_t count);
 void Reduce(ir::ScalarOp op, ir::DType dtype, const void* in, void* total, int64_t count);
 bool Multiply(ir::DType dtype, const BlockMatmul& block, bool row_by_row);
-void DecodeWeights(const QuantizedRun& run, float* out);
+void Dequantize(const QuantizedRun& run, float* out);
 void QuantizeGroups(const float* in, float* out, int64_t count);
 
 void Exp(const float* in, float* out, int64_t count);

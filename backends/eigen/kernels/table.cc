@@ -9,6 +9,6 @@ extern "C" constinit const tilejit::eigen::Kernels TILEJIT_KERNEL_TABLE = {
     .map = loops::Map,
     .reduce = loops::Reduce,
     .multiply = loops::Multiply,
-    .decode = loops::DecodeWeights,
+    .dequantize = loops::Dequantize,
     .quantize_groups = loops::QuantizeGroups,
 };

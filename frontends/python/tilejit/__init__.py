@@ -27,5 +27,33 @@ __version__ = _native.version()
 
 f32, f16, bf16 = DType.f32, DType.f16, DType.bf16
 i8, i16, i32, i64, u8, boolean = DType.i8, DType.i16, DType.i32, DType.i64, DType.u8, DType.boolean
-q8_0, q4_0, q4_k, mxfp4 = DType.q8_0, DType.q4_0, DType.q4_k, DType.mxfp4
-i4, e2m1, e4m3, e8m0 = DType.i4, DType.e2m1, DType.e4m3, DType.e8m0
+# Generated: the quantized types, by ./dev generate.
+q8_0 = DType.q8_0
+q4_0 = DType.q4_0
+q4_k = DType.q4_k
+mxfp4 = DType.mxfp4
+i4 = DType.i4
+e2m1 = DType.e2m1
+e4m3 = DType.e4m3
+e8m0 = DType.e8m0
+q4_1 = DType.q4_1
+q5_0 = DType.q5_0
+q5_1 = DType.q5_1
+q2_k = DType.q2_k
+q3_k = DType.q3_k
+q5_k = DType.q5_k
+q6_k = DType.q6_k
+iq4_nl = DType.iq4_nl
+iq4_xs = DType.iq4_xs
+iq2_xxs = DType.iq2_xxs
+iq2_xs = DType.iq2_xs
+iq2_s = DType.iq2_s
+iq3_xxs = DType.iq3_xxs
+iq3_s = DType.iq3_s
+iq1_s = DType.iq1_s
+iq1_m = DType.iq1_m
+tq1_0 = DType.tq1_0
+tq2_0 = DType.tq2_0
+nvfp4 = DType.nvfp4
+q1_0 = DType.q1_0
+# End of generated lines.

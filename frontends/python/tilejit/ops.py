@@ -4,7 +4,7 @@ from .graph import Operand, Shape, Size, Value, apply
 
 # ruff: noqa: E501, RUF022
 # fmt: off
-# The rest of this file is generated from the op table.
+# Generated: the ops, by ./dev generate.
 
 __all__ = [
     "add",
@@ -24,11 +24,11 @@ __all__ = [
     "where",
     "cast",
     "abs",
+    "sqrt",
+    "rsqrt",
     "round",
     "exp",
     "log",
-    "sqrt",
-    "rsqrt",
     "tanh",
     "erf",
     "relu",
@@ -141,13 +141,24 @@ def where(c: Operand, a: Operand, b: Operand) -> Value:
 
 def cast(x: Operand, dtype: str) -> Value:
     """To a float: rounds to nearest even. Float to integer: truncates and saturates, and NaN
-    gives 0. Integer to integer: wraps. To bool: `x != 0`."""
+    gives 0. Integer to integer: wraps. To bool: `x != 0`. A [quantized](formats.md) `x` is
+    decoded first."""
     return apply("cast", x, dtype)[0]
 
 
 def abs(x: Operand) -> Value:
     """Magnitude. The lowest integer wraps."""
     return apply("abs", x)[0]
+
+
+def sqrt(x: Operand) -> Value:
+    """Square root."""
+    return apply("sqrt", x)[0]
+
+
+def rsqrt(x: Operand) -> Value:
+    """`1 / sqrt(x)`."""
+    return apply("rsqrt", x)[0]
 
 
 def round(x: Operand) -> Value:
@@ -163,16 +174,6 @@ def exp(x: Operand) -> Value:
 def log(x: Operand) -> Value:
     """Natural logarithm."""
     return apply("log", x)[0]
-
-
-def sqrt(x: Operand) -> Value:
-    """Square root."""
-    return apply("sqrt", x)[0]
-
-
-def rsqrt(x: Operand) -> Value:
-    """`1 / sqrt(x)`."""
-    return apply("rsqrt", x)[0]
 
 
 def tanh(x: Operand) -> Value:
@@ -272,13 +273,13 @@ def quantize(x: Operand) -> tuple[Value, ...]:
     return tuple(apply("quantize", x, results=2))
 
 
-def linear(x: Operand, w: Operand, bias: Operand | None = None, groups: Value | None = None, x_scale: Operand | None = None, w_scale: Operand | None = None, block: Shape | None = None, quantize_x: bool = False, mx: bool = False) -> Value:
-    """`x` [.., K] times `w` [N, K], as checkpoints store it, plus `bias` [N]. With `groups`,
-    `w` is [E, N, K], `bias` is [E, N], and rows of empty slots are 0. Two i8 operands give i32.
-    With `x_scale` (per row) or `w_scale` (per column, shaped like `bias`) the result is f32:
-    `sum * x_scale * w_scale + bias`. For a `w` of a [quantized type](formats.md), see there for
-    `block`, `quantize_x` and `mx`."""
-    return apply("linear", x, w, bias, groups, x_scale, w_scale, block, quantize_x, mx)[0]
+def linear(x: Operand, w: Operand, bias: Operand | None = None, groups: Value | None = None, x_scale: Operand | None = None, w_scale: Operand | None = None, block: Shape | None = None, quantize_x: bool = False, mx: bool = False, w_zero: Operand | None = None) -> Value:
+    """`x` [.., K] times `w` [N, K], as checkpoints store it, plus `bias` [N]. With `groups`, `w`
+    is [E, N, K], `bias` is [E, N], and rows of empty slots are 0. Two i8 operands give i32. With
+    `x_scale` (per row) or `w_scale` (per column, shaped like `bias`) the result is f32: `sum *
+    x_scale * w_scale + bias`. For a `w` of a [quantized type](formats.md), see there for
+    `block`, `w_zero`, `quantize_x` and `mx`."""
+    return apply("linear", x, w, bias, groups, x_scale, w_scale, block, quantize_x, mx, w_zero)[0]
 
 
 def matmul(a: Operand, b: Operand, bias: Operand | None = None, groups: Value | None = None, x_scale: Operand | None = None, w_scale: Operand | None = None) -> Value:
@@ -316,8 +317,8 @@ def group_sizes(groups: Value) -> Value:
 
 
 def allreduce(x: Operand) -> Value:
-    """The sum of every [rank](ranks.md)'s `x`, with the same bits on each. Floats travel and
-    add up in f32."""
+    """The sum of every [rank](ranks.md)'s `x`, with the same bits on each. Floats travel and add
+    up in f32."""
     return apply("allreduce", x)[0]
 
 
@@ -332,16 +333,18 @@ def transpose(x: Operand, axes: Shape | None = None) -> Value:
 
 
 def slice(x: Operand, start: Size = 0, stop: Size | None = None, step: Size = 1, axis: Size = -1) -> Value:
-    """`x[start:stop:step]` along `axis`. Negative positions count from the end; one out of
-    range is an error."""
+    """`x[start:stop:step]` along `axis`. Negative positions count from the end; one out of range
+    is an error."""
     return apply("slice", x, start, stop, step, axis)[0]
 
 
 def gather(x: Operand, ids: Operand, axis: Size = 0) -> Value:
-    """As `numpy.take`. An id out of range, or negative, is an error."""
+    """As `numpy.take`. An id out of range, or negative, is an error. Of a
+    [quantized](formats.md) `x`, only the chosen rows are decoded, to f32."""
     return apply("gather", x, ids, axis)[0]
 
 
 def take_along(x: Operand, ids: Operand) -> Value:
     """As `numpy.take_along_axis` on the last axis, with the same rule for ids."""
     return apply("take_along", x, ids)[0]
+# End of generated lines.

@@ -118,7 +118,7 @@ TEST_P(Subnormals, CountInMatmulsExceptWithTheBf16Instruction) {
   const std::vector<uint16_t> y = Apply<uint16_t>(
       "bf16", "linear(reshape(slice(x, 0, 2), [1, 2]), reshape(slice(x, 2, 4), [1, 2]))",
       std::vector<uint16_t>{0x0040, 0x0040, 0x7E00, 0x7E00});
-  EXPECT_EQ(y[0], HostIsa(GetParam())->bf16_dot ? 0 : 0x3F00);
+  EXPECT_EQ(y[0], HostIsa(GetParam())->Has("+avx512bf16") ? 0 : 0x3F00);
 }
 
 INSTANTIATE_TEST_SUITE_P(Isa, Subnormals,

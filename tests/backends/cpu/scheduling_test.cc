@@ -95,7 +95,7 @@ TEST(Tuner, EveryCandidateGivesTheMatmul) {
     const auto candidates =
         CandidateSchedules(isa, {rows, 300, 1500, 1, DType::kF32, DType::kF32, true}, false);
     EXPECT_GE(candidates.size(), 4);
-    for (const ir::MatmulSchedule& schedule : candidates) {
+    for (const MatmulSchedule& schedule : candidates) {
       ASSERT_OK_AND_ASSIGN(SoleKernel kernel, SoleKernel::Compile(isa, graph, schedule));
       std::ranges::fill(matmul.y, -1);
       ASSERT_OK(kernel.Run({matmul.x.data(), matmul.w.data()}, matmul.y.data()));

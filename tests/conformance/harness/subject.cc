@@ -31,10 +31,11 @@ absl::StatusOr<Subject> Subject::Make(engine::Options options, absl::string_view
   options.disk_cache = false;
   TJ_ASSIGN_OR_RETURN(ir::Graph graph, text::ParseGraph(text, "graph"));
   absl::string_view isa = options.cpu_isa;
+  const bool on_qemu = absl::ConsumeSuffix(&isa, "-qemu");
+  options.cpu_isa = std::string(isa);
   TJ_ASSIGN_OR_RETURN(const engine::Engine engine,
-                      absl::ConsumeSuffix(&isa, "-qemu")
-                          ? engine::Engine::Create(options, MakeQemuBackend(isa))
-                          : engine::Engine::Create(options));
+                      on_qemu ? engine::Engine::Create(options, MakeQemuBackend(options.cpu_isa))
+                              : engine::Engine::Create(options));
   TJ_ASSIGN_OR_RETURN(auto function, engine.MakeFunction(std::move(graph)));
   return Subject(options.target, std::move(function));
 }

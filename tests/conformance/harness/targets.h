@@ -54,7 +54,7 @@ inline std::vector<Target> Targets() {
   using enum engine::Target;
   // A simulator is slow, so it takes the whole suite only on request.
   const int simulated = std::getenv("TILEJIT_SIMULATE_ALL") ? 1 : 4;
-  const std::set<std::string> ascend_refuses = {"q4_k", "division_of_i64"};
+  const std::set<std::string> ascend_refuses = {"division_of_i64"};
   return {
       {"eigen", {.target = kEigen}},
       {"eigen_baseline", {.target = kEigen, .cpu_isa = "sse2"}},

@@ -134,7 +134,7 @@ class QemuBackend final : public Backend {
  public:
   explicit QemuBackend(const cpu::Isa& isa)
       : cpu_(cpu::MakeBackendFor(isa)),
-        model_(isa.byte_dot == cpu::Isa::ByteDot::kNone ? "cortex-a72" : "neoverse-n1") {}
+        model_(isa.Has("+dotprod") ? "neoverse-n1" : "cortex-a72") {}
 
   std::string Fingerprint() const override { return cpu_->Fingerprint(); }
   absl::StatusOr<Compiled> Compile(const ir::PrimitiveGraph& graph,

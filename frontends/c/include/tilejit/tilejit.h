@@ -65,14 +65,36 @@ enum {
   TILEJIT_BOOL = 9, /* One byte. */
   /* The quantized types, for the weights of `linear` (see docs/formats.md). Shapes and strides
    * count values, not bytes. Each row is whole blocks, adjacent in memory. */
-  TILEJIT_Q8_0 = 10, /* These four as in GGUF. */
+  /* Generated: the quantized types, by ./dev generate. */
+  TILEJIT_Q8_0 = 10,
   TILEJIT_Q4_0 = 11,
   TILEJIT_Q4_K = 12,
   TILEJIT_MXFP4 = 13,
-  TILEJIT_I4 = 14,   /* Two to a byte, low half first, each stored plus 8. */
-  TILEJIT_E2M1 = 15, /* Two to a byte, low half first. */
+  TILEJIT_I4 = 14,
+  TILEJIT_E2M1 = 15,
   TILEJIT_E4M3 = 16,
-  TILEJIT_E8M0 = 17 /* For scales. */
+  TILEJIT_E8M0 = 17,
+  TILEJIT_Q4_1 = 18,
+  TILEJIT_Q5_0 = 19,
+  TILEJIT_Q5_1 = 20,
+  TILEJIT_Q2_K = 21,
+  TILEJIT_Q3_K = 22,
+  TILEJIT_Q5_K = 23,
+  TILEJIT_Q6_K = 24,
+  TILEJIT_IQ4_NL = 25,
+  TILEJIT_IQ4_XS = 26,
+  TILEJIT_IQ2_XXS = 27,
+  TILEJIT_IQ2_XS = 28,
+  TILEJIT_IQ2_S = 29,
+  TILEJIT_IQ3_XXS = 30,
+  TILEJIT_IQ3_S = 31,
+  TILEJIT_IQ1_S = 32,
+  TILEJIT_IQ1_M = 33,
+  TILEJIT_TQ1_0 = 34,
+  TILEJIT_TQ2_0 = 35,
+  TILEJIT_NVFP4 = 36,
+  TILEJIT_Q1_0 = 37,
+  /* End of generated lines. */
 };
 
 enum { TILEJIT_DEVICE_HOST = 0, TILEJIT_DEVICE_ASCEND = 1 };
@@ -89,7 +111,8 @@ enum {
 };
 
 /* More flags, for a dense weight whose matrices [N, K] are each stored as
- * [N / rows, K / depth, rows, depth]. Its shape stays the same. See tilejit_function_packing. */
+ * [N / rows, K / depth, rows, depth]; for a quantized type, see docs/formats.md. Its shape stays
+ * the same. See tilejit_function_packing. */
 #define TILEJIT_TENSOR_PACKED(rows, depth) ((uint64_t)(rows) << 16 | (uint64_t)(depth) << 32)
 
 /* A view of your memory. It is used in place, at any alignment. An input is never written. An

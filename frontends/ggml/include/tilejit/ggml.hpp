@@ -22,10 +22,43 @@
 namespace tilejit::ggml {
 namespace detail {
 
-inline constexpr std::pair<ggml_type, DType> kTypes[] = {
-    {GGML_TYPE_F32, f32},   {GGML_TYPE_F16, f16},   {GGML_TYPE_BF16, bf16},  {GGML_TYPE_I8, i8},
-    {GGML_TYPE_I16, i16},   {GGML_TYPE_I32, i32},   {GGML_TYPE_I64, i64},    {GGML_TYPE_Q8_0, q8_0},
-    {GGML_TYPE_Q4_0, q4_0}, {GGML_TYPE_Q4_K, q4_k}, {GGML_TYPE_MXFP4, mxfp4}};
+// The quantized types go by their numbers, since an older ggml has no names for the newer ones.
+inline constexpr std::pair<int, DType> kTypes[] = {
+    {GGML_TYPE_F32, f32},
+    {GGML_TYPE_F16, f16},
+    {GGML_TYPE_BF16, bf16},
+    {GGML_TYPE_I8, i8},
+    {GGML_TYPE_I16, i16},
+    {GGML_TYPE_I32, i32},
+    {GGML_TYPE_I64, i64},
+    // Generated: the quantized types, by ./dev generate.
+    {8, q8_0},
+    {2, q4_0},
+    {12, q4_k},
+    {39, mxfp4},
+    {43, e4m3},
+    {3, q4_1},
+    {6, q5_0},
+    {7, q5_1},
+    {10, q2_k},
+    {11, q3_k},
+    {13, q5_k},
+    {14, q6_k},
+    {20, iq4_nl},
+    {23, iq4_xs},
+    {16, iq2_xxs},
+    {17, iq2_xs},
+    {22, iq2_s},
+    {18, iq3_xxs},
+    {21, iq3_s},
+    {19, iq1_s},
+    {29, iq1_m},
+    {34, tq1_0},
+    {35, tq2_0},
+    {40, nvfp4},
+    {41, q1_0},
+    // End of generated lines.
+};
 
 // 0, which the library rejects, if it has no such type.
 inline DType DTypeOf(const ggml_tensor* tensor) {
@@ -128,8 +161,9 @@ class Op {
     int64_t ne[GGML_MAX_DIMS] = {1, 1, 1, 1};
     std::reverse_copy(type.shape, type.shape + type.rank, ne);
     output_rank_ = type.rank;
-    *node = ggml_custom_4d(context, known->first, ne[0], ne[1], ne[2], ne[3], sources.data(),
-                           static_cast<int>(inputs.size()), &Compute, GGML_N_TASKS_MAX, this);
+    *node = ggml_custom_4d(context, static_cast<ggml_type>(known->first), ne[0], ne[1], ne[2],
+                           ne[3], sources.data(), static_cast<int>(inputs.size()), &Compute,
+                           GGML_N_TASKS_MAX, this);
     return {};
   }
 

@@ -21,6 +21,7 @@ inline constexpr DType i32{TILEJIT_I32};
 inline constexpr DType i64{TILEJIT_I64};
 inline constexpr DType u8{TILEJIT_U8};
 inline constexpr DType boolean{TILEJIT_BOOL};
+// Generated: the quantized types, by ./dev generate.
 inline constexpr DType q8_0{TILEJIT_Q8_0};
 inline constexpr DType q4_0{TILEJIT_Q4_0};
 inline constexpr DType q4_k{TILEJIT_Q4_K};
@@ -29,6 +30,27 @@ inline constexpr DType i4{TILEJIT_I4};
 inline constexpr DType e2m1{TILEJIT_E2M1};
 inline constexpr DType e4m3{TILEJIT_E4M3};
 inline constexpr DType e8m0{TILEJIT_E8M0};
+inline constexpr DType q4_1{TILEJIT_Q4_1};
+inline constexpr DType q5_0{TILEJIT_Q5_0};
+inline constexpr DType q5_1{TILEJIT_Q5_1};
+inline constexpr DType q2_k{TILEJIT_Q2_K};
+inline constexpr DType q3_k{TILEJIT_Q3_K};
+inline constexpr DType q5_k{TILEJIT_Q5_K};
+inline constexpr DType q6_k{TILEJIT_Q6_K};
+inline constexpr DType iq4_nl{TILEJIT_IQ4_NL};
+inline constexpr DType iq4_xs{TILEJIT_IQ4_XS};
+inline constexpr DType iq2_xxs{TILEJIT_IQ2_XXS};
+inline constexpr DType iq2_xs{TILEJIT_IQ2_XS};
+inline constexpr DType iq2_s{TILEJIT_IQ2_S};
+inline constexpr DType iq3_xxs{TILEJIT_IQ3_XXS};
+inline constexpr DType iq3_s{TILEJIT_IQ3_S};
+inline constexpr DType iq1_s{TILEJIT_IQ1_S};
+inline constexpr DType iq1_m{TILEJIT_IQ1_M};
+inline constexpr DType tq1_0{TILEJIT_TQ1_0};
+inline constexpr DType tq2_0{TILEJIT_TQ2_0};
+inline constexpr DType nvfp4{TILEJIT_NVFP4};
+inline constexpr DType q1_0{TILEJIT_Q1_0};
+// End of generated lines.
 
 // For parameters only: a view of a list in braces, an array or a contiguous container.
 template <typename T>

@@ -1,8 +1,4 @@
-#include "backends/cpu/matmul/transpose.h"
-
-#include <algorithm>
-
-#include "llvm/IR/Module.h"
+#include "backends/cpu/emit/transpose.h"
 
 namespace tilejit::cpu {
 
@@ -10,7 +6,7 @@ using llvm::Value;
 
 namespace {
 
-// Within each 128 bits: of four vectors' words, or of two vectors' pairs of words.
+// Of four vectors' words, within each 128 bits.
 LlvmValues TransposeWithinQuads(Emitter& e, const LlvmValues& in) {
   const int lanes = LaneCount(in[0]);
   const auto interleave = [&](Value* a, Value* b, int run, int half) {
@@ -19,7 +15,6 @@ LlvmValues TransposeWithinQuads(Emitter& e, const LlvmValues& in) {
       return turn % 2 * lanes + lane / 4 * 4 + half * 2 + turn / 2 + lane % run;
     });
   };
-  if (in.size() == 2) return {interleave(in[0], in[1], 2, 0), interleave(in[0], in[1], 2, 1)};
   LlvmValues out;
   for (int half = 0; half < 2; ++half) {
     Value* top = interleave(in[0], in[1], 1, half);
@@ -62,37 +57,16 @@ void Transpose(Emitter& e, absl::FunctionRef<Value*(int)> row, int lanes,
 }
 
 // Loads place each source in its 128 bits of a vector, so no shuffle has to leave them.
-LlvmValues LoadTransposed(Emitter& e, const LlvmValues& sources, int lanes) {
-  const size_t count = sources.size() * 4 / lanes;
+LlvmValues LoadTransposed(Emitter& e, const LlvmValues& sources) {
+  constexpr size_t kVectors = 4;
   LlvmValues vectors;
-  for (size_t vector = 0; vector < count; ++vector) {
+  for (size_t vector = 0; vector < kVectors; ++vector) {
     LlvmValues parts;
-    for (size_t i = vector; i < sources.size(); i += count)
+    for (size_t i = vector; i < sources.size(); i += kVectors)
       parts.push_back(e.Load(ir::DType::kI32, 4, sources[i]));
     vectors.push_back(e.Join(parts));
   }
   return TransposeWithinQuads(e, vectors);
-}
-
-// The two loads lie between the first source's start and the last one's end.
-Value* LoadPermuted(Emitter& e, const LlvmValues& sources, int bytes) {
-  const int window = e.isa().lanes * kWordBytes;
-  if (window < kCacheLine || bytes % 2 != 0) return nullptr;
-  std::vector<int> offsets;
-  for (Value* source : sources) {
-    const auto offset = source->getPointerOffsetFrom(sources[0], e.module().getDataLayout());
-    if (!offset || *offset < 0 || *offset % 2 != 0) return nullptr;
-    for (int at = 0; at < bytes; at += 2) offsets.push_back(*offset + at);
-  }
-  const int second = std::ranges::max(offsets) + 2 - window;
-  if (second < 0 || llvm::any_of(offsets, [&](int at) { return at >= window && at < second; }))
-    return nullptr;
-  const auto load = [&](int at) {
-    return e.Load(ir::DType::kI16, window / 2, e.At(sources[0], at));
-  };
-  return e.Shuffle(load(0), load(second), offsets.size(), [&](int i) {
-    return (offsets[i] < window ? offsets[i] : offsets[i] - second + window) / 2;
-  });
 }
 
 }  // namespace tilejit::cpu

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "backends/cpu/emit/emitter.h"
+
+namespace tilejit::cpu {
+
+// Lane j of vector i becomes lane i of vector j. There are as many vectors as lanes, and `use` gets
+// each as soon as it is ready.
+void Transpose(Emitter& e, absl::FunctionRef<llvm::Value*(int)> row, int lanes,
+               absl::FunctionRef<void(int, llvm::Value*)> use);
+
+// Loads four words from each of as many sources as a vector has lanes. Vector w of the result holds
+// word w of each.
+LlvmValues LoadTransposed(Emitter& e, const LlvmValues& sources);
+
+}  // namespace tilejit::cpu

@@ -1,0 +1,62 @@
+#include "backends/cpu/matmul/group_sums.h"
+
+#include "backends/cpu/emit/lanes.h"
+#include "backends/cpu/matmul/instructions.h"
+
+namespace tilejit::cpu {
+
+using ir::DType;
+using llvm::Value;
+
+// To become i16, bytes are split into the even and the odd ones.
+void ForEachWordOfQuad(Emitter& e, const Scheme& scheme, int index, Value* codes,
+                       absl::FunctionRef<void(int, Value*)> use) {
+  if (scheme.right == DType::kI8) return use(index, codes);
+  const Lanes pairs(e, e.As(DType::kI16, codes));
+  use(2 * index, e.As(DType::kI32, pairs.ShiftLeft(8)));
+  use(2 * index + 1, e.As(DType::kI32, pairs.Masked(~0xFF)));
+}
+
+GroupSums::GroupSums(Emitter& e, const Scheme& scheme, LlvmValues left, int vectors)
+    : e_(e),
+      scheme_(scheme),
+      layout_(LeftLayout::ForWords(scheme)),
+      left_(std::move(left)),
+      vectors_(vectors) {
+  Value* empty = EmptySum(e, scheme);
+  for (int row = 0; row < std::ssize(left_); ++row) {
+    // An instruction that adds as it multiplies takes the correction for nothing.
+    const bool corrected = scheme.bias != 0 && scheme.multiply->accumulates;
+    sums_.insert(sums_.end(), vectors,
+                 corrected ? Left(row, DType::kI32, layout_.correction_at) : empty);
+  }
+}
+
+Value* GroupSums::Left(int row, DType dtype, int at) {
+  return e_.Repeat(e_.LoadAgain(dtype, 1, e_.At(left_[row], at)), e_.isa().lanes);
+}
+
+void GroupSums::Add(int word, const LlvmValues& right) {
+  for (int row = 0; row < std::ssize(left_); ++row) {
+    Value* left = Left(row, DType::kI32, word * kWordBytes);
+    for (int vector = 0; vector < vectors_; ++vector) {
+      Value*& sum = sums_[row * vectors_ + vector];
+      sum = MultiplyAdd(e_, scheme_, left, right[vector], sum);
+    }
+  }
+}
+
+Value* GroupSums::AddScaled(int row, int vector, Factor scale, Factor offset, Value* total) {
+  Value* sum = sums_[row * vectors_ + vector];
+  if (scheme_.bias != 0 && !scheme_.multiply->accumulates) {
+    Value* correction = Left(row, DType::kI32, layout_.correction_at);
+    sum = e_.CreateAdd(sum, e_.CreateBitCast(correction, sum->getType()));
+  }
+  if (vector == 0) left_scale_ = Left(row, DType::kF32, layout_.scale_at);
+  const Lanes scaled = Lanes(e_, FinishSum(e_, scheme_, sum)).ToFloat() * Lanes(e_, left_scale_);
+  const Lanes result = scaled.MulAdd({e_, scale()}, {e_, total});
+  if (!scheme_.has_offsets) return result;
+  return Lanes(e_, Left(row, DType::kF32, layout_.negated_sum_at)).MulAdd({e_, offset()}, result);
+}
+
+}  // namespace tilejit::cpu

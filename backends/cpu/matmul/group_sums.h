@@ -1,0 +1,40 @@
+#pragma once
+
+#include "backends/cpu/matmul/left_rows.h"
+#include "backends/cpu/matmul/scheme.h"
+
+namespace tilejit::cpu {
+
+// Calls `use(word, vector)` with the words that the scheme multiplies for quad `index` of a group,
+// given its codes as bytes.
+void ForEachWordOfQuad(Emitter& e, const Scheme& scheme, int index, llvm::Value* codes,
+                       absl::FunctionRef<void(int, llvm::Value*)> use);
+
+// The integer sums of one group of a quantized left operand, for some rows by some vectors of
+// columns.
+class GroupSums {
+ public:
+  using Factor = absl::FunctionRef<llvm::Value*()>;
+
+  // `left` points at the group in each row, which is in LeftLayout::ForWords.
+  GroupSums(Emitter& e, const Scheme& scheme, LlvmValues left, int vectors);
+
+  // Multiplies each row's word number `word` by each vector.
+  void Add(int word, const LlvmValues& right);
+  // `total` plus the finished sums times their scales. The weights' factors are asked for only when
+  // they are needed, which saves registers.
+  llvm::Value* AddScaled(int row, int vector, Factor scale, Factor offset, llvm::Value* total);
+
+ private:
+  llvm::Value* Left(int row, ir::DType dtype, int at);
+
+  Emitter& e_;
+  const Scheme& scheme_;
+  const LeftLayout layout_;
+  const LlvmValues left_;
+  const int vectors_;
+  LlvmValues sums_;
+  llvm::Value* left_scale_ = nullptr;  // Of the row that is being finished.
+};
+
+}  // namespace tilejit::cpu

@@ -1,0 +1,85 @@
+#include "backends/cpu/weights/column_decoder.h"
+
+#include "backends/cpu/emit/lanes.h"
+#include "backends/cpu/emit/transpose.h"
+
+namespace tilejit::cpu {
+
+using ir::DType;
+using llvm::Value;
+
+ColumnDecoder::ColumnDecoder(Emitter& e, const ir::WeightFormat& format, const WeightRows& rows,
+                             Value* unit)
+    : e_(e),
+      format_(format),
+      rows_(rows),
+      unit_(unit),
+      quads_(QuadsOf(format, GroupValues(format, rows.weights()))),
+      reader_(e, format, [this](const std::vector<int>& first_bytes) {
+        const ir::WeightFormat::Word word = format_.WordAt(first_bytes[0]);
+        if (const auto known = words_.find(word.first_byte); known != words_.end()) {
+          return known->second;
+        }
+        return rows_.weights().packed ? LoadPacked(word) : LoadTransposed(word);
+      }) {}
+
+// Loading a word again is cheaper than keeping it, so only the latest is kept.
+Value* ColumnDecoder::LoadPacked(ir::WeightFormat::Word word) {
+  const int lanes = e_.isa().lanes;
+  const DType stored = word.bytes == 1 ? DType::kU8 : word.bytes == 2 ? DType::kI16 : DType::kI32;
+  Value* block = e_.At(rows_.starts()[0], unit_, lanes * format_.unit_bytes());
+  Value* words = e_.CreateZExt(e_.LoadAgain(stored, lanes, e_.At(block, lanes * word.first_byte)),
+                               e_.VectorOf(DType::kI32, lanes));
+  words_ = {{word.first_byte, words}};
+  return words;
+}
+
+// Four words come at a time, lined up with the codes and never from outside the unit.
+Value* ColumnDecoder::LoadTransposed(ir::WeightFormat::Word word) {
+  constexpr int kChunk = 4 * kWordBytes;
+  const int codes_at =
+      format_.WordAt(format_.code.parts[0].field.planes[0].position[0] / 8).first_byte;
+  int first = word.first_byte - ((word.first_byte - codes_at) % kChunk + kChunk) % kChunk;
+  if (first < 0) first = word.first_byte % kWordBytes;
+  if (first + kChunk > format_.unit_bytes()) first = format_.unit_bytes() - kChunk;
+  // A short word at the unit's end is the high half of the last chunk's last word.
+  const int skew = (word.first_byte - first) % kWordBytes;
+  if (word.bytes == kWordBytes) first -= (kWordBytes - skew) % kWordBytes;
+
+  LlvmValues sources;
+  Value* offset = e_.Mul(unit_, format_.unit_bytes());
+  for (Value* start : rows_.starts()) sources.push_back(e_.At(e_.At(start, offset), first));
+  const LlvmValues chunk = cpu::LoadTransposed(e_, sources);
+  for (int i = 0; i < 4; ++i) words_.try_emplace(first + i * kWordBytes, chunk[i]);
+  if (!words_.contains(word.first_byte))
+    words_[word.first_byte] = e_.CreateLShr(chunk[3], 8 * skew);
+  return words_[word.first_byte];
+}
+
+void ColumnDecoder::ForEachQuad(int first, int bias, absl::FunctionRef<void(int, Value*)> use) {
+  const std::vector<Quad> quads = Shifted(quads_, first);
+  for (const auto [i, quad] : llvm::enumerate(quads)) {
+    use(i, reader_.Codes(std::vector<Quad>(e_.isa().lanes, quad), bias));
+  }
+}
+
+void ColumnDecoder::ForEachValue(int first, absl::FunctionRef<void(int, Value*)> use) {
+  const ScaleFactors factors = Factors(first);
+  ForEachQuad(first, /*bias=*/0, [&](int i, Value* words) {
+    for (int byte = 0; byte < 4; ++byte) {
+      const Lanes code = Lanes(e_, words).ShiftLeft(24 - 8 * byte).ShiftRight(24);
+      use(first + quads_[i][byte], factors.Apply(e_, CodesToFloats(e_, format_, code)));
+    }
+  });
+}
+
+ScaleFactors ColumnDecoder::Factors(int first) {
+  const int lanes = e_.isa().lanes;
+  const ScaleFactors factors =
+      format_.has_separate_scales()
+          ? rows_.SeparateFactors(e_.Add(e_.Mul(unit_, format_.unit_values()), first))
+          : reader_.Factors(std::vector<int>(lanes, first));
+  return WithUnit(e_, format_, factors, lanes);
+}
+
+}  // namespace tilejit::cpu

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <map>
+
+#include "backends/cpu/weights/field_reader.h"
+#include "backends/cpu/weights/weights.h"
+
+namespace tilejit::cpu {
+
+// Decodes one unit of as many rows of a quantized weight as a vector has lanes, a row in each lane.
+// The rows are a matmul's columns, so its sums never cross lanes. A packed weight lies in that
+// order already, and any other is transposed in registers.
+class ColumnDecoder {
+ public:
+  // `rows` must outlive this object.
+  ColumnDecoder(Emitter& e, const ir::WeightFormat& format, const WeightRows& rows,
+                llvm::Value* unit);
+  ColumnDecoder(const ColumnDecoder&) = delete;
+
+  // These take the first value of a group of GroupValues, counted from the unit's start.
+  // Calls `use(i, words)` with the biased codes of each of the group's QuadsOf.
+  void ForEachQuad(int first, int bias, absl::FunctionRef<void(int, llvm::Value*)> use);
+  // Calls `use(value, floats)` for each of the group's values, in some order.
+  void ForEachValue(int first, absl::FunctionRef<void(int, llvm::Value*)> use);
+  ScaleFactors Factors(int first);
+
+ private:
+  llvm::Value* LoadPacked(ir::WeightFormat::Word word);
+  llvm::Value* LoadTransposed(ir::WeightFormat::Word word);
+
+  Emitter& e_;
+  const ir::WeightFormat& format_;
+  const WeightRows& rows_;
+  llvm::Value* const unit_;
+  const std::vector<Quad> quads_;
+  FieldReader reader_;
+  std::map<int, llvm::Value*> words_;  // Those at hand, by their first byte.
+};
+
+}  // namespace tilejit::cpu

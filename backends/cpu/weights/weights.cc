@@ -1,0 +1,112 @@
+#include "backends/cpu/weights/weights.h"
+
+#include "absl/strings/str_cat.h"
+
+#include "backends/cpu/emit/lanes.h"
+#include "backends/cpu/emit/scalar_ops.h"
+
+namespace tilejit::cpu {
+
+using ir::DType;
+using llvm::Value;
+
+Weights Weights::Of(Frame& frame, const tile::op::Load& load) {
+  const tile::TileType& type = frame.type(load.result);
+  // A vec tile has K along its rows, and a right tile along its columns.
+  const bool by_rows = type.space == tile::Space::kVec;
+  const auto n_and_k = [&](tile::Index rows, tile::Index cols) {
+    return by_rows ? std::pair(rows, cols) : std::pair(cols, rows);
+  };
+  const auto lines = [&](const tile::Address& at) {
+    return by_rows ? frame.RowsAt(at) : frame.ColumnsAt(at);
+  };
+  const auto [count, depth] = n_and_k(type.valid_rows, type.valid_cols);
+  Weights weights{lines(load.from), frame.Index(count), frame.Index(depth),
+                  load.packed.has_value()};
+  if (!load.scales) return weights;
+
+  const auto stored = [&](const tile::Address& at) {
+    return frame.kernel().buffers[at.buffer].dtype;
+  };
+  const auto factors = [&](const tile::Address& at, DType dtype) {
+    const tile::Index step = n_and_k(at.row_stride, at.col_stride).second;
+    return Factors{dtype, lines(at), frame.Bytes(step, stored(at))};
+  };
+  const tile::BlockScales& scales = *load.scales;
+  const auto [block_rows, block_depth] = n_and_k(scales.rows, scales.cols);
+  const auto [first_row, first_depth] = n_and_k(scales.first_row, scales.first_col);
+  weights.blocks = {.scales = factors(scales.from, scales.dtype),
+                    .rows = *block_rows.constant(),
+                    .depth = *block_depth.constant(),
+                    .first_row = frame.Index(first_row),
+                    .first_depth = frame.Index(first_depth)};
+  if (scales.zeros) weights.blocks->zeros = factors(*scales.zeros, stored(*scales.zeros));
+  return weights;
+}
+
+Weights Weights::Part(Emitter& e, Value* first_row, Value* row_count) const {
+  Weights part{rows.From(e, first_row), row_count, depth, packed, blocks};
+  if (blocks) part.blocks->first_row = e.CreateAdd(blocks->first_row, first_row);
+  return part;
+}
+
+std::string Weights::Name() const {
+  std::string name = packed ? ".packed" : "";
+  if (!blocks) return name;
+  absl::StrAppend(&name, ".", ir::Name(blocks->scales.dtype), ".", blocks->rows, "x",
+                  blocks->depth);
+  if (blocks->zeros) absl::StrAppend(&name, ".", ir::Name(blocks->zeros->dtype));
+  return name;
+}
+
+std::vector<Value**> Weights::Fields() {
+  std::vector<Value**> fields = {&rows.base, &rows.pitch, &count, &depth};
+  if (!blocks) return fields;
+  const auto add = [&](Factors& factors) {
+    fields.insert(fields.end(), {&factors.rows.base, &factors.rows.pitch, &factors.step});
+  };
+  fields.insert(fields.end(), {&blocks->first_row, &blocks->first_depth});
+  add(blocks->scales);
+  if (blocks->zeros) add(*blocks->zeros);
+  return fields;
+}
+
+Value* ScaleFactors::Apply(Emitter& e, Value* codes) const {
+  if (!scale) return codes;
+  const Lanes values(e, zero ? e.CreateFSub(codes, zero) : codes);
+  return minimum ? values.MulAdd({e, scale}, {e, e.CreateFNeg(minimum)}) : values * Lanes(e, scale);
+}
+
+WeightRows::WeightRows(Emitter& e, const Weights& weights, Value* first, int count)
+    : e_(e), weights_(weights) {
+  for (int i = 0; i < count; ++i) {
+    // Panels are whole.
+    Value* row = e.Add(first, i);
+    if (!weights.packed) row = e.Min(row, e.Add(weights.count, -1));
+    starts_.push_back(weights.rows.Row(e, row));
+    if (const auto& blocks = weights.blocks) {
+      Value* block = e.Div(e.CreateAdd(blocks->first_row, row), blocks->rows);
+      scales_.push_back(blocks->scales.rows.Row(e, block));
+      if (blocks->zeros) zeros_.push_back(blocks->zeros->rows.Row(e, block));
+    }
+  }
+}
+
+ScaleFactors WeightRows::SeparateFactors(Value* depth) const {
+  const auto& blocks = weights_.blocks;
+  if (!blocks) return {};
+  Value* block = e_.Div(e_.CreateAdd(blocks->first_depth, depth), blocks->depth);
+  const auto read = [&](const Weights::Factors& factors, LlvmValues addresses) {
+    Value* offset = e_.CreateMul(block, factors.step);
+    for (Value*& address : addresses) address = e_.At(address, offset);
+    if (!IsQuantized(factors.dtype)) {
+      return EmitCast(e_, e_.Gather(factors.dtype, addresses), factors.dtype, DType::kF32);
+    }
+    Value* bits = EmitCast(e_, e_.Gather(DType::kU8, addresses), DType::kU8, DType::kI32);
+    return EmitProgram(e_, FormatOf(factors.dtype).code.encoding.Decoder(), {bits});
+  };
+  return {.scale = read(blocks->scales, scales_),
+          .zero = blocks->zeros ? read(*blocks->zeros, zeros_) : nullptr};
+}
+
+}  // namespace tilejit::cpu

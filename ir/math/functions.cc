@@ -1,0 +1,127 @@
+// Every function is branch-free, and good to a few units in the last place over all of f32,
+// subnormals and infinities included. The polynomials are minimax fits on the stated intervals,
+// except the logarithm's, which is the series of atanh.
+
+#include "ir/math/functions.h"
+
+#include <bit>
+#include <limits>
+#include <numbers>
+
+namespace tilejit::ir {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr int kMantissaBits = 23;
+constexpr int kBiasOfF32 = 127;
+// Adding this rounds to a whole number, and leaves that number in the low bits.
+constexpr double kShifter = 0x1.8p23;
+// ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
+constexpr double kLn2High = 0x1.63p-1;
+constexpr double kLn2Low = std::numbers::ln2 - kLn2High;
+
+// The coefficients run from the highest power down.
+Scalar Polynomial(Scalar x, std::initializer_list<double> coefficients) {
+  Scalar sum = x.Of(*coefficients.begin());
+  for (double coefficient : absl::MakeSpan(coefficients.begin() + 1, coefficients.end())) {
+    sum = MulAdd(sum, x, x.Of(coefficient));
+  }
+  return sum;
+}
+
+// `magnitude` must have no sign bit of its own.
+Scalar WithSignOf(Scalar x, Scalar magnitude) {
+  return (magnitude.Bits() | (x.Bits() & std::numeric_limits<int32_t>::min())).FromBits();
+}
+
+Scalar Round(Scalar x) {
+  // From 2^23 on, every f32 is whole.
+  const Scalar a = Abs(x);
+  return Select(a < 0x1p23, WithSignOf(x, a + 0x1p23 - 0x1p23), x);
+}
+
+// x * 2^n, for a whole n from -250 to 250. That runs past f32's exponents at both ends, so the
+// power is two factors, each with one of the two biases that are added here.
+Scalar Ldexp(Scalar x, Scalar n) {
+  const Scalar biased = (n + (kShifter + 2 * kBiasOfF32)).Bits();
+  const Scalar half = biased >> 1 << kMantissaBits;
+  return x * half.FromBits() * ((biased << kMantissaBits) - half).FromBits();
+}
+
+Scalar Exp(Scalar x) {
+  // Beyond these, the result is 0 or infinite.
+  x = AtMost(AtLeast(x, -104), 89);
+  const Scalar n = MulAdd(x, x.Of(std::numbers::log2e), x.Of(kShifter)) - kShifter;
+  const Scalar r = MulAdd(n, x.Of(-kLn2Low), MulAdd(n, x.Of(-kLn2High), x));
+  // |r| <= ln 2 / 2.
+  return Polynomial(r, {0.00138144648, 0.00836878062, 0.0416683943, 0.166665201, 0.499999934, 1, 1})
+      .Apply(ScalarOp::kLdexp, {n});
+}
+
+Scalar Log(Scalar x) {
+  const Scalar subnormal = x < std::numeric_limits<float>::min();
+  const Scalar bits = Select(subnormal, x * 0x1p23, x).Bits();
+  // x = 2^n * m, with m in [sqrt(1/2), sqrt(2)).
+  const Scalar exponent =
+      (bits - std::bit_cast<int32_t>(std::numbers::sqrt2_v<float> / 2)) >> kMantissaBits;
+  const Scalar f = (bits - (exponent << kMantissaBits)).FromBits() - 1;
+  const Scalar n = exponent.Cast(DType::kF32) - Select(subnormal, x.Of(23), x.Of(0));
+  // log(1 + f) = 2 atanh(s) for s = f / (2 + f), and 2s = f - s f.
+  const Scalar s = f / (f + 2);
+  const Scalar z = s * s;
+  const Scalar tail = Polynomial(z, {2.0 / 9, 2.0 / 7, 2.0 / 5, 2.0 / 3}) * z;
+  const Scalar log_m = MulAdd(s, tail - f, f);
+  const Scalar finite = MulAdd(n, x.Of(kLn2High), MulAdd(n, x.Of(kLn2Low), log_m));
+
+  const Scalar nan = x.Of(std::numeric_limits<double>::quiet_NaN());
+  const Scalar not_positive = Select(Equal(x, 0), x.Of(-kInfinity), nan);
+  return Select(0 < x, Select(x < kInfinity, finite, x), not_positive);
+}
+
+Scalar Tanh(Scalar x) {
+  const Scalar a = Abs(x);
+  const Scalar z = a * a;
+  const Scalar series =
+      Polynomial(z, {-0.00590586061, 0.0208053775, -0.0537866814, 0.133319582, -0.333332993});
+  const Scalar far = 1 - 2 / ((a + a).Apply(ScalarOp::kExp) + 1);
+  return WithSignOf(x, Select(a < 0.6, MulAdd(a, z * series, a), far));
+}
+
+Scalar Erf(Scalar x) {
+  // From 4 on, the result rounds to 1.
+  const Scalar a = AtMost(Abs(x), 4);
+  const Scalar series = Polynomial(
+      a * a, {-0.000611129185, 0.00501622833, -0.0267819569, 0.1128223, -0.376125324, 0.128379155});
+  const Scalar log_erfc = a * Polynomial(a, {-1.07633604e-05, 0.000318061473, -0.00362292566,
+                                             0.0237201998, -0.106187626, -0.63518149, -1.12864097});
+  return WithSignOf(x, Select(a < 0.9, MulAdd(a, series, a), 1 - log_erfc.Apply(ScalarOp::kExp)));
+}
+
+ScalarFunction Define(absl::string_view name, int cost, Scalar (*body)(Scalar),
+                      absl::string_view doc, bool keeps_integers = false) {
+  return {{name, 1, ScalarKind::kFloat, cost},
+          Record(1, DType::kF32, [&](const std::vector<Scalar>& x) { return body(x[0]); }),
+          doc,
+          keeps_integers};
+}
+
+ScalarFunction Define(absl::string_view name, int cost, Scalar (*body)(Scalar, Scalar)) {
+  return {{name, 2, ScalarKind::kFloat, cost},
+          Record(2, DType::kF32, [&](const std::vector<Scalar>& x) { return body(x[0], x[1]); })};
+}
+
+}  // namespace
+
+absl::Span<const ScalarFunction> Functions() {
+  static const auto& functions = *new std::vector<ScalarFunction>{
+      Define("round", 1, Round, "The nearest whole number, ties to even.", /*keeps_integers=*/true),
+      Define("ldexp", 6, Ldexp),
+      Define("exp", 16, Exp, "e to the power x."),
+      Define("log", 24, Log, "Natural logarithm."),
+      Define("tanh", 28, Tanh, "Hyperbolic tangent."),
+      Define("erf", 32, Erf, "The error function."),
+  };
+  return functions;
+}
+
+}  // namespace tilejit::ir
