@@ -19,8 +19,8 @@ add_custom_command(
 tilejit_layer(engine
   SOURCES
     background.cc bound_call.cc compiler.cc cpu_quota.cc dims.cc emit.cc engine.cc executable.cc
-    fork_safety.cc jit_function.cc lane_pool.cc layout.cc meters.cc operands.cc options.cc
-    packing.cc phases.cc prometheus.cc residents.cc targets.cc tensor.cc thread.cc thread_pool.cc
+    fork_safety.cc function.cc bind.cc choose_code.cc execute.cc warm_up.cc lane_pool.cc layout.cc meters.cc operands.cc options.cc
+    packing.cc phases.cc prometheus.cc variant_cache.cc targets.cc tensor.cc thread.cc thread_pool.cc
     trace.cc variants.cc warm_list.cc warm_ranges.cc workspace.cc
     device/device_calls.cc device/device_map.cc device/evidence.cc device/pending.cc device/queue.cc
     device/staging.cc

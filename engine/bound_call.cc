@@ -21,7 +21,7 @@ bool SameButForData(const Tensor& a, const Tensor& b) {
 }  // namespace
 
 Operands& BoundCall::Restart(const ir::Graph& graph) {
-  seat_ = nullptr;
+  slot_ = nullptr;
   untimed_repeats = 0;
   execution.reset();
   return operands.emplace(graph);
@@ -31,17 +31,17 @@ void BoundCall::Remember(absl::Span<const Tensor> inputs, absl::Span<const Tenso
   tensors_.assign(inputs.begin(), inputs.end());
   tensors_.insert(tensors_.end(), outputs.begin(), outputs.end());
   input_count_ = inputs.size();
-  seat_ = choice.pin.get();
-  serial_ = seat_->serial();
+  slot_ = choice.pin.get();
+  serial_ = slot_->serial();
 }
 
 bool BoundCall::Repeat(absl::Span<const Tensor> inputs, absl::Span<const Tensor> outputs) {
   const absl::Span<const Tensor> known = tensors_;
-  if (seat_ == nullptr || !std::ranges::equal(inputs, known.first(input_count_), SameButForData) ||
+  if (slot_ == nullptr || !std::ranges::equal(inputs, known.first(input_count_), SameButForData) ||
       !std::ranges::equal(outputs, known.subspan(input_count_), SameButForData)) {
     return false;
   }
-  Seat::Pin pin = seat_->TryPin(seat_->hash());
+  Slot::Pin pin = slot_->TryPin(slot_->hash());
   if (pin == nullptr || pin->serial() != serial_) return false;
   choice.pin = std::move(pin);
   operands->Repoint(inputs, outputs);

@@ -64,7 +64,7 @@ class BoundCall {
  private:
   absl::InlinedVector<Tensor, kInlineTensors> tensors_;  // The inputs, and then the outputs.
   size_t input_count_ = 0;
-  Seat* seat_ = nullptr;  // Null if nothing is remembered.
+  Slot* slot_ = nullptr;  // Null if nothing is remembered.
   uint64_t serial_ = 0;
 };
 

@@ -159,4 +159,12 @@ absl::Status Dims::ShapeError(int input, const Extents& shape) const {
                       : "pass a tensor of that shape, or change the declaration");
 }
 
+std::string AtSizes(const ir::Graph& graph, absl::Span<const int64_t> sizes) {
+  std::string text = sizes.empty() ? "" : " at";
+  for (size_t dim = 0; dim < sizes.size(); ++dim) {
+    absl::StrAppend(&text, " ", graph.dim_names()[dim], "=", sizes[dim]);
+  }
+  return text;
+}
+
 }  // namespace tilejit::engine

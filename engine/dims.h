@@ -28,6 +28,8 @@ class Dims {
   absl::Status BindAll(absl::Span<const Tensor> inputs);
 
   std::optional<int64_t> value(int dim) const;
+  // Of every dimension, once all are known.
+  absl::Span<const int64_t> values() const { return values_; }
   // The shape that an input must have. An error names a dimension that has no value yet.
   absl::StatusOr<Extents> InputShape(int input) const;
 
@@ -47,5 +49,8 @@ class Dims {
   absl::InlinedVector<int64_t, 16> values_;
   absl::InlinedVector<int, 16> origins_;
 };
+
+// For messages: " at tokens=8 hidden=2048", or nothing if the graph names no dimension.
+std::string AtSizes(const ir::Graph& graph, absl::Span<const int64_t> sizes);
 
 }  // namespace tilejit::engine

@@ -9,7 +9,7 @@
 
 #include "cache/settings.h"
 #include "engine/guarded.h"
-#include "engine/jit_function.h"
+#include "engine/warm_up.h"
 #include "engine/prometheus.h"
 #include "engine/runtime.h"
 #include "engine/targets.h"
@@ -63,9 +63,9 @@ std::string DefaultName(absl::string_view file, const std::string& text) {
 }
 
 // Their code is in memory. A call that fails here fails again when it is made, and says why then.
-void Rehearse(JitFunction& function, const std::vector<WarmCall>& calls) {
-  JitFunction::Prepared prepared;
-  for (const WarmCall& call : calls) function.Warm(call, /*workers=*/1, prepared).IgnoreError();
+void Rehearse(FunctionState& function, const std::vector<WarmCall>& calls) {
+  Prepared prepared;
+  for (const WarmCall& call : calls) WarmUp(function, call, /*workers=*/1, prepared).IgnoreError();
 }
 
 }  // namespace
@@ -89,17 +89,19 @@ absl::StatusOr<std::unique_ptr<Function>> Engine::MakeFunction(ir::Graph graph,
                     "' cannot name a function; use up to ", kLongestName,
                     " letters, digits and characters of _-.:/");
   }
-  std::unique_ptr<JitFunction> function;
+  std::unique_ptr<Function> function;
   {
     const ForkDelay delay;
     TJ_RETURN_IF_ERROR(ir::CheckGraph(graph));
     const std::string text = PrintWarmGraph(graph);
     if (name.empty()) name = DefaultName(graph.file(), text);
-    function = std::make_unique<JitFunction>(runtime_, std::move(graph), std::move(name));
+    auto owned = std::make_unique<FunctionState>(runtime_, std::move(graph), std::move(name));
+    FunctionState& state = *owned;
+    function = std::make_unique<Function>(std::move(owned));
     const std::lock_guard lock(runtime_->mutex);
-    runtime_->functions.push_back(function.get());
+    runtime_->functions.push_back(&state);
     if (const auto warm = runtime_->warm_calls.find(text); warm != runtime_->warm_calls.end()) {
-      Rehearse(*function, warm->second);
+      Rehearse(state, warm->second);
     }
   }
   runtime_->log.Deliver();
@@ -117,17 +119,17 @@ absl::Status Engine::Warm(const WarmList& list, WarmReport& report) const {
 absl::Status Engine::Warm(const WarmGraph& listed, WarmReport& report) const {
   TJ_RETURN_IF_ERROR(ir::CheckGraph(listed.graph));
   const std::string text = PrintWarmGraph(listed.graph);
-  JitFunction function(runtime_, listed.graph, DefaultName(listed.graph.file(), text));
-  JitFunction::Prepared prepared;
+  FunctionState function(runtime_, listed.graph, DefaultName(listed.graph.file(), text));
+  Prepared prepared;
   std::vector<WarmCall> valid;
   absl::Status status;
   for (const WarmCall& call : listed.calls) {
-    const absl::Status warmed = function.Warm(call, /*workers=*/1, prepared);
+    const absl::Status warmed = WarmUp(function, call, /*workers=*/1, prepared);
     if (warmed.ok()) valid.push_back(call);
     status.Update(warmed);
   }
-  report.compiles += function.meters().compiles;
-  report.cache_hits += function.meters().cache_hits;
+  report.compiles += function.meters->compiles;
+  report.cache_hits += function.meters->cache_hits;
   for (const auto& code : prepared.code) {
     ++(code->executable() ? report.specializations : report.refusals);
   }
@@ -139,8 +141,8 @@ absl::Status Engine::Warm(const WarmGraph& listed, WarmReport& report) const {
   for (const WarmCall& call : valid) {
     if (std::ranges::count(known, call) == 0) known.push_back(call);
   }
-  for (JitFunction* present : runtime_->functions) {
-    if (PrintWarmGraph(present->graph()) == text) Rehearse(*present, valid);
+  for (FunctionState* present : runtime_->functions) {
+    if (PrintWarmGraph(present->graph) == text) Rehearse(*present, valid);
   }
   return status;
 }
@@ -165,8 +167,8 @@ void Engine::SetOnMiss(OnMiss on_miss) const { runtime_->on_miss = on_miss; }
 
 EngineCounters Engine::counters() const {
   std::optional<Compiler>& compiler = runtime_->compiler;
-  return {.loaded = runtime_->residents.loaded(),
-          .unloads = runtime_->residents.unloads(),
+  return {.loaded = runtime_->variant_cache.loaded(),
+          .unloads = runtime_->variant_cache.unloads(),
           .background_compiles = compiler ? compiler->background_compiles() : 0,
           .cache_write_failures = compiler ? compiler->write_failures() : 0};
 }
@@ -176,8 +178,8 @@ std::string Engine::Metrics() const {
   {
     const std::lock_guard lock(runtime_->mutex);
     functions = runtime_->departed;
-    for (const JitFunction* function : runtime_->functions) {
-      AddMetrics(function->counters(), functions[function->meters().name]);
+    for (const FunctionState* function : runtime_->functions) {
+      AddMetrics(function->meters->Read(), functions[function->meters->name]);
     }
   }
   return PrometheusText(counters(), functions);

@@ -5,7 +5,8 @@
 #include <vector>
 
 #include "engine/guarded.h"
-#include "engine/jit_function.h"
+#include "engine/bind.h"
+#include "engine/execute.h"
 #include "ir/support/status.h"
 
 namespace tilejit::engine {
@@ -42,7 +43,7 @@ class Share final : public TaskPool {
 
 class Phases final : public PhasedCall {
  public:
-  explicit Phases(JitFunction& function) : function_(function) {}
+  explicit Phases(FunctionState& function) : function_(function) {}
 
   absl::StatusOr<int> Begin(absl::Span<const Tensor> inputs, absl::Span<const Tensor> outputs,
                             const CallContext& context) override {
@@ -52,14 +53,14 @@ class Phases final : public PhasedCall {
     if (lent.pool == nullptr) lent.pool = &serial;
     threads_ = lent.pool->workers();
     const absl::Status status = Guarded([&] {
-      TJ_RETURN_IF_ERROR(function_.Bind(inputs, outputs, lent, call_));
+      TJ_RETURN_IF_ERROR(BindCall(function_, inputs, outputs, lent, call_));
       return ListPhases();
     });
     begun_ = status.ok();
     if (begun_) return count_;
     call_.TellPeers(status);
     call_.Release();
-    ++function_.meters().failures;
+    ++function_.meters->failures;
     return status;
   }
 
@@ -85,9 +86,9 @@ class Phases final : public PhasedCall {
     if (status.ok() && ended_ < count_) {
       status = BadInput("phase ", ended_.load(), " of ", count_, " has not run; run each in turn");
     }
-    if (by_launch_) function_.meters().launches += ended_;
-    if (!status.ok()) ++function_.meters().failures;
-    function_.Finish(call_, status, start_, end_);
+    if (by_launch_) function_.meters->launches += ended_;
+    if (!status.ok()) ++function_.meters->failures;
+    Finish(function_, call_, status, start_, end_);
     call_.TellPeers(status);
     call_.Release();
     begun_ = false;
@@ -97,7 +98,7 @@ class Phases final : public PhasedCall {
  private:
   // CPU code has a phase for each launch that has tasks. Anything else is one task.
   absl::Status ListPhases() {
-    by_launch_ = call_.execution && function_.runtime().options.target == Target::kCpu;
+    by_launch_ = call_.execution && function_.runtime->options.target == Target::kCpu;
     const size_t launches = by_launch_ ? call_.execution->launches().size() : 1;
     if (phases_.size() < launches) phases_ = std::vector<Phase>(launches);
     count_ = ended_ = 0;
@@ -121,7 +122,7 @@ class Phases final : public PhasedCall {
     SerialPool serial;
     int64_t cycles = 0;
     if (!by_launch_) {
-      share.Run(1, [&](int64_t, int) { status = function_.Execute(call_, serial); });
+      share.Run(1, [&](int64_t, int) { status = Execute(function_, call_, serial); });
     } else if (call_.execution->launches()[phase.launch].exchange) {
       share.Run(1, [&](int64_t, int) {
         status = call_.execution->Exchange(phase.launch, *call_.collective, serial, cycles);
@@ -133,7 +134,7 @@ class Phases final : public PhasedCall {
     const int64_t end = Now();
     if (by_launch_) {
       const std::string& kernel = call_.execution->launches()[phase.launch].name;
-      function_.runtime().trace.Add("kernel", kernel, start, end);
+      function_.runtime->trace.Add("kernel", kernel, start, end);
     }
     // Whoever finishes the last task ends the phase.
     if ((phase.finished += share.done()) < phase.tasks) return absl::OkStatus();
@@ -144,7 +145,7 @@ class Phases final : public PhasedCall {
     return absl::OkStatus();
   }
 
-  JitFunction& function_;
+  FunctionState& function_;
   BoundCall call_;
   bool begun_ = false;
   int threads_ = 1;
@@ -160,7 +161,7 @@ class Phases final : public PhasedCall {
 
 }  // namespace
 
-std::unique_ptr<PhasedCall> MakePhases(JitFunction& function) {
+std::unique_ptr<PhasedCall> MakePhases(FunctionState& function) {
   return std::make_unique<Phases>(function);
 }
 

@@ -12,13 +12,14 @@
 #include "absl/status/status.h"
 
 #include "backends/task_pool.h"
+#include "engine/call_context.h"
 #include "engine/compiler.h"
 #include "engine/device/device_calls.h"
 #include "engine/fork_safety.h"
 #include "engine/log.h"
 #include "engine/options.h"
 #include "engine/prometheus.h"
-#include "engine/residents.h"
+#include "engine/variant_cache.h"
 #include "engine/trace.h"
 #include "engine/warm_list.h"
 #include "engine/workspace.h"
@@ -26,7 +27,7 @@
 
 namespace tilejit::engine {
 
-class JitFunction;
+struct FunctionState;
 
 // What the functions of one engine share.
 struct Runtime {
@@ -38,12 +39,15 @@ struct Runtime {
                    " runs on the host; leave `stream` NULL");
   }
 
+  TaskPool& PoolOf(const CallContext& context) const { return context.pool ? *context.pool : *pool; }
+  int WorkersOf(const CallContext& context) const { return devices ? 1 : PoolOf(context).workers(); }
+
   const Options options;
   std::atomic<OnMiss> on_miss = options.on_miss;
   Log log{options.log};
   Trace trace{options.trace_events};
   Recorder recorder{log};
-  Residents residents{options.max_loaded, log};
+  VariantCache variant_cache{options.max_loaded, log};
   std::optional<Evidence> evidence;
   // Absent for the Eigen target, and if the back end refused to start.
   std::optional<Compiler> compiler;
@@ -53,7 +57,7 @@ struct Runtime {
   Workspaces workspaces;
 
   Mutex mutex;  // For what follows.
-  std::vector<JitFunction*> functions;
+  std::vector<FunctionState*> functions;
   // Of functions that are gone, while another has their name. To Prometheus, a total that falls
   // has been reset, and all of it is new.
   CountersByName departed;

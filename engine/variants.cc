@@ -57,7 +57,7 @@ struct Variants::Signature {
 Variants::Variants(const ir::Graph& graph, Runtime& runtime, Meters& meters)
     : graph_(graph), runtime_(runtime), meters_(meters), static_sizes_(graph.dim_names().size()) {}
 
-Variants::~Variants() { runtime_.residents.Forget(this); }
+Variants::~Variants() { runtime_.variant_cache.Forget(this); }
 
 absl::Status Variants::Choose(const Operands& operands, Choice& choice, Dynamism most,
                               uint64_t changing) {
@@ -73,7 +73,7 @@ absl::Status Variants::Choose(const Operands& operands, Choice& choice, Dynamism
     if (choice.pin == nullptr) {
       TJ_ASSIGN_OR_RETURN(choice.pin, Add(signature));
     }
-    runtime_.residents.MarkUsed(*choice.pin);
+    runtime_.variant_cache.MarkUsed(*choice.pin);
     if (!choice.variant().primitives) continue;
     InsertCapacity(choice);
     if (!ir::GuardsHold(choice.primitives(), choice.symbols)) {
@@ -130,20 +130,20 @@ Variants::Signature Variants::Sign(const Operands& operands, Dynamism dynamism,
   return signature;
 }
 
-Seat::Pin Variants::Find(const Signature& signature) {
+Slot::Pin Variants::Find(const Signature& signature) {
   const uint64_t hash = signature.Hash();
-  Seat::Pin found;
-  buckets_[hash % buckets_.size()].Find([&](Seat& seat) {
-    Seat::Pin pin = seat.TryPin(hash);
-    if (pin && signature.Describes(seat.variant().specialization)) found = std::move(pin);
+  Slot::Pin found;
+  buckets_[hash % buckets_.size()].Find([&](Slot& slot) {
+    Slot::Pin pin = slot.TryPin(hash);
+    if (pin && signature.Describes(slot.variant().specialization)) found = std::move(pin);
     return found != nullptr;
   });
   return found;
 }
 
-absl::StatusOr<Seat::Pin> Variants::Add(const Signature& signature) {
+absl::StatusOr<Slot::Pin> Variants::Add(const Signature& signature) {
   const std::lock_guard lock(adding_);
-  if (Seat::Pin known = Find(signature)) return known;
+  if (Slot::Pin known = Find(signature)) return known;
 
   auto variant = std::make_unique<Variant>();
   variant->specialization = signature.ToSpecialization();
@@ -162,9 +162,9 @@ absl::StatusOr<Seat::Pin> Variants::Add(const Signature& signature) {
     return primitives.status();  // Only the error for actual sizes is fit to show.
   }
   const uint64_t hash = signature.Hash();
-  AppendOnlyList<Seat>& bucket = buckets_[hash % buckets_.size()];
-  Seat* empty = bucket.Find([](const Seat& seat) { return seat.IsEmpty(); });
-  return runtime_.residents.Admit(this, empty ? *empty : bucket.Add(), hash, std::move(variant));
+  AppendOnlyList<Slot>& bucket = buckets_[hash % buckets_.size()];
+  Slot* empty = bucket.Find([](const Slot& slot) { return slot.IsEmpty(); });
+  return runtime_.variant_cache.Admit(this, empty ? *empty : bucket.Add(), hash, std::move(variant));
 }
 
 }  // namespace tilejit::engine

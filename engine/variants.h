@@ -12,7 +12,7 @@
 #include "engine/fork_safety.h"
 #include "engine/operands.h"
 #include "engine/ranks/terms.h"
-#include "engine/residents.h"
+#include "engine/variant_cache.h"
 #include "engine/runtime.h"
 #include "ir/graph/specialize.h"
 
@@ -24,7 +24,7 @@ struct Choice {
   Variant& variant() const { return pin->variant(); }
   const ir::PrimitiveGraph& primitives() const { return *variant().primitives; }
 
-  Seat::Pin pin;
+  Slot::Pin pin;
   absl::InlinedVector<int64_t, 32> symbols;
   bool adapted = false;  // A dimension is dynamic only because it keeps changing.
   // For warming up, which learns from it why a call was invalid: the last guard that failed,
@@ -37,7 +37,7 @@ struct Choice {
 // The dimensions that may be dynamic, from the most to the fewest.
 enum class Dynamism : uint8_t { kChanging, kDeclared, kNone };
 
-// The variants of one graph. Choosing one that is resident takes no lock and allocates nothing.
+// The variants of one graph. Choosing one that is cached takes no lock and allocates nothing.
 class Variants {
  public:
   // The first sizes of a dimension are compiled in, and stay so. It is dynamic at any other size.
@@ -60,15 +60,15 @@ class Variants {
   // Sizes below `least_dynamic` are compiled in. Also fills in the symbols of `choice`.
   Signature Sign(const Operands& operands, Dynamism dynamism, int64_t least_dynamic,
                  uint64_t changing, Choice& choice);
-  Seat::Pin Find(const Signature& signature);
-  absl::StatusOr<Seat::Pin> Add(const Signature& signature);
+  Slot::Pin Find(const Signature& signature);
+  absl::StatusOr<Slot::Pin> Add(const Signature& signature);
 
   const ir::Graph& graph_;
   Runtime& runtime_;
   Meters& meters_;
   // Each size plus 1, so that 0 is a free place. -1 is a place that stays unused.
   std::vector<StaticSizes> static_sizes_;
-  std::array<AppendOnlyList<Seat>, 64> buckets_;
+  std::array<AppendOnlyList<Slot>, 64> buckets_;
   Mutex adding_;
   std::atomic_flag warned_of_static_;
 };

@@ -1,6 +1,6 @@
 tilejit_layer(ir
   SOURCES
-    support/suggest.cc
+    support/scanner.cc support/suggest.cc
     types/dim.cc types/dtype.cc
     math/functions.cc math/program.cc math/scalar_op.cc
     formats/codebooks.cc formats/fields.cc formats/number.cc formats/packing.cc
@@ -10,7 +10,7 @@ tilejit_layer(ir
     ops/activations.cc ops/bind.cc ops/elementwise.cc ops/expansion.cc ops/experts.cc ops/ids.cc
     ops/matmul.cc ops/op_table.cc ops/quantized.cc ops/ranks.cc ops/row_order.cc ops/rows.cc
     ops/views.cc
-    tile/builder.cc tile/parse.cc tile/pitch.cc tile/print.cc tile/ranges.cc tile/scanner.cc
+    tile/builder.cc tile/parse.cc tile/pitch.cc tile/print.cc tile/ranges.cc
     tile/structure.cc tile/tile_ir.cc tile/verify.cc
     plan/plan.cc
     lower/context.cc lower/dequantize_kernel.cc lower/domain.cc lower/encode_kernel.cc

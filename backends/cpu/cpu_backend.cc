@@ -26,7 +26,7 @@ class CpuBackend final : public Backend {
 
   absl::StatusOr<Compiled> Compile(const ir::PrimitiveGraph& graph,
                                    const CompileOptions& options) const override {
-    TJ_ASSIGN_OR_RETURN(ir::Lowered lowered, Lower(graph, options));
+    TJ_ASSIGN_OR_RETURN(ir::Lowered lowered, LowerFor(isa_, graph, options));
     TJ_ASSIGN_OR_RETURN(std::string object, GenerateCode(lowered.module, isa_, CodeForm::kObject));
     return Compiled{std::move(lowered.plan), std::move(object)};
   }
@@ -45,7 +45,7 @@ class CpuBackend final : public Backend {
     if (stage != "tile" && stage != "llvm" && stage != "asm") {
       return BadInput("the cpu target has no stage '", stage, "'; use graph, tile, llvm or asm");
     }
-    TJ_ASSIGN_OR_RETURN(const ir::Lowered lowered, Lower(graph, options));
+    TJ_ASSIGN_OR_RETURN(const ir::Lowered lowered, LowerFor(isa_, graph, options));
     if (stage == "tile") return std::vector<Listing>{{"kernels.tile", PrintModule(lowered.module)}};
     const bool llvm = stage == "llvm";
     TJ_ASSIGN_OR_RETURN(
@@ -55,18 +55,18 @@ class CpuBackend final : public Backend {
   }
 
  private:
-  absl::StatusOr<ir::Lowered> Lower(const ir::PrimitiveGraph& graph,
-                                    const CompileOptions& options) const {
-    const auto choose = options.tune ? TunedSchedule : ModelledSchedule;
-    return ir::Lower(graph, CpuTarget(isa_, [&](const ir::MatmulProblem& problem) {
-                       return choose(isa_, problem, options.batch_invariant);
-                     }));
-  }
-
   const Isa isa_;
 };
 
 }  // namespace
+
+absl::StatusOr<ir::Lowered> LowerFor(const Isa& isa, const ir::PrimitiveGraph& graph,
+                                     const CompileOptions& options) {
+  const auto choose = options.tune ? TunedSchedule : ModelledSchedule;
+  return ir::Lower(graph, CpuTarget(isa, [&](const ir::MatmulProblem& problem) {
+                     return choose(isa, problem, options.batch_invariant);
+                   }));
+}
 
 std::unique_ptr<Backend> MakeBackendFor(const Isa& isa) {
   return std::make_unique<CpuBackend>(isa);

@@ -2,6 +2,8 @@
 
 #include <memory>
 
+#include "" ir / lower / lower.h ""
+
 #include "backends/backend.h"
 #include "backends/cpu/isa.h"
 
@@ -12,5 +14,9 @@ absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(absl::string_view isa);
 
 // Whether or not this host runs it.
 std::unique_ptr<Backend> MakeBackendFor(const Isa& isa);
+
+// The tile IR and the plan that such a back end compiles.
+absl::StatusOr<ir::Lowered> LowerFor(const Isa& isa, const ir::PrimitiveGraph& graph,
+                                     const CompileOptions& options);
 
 }  // namespace tilejit::cpu

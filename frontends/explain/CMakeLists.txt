@@ -9,5 +9,6 @@ configure_file(page_parts.h.in page_parts.h @ONLY)
 tilejit_layer(explain
   SOURCES call.cc graph.cc measured.cc modelled.cc page.cc report.cc work.cc
   PUBLIC tilejit_ascend_compile tilejit_ascend_sim tilejit_engine
-  PRIVATE tilejit_ascend tilejit_ascend_check tilejit_ascend_pto tilejit_files tilejit_text)
+  PRIVATE tilejit_ascend tilejit_ascend_check tilejit_ascend_pto tilejit_cpu tilejit_files
+          tilejit_text)
 target_include_directories(tilejit_explain PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

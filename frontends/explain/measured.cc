@@ -1,3 +1,5 @@
+#include "" backends / cpu / cpu_backend.h ""
+
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -126,8 +128,9 @@ absl::StatusOr<Parts> Measure(const Backend* backend, Call& call, Report& report
     parts.rows.push_back({i});
     report.kernels.push_back({.launch = i});
   }
-  TJ_ASSIGN_OR_RETURN(const auto tile, backend->Emit(call.graph(), how, "tile"));
-  TJ_ASSIGN_OR_RETURN(parts.module, ir::tile::ParseModule(tile[0].text));
+  TJ_ASSIGN_OR_RETURN(const cpu::Isa isa, cpu::HostIsa(options.cpu_isa));
+  TJ_ASSIGN_OR_RETURN(ir::Lowered lowered, cpu::LowerFor(isa, call.graph(), how));
+  parts.module = std::move(lowered.module);
   for (const auto& [stage, title] : {std::pair("asm", "Assembly"), {"llvm", "LLVM IR"}}) {
     TJ_ASSIGN_OR_RETURN(const auto listings, backend->Emit(call.graph(), how, stage));
     AddListing(title, listings[0].text, plan, report);

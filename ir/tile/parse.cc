@@ -3,13 +3,10 @@
 #include <utility>
 
 #include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
-#include "absl/strings/strip.h"
 
 #include "ir/support/overloaded.h"
-#include "ir/tile/scanner.h"
+#include "ir/support/scanner.h"
 #include "ir/tile/syntax.h"
 #include "ir/tile/text.h"
 
@@ -28,13 +25,13 @@ Op OpOfKind(size_t kind, std::index_sequence<I...>) {
 
 class Parser {
  public:
-  Parser(absl::string_view text, absl::string_view file) : in_(text, file) {}
+  Parser(absl::string_view text, absl::string_view file) : in_(text, file, "%.") {}
 
   absl::StatusOr<Module> Run() && {
     in_.Expect("tile_ir");
     module_.target = std::string(in_.TakeName("a target"));
-    if (in_.Accept("symbols")) {
-      List(module_.symbols, [&](std::string& name) { name = std::string(in_.TakeName("a name")); });
+    if (in_.TakeIf("symbols")) {
+      List(module_.symbols, [&](std::string& name) { name = std::string(in_.TakeName()); });
     }
     while (!in_.Peek().empty()) ParseKernel();
     if (!in_.status().ok()) return in_.status();
@@ -55,7 +52,7 @@ class Parser {
   void UseTile(Value& value) { value = TakeValue(); }
   void Scalar(ScalarOp& op) {
     const std::optional<ScalarOp> parsed = ParseScalarOp(in_.Peek());
-    if (!parsed) in_.Expected("an op");
+    if (!parsed) in_.FailExpecting("an op");
     in_.Take();
     op = parsed.value_or(ScalarOp::kAdd);
   }
@@ -65,22 +62,22 @@ class Parser {
   void Symbol(int& index) { index = TakeOneOf(module_.symbols, "a symbol"); }
   void Axis(int& axis) { axis = std::clamp<int64_t>(in_.TakeInteger(), -1, kernel_.grid.size()); }
   void Literal(std::variant<Index, float>& value) {
-    float real;
-    if (in_.Peek().find_first_of(".en") != absl::string_view::npos &&
-        absl::SimpleAtof(in_.Peek(), &real)) {
-      in_.Take();
-      value = real;
+    Scanner ahead = in_;
+    ahead.TakeIf("-");
+    const absl::string_view word = ahead.Peek();
+    if (!absl::StartsWith(word, "%") && word.find_first_of(".en") != absl::string_view::npos) {
+      value = in_.TakeFloat();
     } else {
       Use(value.emplace<Index>());
     }
   }
   void Optional(absl::string_view token, auto& item, auto each) {
-    if (in_.Accept(token)) each(item.emplace());
+    if (in_.TakeIf(token)) each(item.emplace());
   }
   void List(auto& items, auto each) {
     do {
       each(items.emplace_back());
-    } while (in_.Accept(","));
+    } while (in_.TakeIf(","));
   }
 
  private:
@@ -88,31 +85,26 @@ class Parser {
   int TakeOneOf(const Items& items, absl::string_view what, Name name = {}) {
     const auto found = std::ranges::find_if(
         items, [&](const auto& item) { return std::invoke(name, item) == in_.Peek(); });
-    if (found == items.end()) in_.Expected(what);
+    if (found == items.end()) in_.FailExpecting(what);
     in_.Take();
     return found == items.end() ? 0 : found - items.begin();
   }
 
-  template <typename Enum>
-  Enum TakeEnum(const auto& names) {
-    return static_cast<Enum>(TakeOneOf(names, "one of " + absl::StrJoin(names, ", ")));
-  }
-
   DType TakeDType() {
     const std::optional<DType> dtype = ParseDType(in_.Peek());
-    if (!dtype) in_.Expected("a type");
+    if (!dtype) in_.FailExpecting("a type");
     in_.Take();
     return dtype.value_or(DType::kF32);
   }
 
   absl::string_view TakeValueName() {
-    if (in_.Peek().size() < 2 || in_.Peek()[0] != '%') in_.Expected("a value, such as %1");
+    if (in_.Peek().size() < 2 || in_.Peek()[0] != '%') in_.FailExpecting("a value, such as %1");
     return in_.Take();
   }
 
   Value TakeValue() {
     const auto found = values_.find(in_.Peek());
-    if (found == values_.end()) in_.Expected("a value that is already defined");
+    if (found == values_.end()) in_.FailExpecting("a value that is already defined");
     in_.Take();
     return found == values_.end() ? Value{} : found->second;
   }
@@ -141,23 +133,24 @@ class Parser {
     in_.Expect(",");
     type.valid_cols = type.cols = in_.TakeInteger();
     in_.Expect("]");
-    if (in_.Accept("valid")) {
+    if (in_.TakeIf("valid")) {
       in_.Expect("(");
       Use(type.valid_rows);
       in_.Expect(",");
       Use(type.valid_cols);
       in_.Expect(")");
     }
-    type.space = TakeEnum<Space>(kSpaceNames);
-    type.layout = TakeEnum<Layout>(kLayoutNames);
+    type.space = in_.TakeEnum<Space>(kSpaceNames);
+    type.layout = in_.TakeEnum<Layout>(kLayoutNames);
     return type;
   }
 
   Dim ParseFactor() {
-    const auto symbol =
-        std::ranges::find(module_.symbols, std::string(absl::StripPrefix(in_.Peek(), "-")));
-    if (symbol == module_.symbols.end()) return in_.TakeInteger();
-    return Dim::Symbol(symbol - module_.symbols.begin()) * (in_.Take()[0] == '-' ? -1 : 1);
+    const int sign = in_.TakeIf("-") ? -1 : 1;
+    const auto symbol = std::ranges::find(module_.symbols, std::string(in_.Peek()));
+    if (symbol == module_.symbols.end()) return Dim(in_.TakeInteger()) * sign;
+    in_.Take();
+    return Dim::Symbol(symbol - module_.symbols.begin()) * sign;
   }
 
   Dim ParseDim() {
@@ -165,7 +158,7 @@ class Parser {
     Dim term = 1;
     for (int factors = 0; factors < kMaxFactors; ++factors) {
       term = term * ParseFactor();
-      if (in_.Accept("*")) continue;
+      if (in_.TakeIf("*")) continue;
       sum = sum + term;
       if (in_.Peek() != "+" && in_.Peek() != "-") return sum;
       term = in_.Take() == "+" ? 1 : -1;
@@ -178,21 +171,21 @@ class Parser {
     kernel_ = {};
     values_.clear();
     in_.Expect("kernel");
-    kernel_.name = std::string(in_.TakeName("a name"));
+    kernel_.name = std::string(in_.TakeName());
     in_.Expect("{");
-    while (in_.Accept("buffer")) {
+    while (in_.TakeIf("buffer")) {
       BufferDecl& buffer = kernel_.buffers.emplace_back();
-      buffer.name = std::string(in_.TakeName("a name"));
+      buffer.name = std::string(in_.TakeName());
       in_.Expect(":");
       buffer.dtype = TakeDType();
-      buffer.access = TakeEnum<Access>(kAccessNames);
-      buffer.sliced = in_.Accept("sliced");
+      buffer.access = in_.TakeEnum<Access>(kAccessNames);
+      buffer.sliced = in_.TakeIf("sliced");
     }
-    while (in_.Accept("grid")) {
+    while (in_.TakeIf("grid")) {
       GridAxis& axis = kernel_.grid.emplace_back(GridAxis{ParseDim()});
       in_.Expect("step");
       axis.step = in_.TakeInteger();
-      if (in_.Accept("groups")) axis.groups = in_.TakeInteger();
+      if (in_.TakeIf("groups")) axis.groups = in_.TakeInteger();
     }
     kernel_.body = ParseRegion(0);
     in_.Expect("}");
@@ -209,6 +202,7 @@ class Parser {
   }
 
   Op ParseOp(int depth) {
+    in_.CountStatement();
     const int line = in_.line();
     results_.clear();
     if (absl::StartsWith(in_.Peek(), "%")) {
@@ -249,7 +243,7 @@ class Parser {
     Use(loop.end);
     in_.Expect("step");
     loop.step = in_.TakeInteger();
-    if (in_.Accept("carry")) {
+    if (in_.TakeIf("carry")) {
       List(loop.carries, [&](op::Carry& carry) {
         const absl::string_view name = TakeValueName();
         in_.Expect("=");

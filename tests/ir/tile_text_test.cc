@@ -61,7 +61,7 @@ TEST(TileText, CommentsNamesAndWindowsLineEndsAreRead) {
 
 TEST(TileText, AnErrorGivesLineAndColumn) {
   const std::tuple<const char*, const char*, const char*> kCases[] = {
-      {"%4 = min", "%4 = mim", "k.tile:14:8: expected an op, but found 'mim'"},
+      {"%4 = min", "%4 = mim", "k.tile:14:8: expected an op, found 'mim'"},
       {"read state", "read stat", "k.tile:13:13: expected a buffer"},
       {"if %4", "if %40", "k.tile:15:6: expected a value that is already defined"},
       {"%17 =", "%16 =", "%16 is defined twice"},

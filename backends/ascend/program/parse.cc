@@ -8,8 +8,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 
-#include "backends/ascend/program/scanner.h"
 #include "backends/ascend/program/text.h"
+#include "ir/support/scanner.h"
 #include "ir/support/status.h"
 
 namespace tilejit::ascend {
@@ -32,13 +32,18 @@ struct Binding {
   int index;
 };
 
+template <Named Enum>
+Enum Take(Scanner& in) {
+  return in.TakeEnum<Enum>(kNames<Enum>);
+}
+
 class KernelParser {
  public:
   explicit KernelParser(Scanner& in) : in_(in) {}
 
   Kernel Parse() && {
     in_.Expect("kernel");
-    kernel_.name = TakeIdentifier();
+    kernel_.name = std::string(in_.TakeName());
     in_.Expect("{");
     while (in_.Peek() == "symbol" || in_.Peek() == "in" || in_.Peek() == "out") ParseParameter();
     if (in_.TakeIf("window")) ParseWindow();
@@ -51,20 +56,12 @@ class KernelParser {
   }
 
  private:
-  std::string TakeIdentifier() {
-    const absl::string_view word = in_.Peek();
-    if (word.empty() || !(absl::ascii_isalpha(word[0]) || word[0] == '_')) {
-      in_.FailExpecting("a name");
-    }
-    return std::string(in_.Take());
-  }
-
   std::string TakeNewName() {
     const absl::string_view word = in_.Peek();
     if (PeekBinding() || ExprKindFromSpelling(word) || FromName<Type>(word)) {
       in_.Fail(StrCat("the name '", word, "' is taken; choose another"));
     }
-    return TakeIdentifier();
+    return std::string(in_.TakeName());
   }
 
   void Bind(const std::string& name, NameKind kind, size_t index) {
@@ -125,7 +122,7 @@ class KernelParser {
   }
 
   Handover ParseHandover() {
-    Handover handover{.split = in_.TakeEnum<Split>()};
+    Handover handover{.split = Take<Split>(in_)};
     in_.Expect("bytes");
     handover.slot_bytes = TakeInRange(1, kMaxSlotBytes);
     in_.Expect("at");
@@ -199,7 +196,7 @@ class KernelParser {
 
   // Up to the offset, and the sign after it.
   GlobalView ParseViewStart(absl::string_view close) {
-    GlobalView view{.type = in_.TakeEnum<Type>()};
+    GlobalView view{.type = Take<Type>(in_)};
     view.buffer = TakeName(NameKind::kBuffer, "a buffer");
     if (ok() && kernel_.buffers[view.buffer].sliced) view.slice = ParseExprBetween("[", "]");
     view.offset = ParseExprBetween("(", close);
@@ -234,11 +231,11 @@ class KernelParser {
       case Role::kIndex:
         break;
       case Role::kComparison:
-        return in_.TakeEnum<Comparison>();
+        return Take<Comparison>(in_);
       case Role::kRounding:
-        return in_.TakeEnum<Rounding>();
+        return Take<Rounding>(in_);
       case Role::kSaturation:
-        return in_.TakeEnum<Saturation>();
+        return Take<Saturation>(in_);
     }
     return ParseExpr();
   }
@@ -261,14 +258,14 @@ class KernelParser {
   DeclareTile ParseTile() {
     Tile tile{.name = TakeNewName()};
     in_.Expect(":");
-    tile.space = in_.TakeEnum<Space>();
-    tile.type = in_.TakeEnum<Type>();
+    tile.space = Take<Space>(in_);
+    tile.type = Take<Type>(in_);
     in_.Expect("[");
     tile.valid_rows = tile.rows = TakeInRange(1, kMaxBoxSide);
     in_.Expect(",");
     tile.valid_cols = tile.cols = TakeInRange(1, kMaxBoxSide);
     in_.Expect("]");
-    tile.layout = in_.TakeEnum<Layout>();
+    tile.layout = Take<Layout>(in_);
     if (in_.TakeIf("valid")) {
       tile.valid_rows = ParseExprBetween("[", ",");
       tile.valid_cols = ParseExpr();
@@ -353,9 +350,9 @@ class KernelParser {
   }
 
   Flag ParseFlag() {
-    Flag flag{.from = in_.TakeEnum<Pipe>()};
+    Flag flag{.from = Take<Pipe>(in_)};
     in_.Expect(",");
-    flag.to = in_.TakeEnum<Pipe>();
+    flag.to = Take<Pipe>(in_);
     in_.Expect(",");
     flag.event = static_cast<int>(TakeInRange(0, kMaxEvent));
     return flag;
@@ -386,7 +383,7 @@ class KernelParser {
     if (in_.TakeIf("flush")) return Flush{};
     if (in_.TakeIf("set_flag")) return SetFlag{ParseFlag()};
     if (in_.TakeIf("wait_flag")) return WaitFlag{ParseFlag()};
-    if (in_.TakeIf("barrier")) return in_.TakeIf("all") ? Barrier{} : Barrier{in_.TakeEnum<Pipe>()};
+    if (in_.TakeIf("barrier")) return in_.TakeIf("all") ? Barrier{} : Barrier{Take<Pipe>(in_)};
     if (in_.TakeIf("sync_all")) return SyncAll{};
     if (in_.TakeIf("notify")) return Notify{ParseViewStart(")"), ParseExprAfter("=")};
     if (in_.TakeIf("await")) return ParseAwait();
@@ -422,7 +419,7 @@ class KernelParser {
 absl::StatusOr<Program> ParseProgram(absl::string_view text, absl::string_view file) {
   Scanner in(text, file);
   in.Expect("program");
-  Program program{.chip = in.TakeEnum<Chip>()};
+  Program program{.chip = Take<Chip>(in)};
   while (!in.Peek().empty()) program.kernels.push_back(KernelParser(in).Parse());
   TJ_RETURN_IF_ERROR(in.status());
   return program;

@@ -9,7 +9,7 @@ chmod -R go-w "$work"
 cd "$work"
 export TILEJIT_CACHE_DIR=$work/cache
 
-for file in layer.tj twice.tile twice.program; do "$tool" check "$file"; done
+for file in layer.tj twice.program; do "$tool" check "$file"; done
 
 # The cache holds this very call, from another build.
 "$tool" cache verify

@@ -1,22 +1,21 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
-#include <string>
 
 #include "absl/status/status.h"
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/string_view.h"
 
-#include "backends/ascend/program/vocabulary.h"
+namespace tilejit {
 
-namespace tilejit::ascend {
-
-// Cuts program text into words, numbers and signs. It keeps the first error, and from then on acts
-// as if the text had ended, so a parser need only look at status() when it is done.
+// Cuts tile IR and Ascend programs into words, numbers and signs. `#` starts a comment. It keeps
+// the first error, and from then on acts as if the text had ended, so a parser need only look at
+// status() when it is done.
 class Scanner {
  public:
-  Scanner(absl::string_view text, absl::string_view file);
+  // Words are made of letters, digits, `_` and `word_marks`.
+  Scanner(absl::string_view text, absl::string_view file, absl::string_view word_marks = "");
 
   // Empty at the end.
   absl::string_view Peek() const { return token_; }
@@ -24,15 +23,17 @@ class Scanner {
   bool TakeIf(absl::string_view token);
   void Expect(absl::string_view token);
 
+  absl::string_view TakeName(absl::string_view what = "a name");
   int64_t TakeInteger();
   float TakeFloat();
 
-  template <Named Enum>
-  Enum TakeEnum() {
-    const std::optional<Enum> value = FromName<Enum>(token_);
-    if (!value) FailExpecting(absl::StrCat("one of ", absl::StrJoin(kNames<Enum>, ", ")));
+  // `names` are in the order of the enumerators.
+  template <typename Enum>
+  Enum TakeEnum(const auto& names) {
+    const auto found = std::ranges::find(names, token_);
+    if (found == std::end(names)) FailExpecting("one of " + absl::StrJoin(names, ", "));
     Take();
-    return value.value_or(Enum{});
+    return static_cast<Enum>(found == std::end(names) ? 0 : found - std::begin(names));
   }
 
   // Fails once the text has too many.
@@ -47,11 +48,13 @@ class Scanner {
 
  private:
   void SkipBlanks();
+  size_t TokenLength() const;
   template <typename Number>
   Number TakeNumber(absl::string_view what);
 
   absl::string_view rest_;
   absl::string_view file_;
+  absl::string_view word_marks_;
   absl::string_view token_;
   const char* line_start_;
   int line_ = 1;
@@ -60,4 +63,4 @@ class Scanner {
   absl::Status status_;
 };
 
-}  // namespace tilejit::ascend
+}  // namespace tilejit

@@ -30,14 +30,14 @@ struct Variant {
   std::atomic_flag missed;
 };
 
-// The place of a variant. It outlives the variants that pass through it, so a call may look at it
+// A slot of the cache. It outlives the variants that pass through it, so a call may look at it
 // with no lock, and pins the variant before it looks further.
-class Seat {
+class Slot {
  public:
   struct Unpin {
-    void operator()(Seat* seat) const { seat->pins_.fetch_sub(1, std::memory_order_release); }
+    void operator()(Slot* slot) const { slot->pins_.fetch_sub(1, std::memory_order_release); }
   };
-  using Pin = std::unique_ptr<Seat, Unpin>;
+  using Pin = std::unique_ptr<Slot, Unpin>;
 
   // Null unless a variant with this hash is here.
   Pin TryPin(uint64_t hash) {
@@ -51,11 +51,11 @@ class Seat {
   Variant& variant() const { return *variant_; }
   uint64_t serial() const { return serial_; }
   uint64_t hash() const { return hash_.load(std::memory_order_relaxed); }
-  // A hint, but for the thread that fills seats.
+  // Only a hint, except to the thread that fills slots.
   bool IsEmpty() const { return pins_ & kEmpty; }
 
  private:
-  friend class Residents;
+  friend class VariantCache;
   static constexpr uint32_t kEmpty = 1u << 31;
 
   std::atomic<uint32_t> pins_ = kEmpty;
@@ -66,25 +66,25 @@ class Seat {
 };
 
 // Bounds the variants of all of an engine's functions. The least recently used make way, but never
-// one that is pinned, and never code for a variant that has none.
-class Residents {
+// one that is pinned, and never code for a variant that has nentry.
+class VariantCache {
  public:
   static constexpr int64_t kMaxWithoutCode = 256;
 
-  Residents(int64_t max_loaded, Log& log) : max_loaded_(max_loaded), log_(log) {}
+  VariantCache(int64_t max_loaded, Log& log) : max_loaded_(max_loaded), log_(log) {}
 
-  // `seat` is empty, and belongs to `owner`.
-  Seat::Pin Admit(const void* owner, Seat& seat, uint64_t hash, std::unique_ptr<Variant> variant);
-  // Before the owner's seats are destroyed.
+  // `slot` is empty, and belongs to `owner`.
+  Slot::Pin Admit(const void* owner, Slot& slot, uint64_t hash, std::unique_ptr<Variant> variant);
+  // Before the owner's slots are destroyed.
   void Forget(const void* owner);
   // After a variant has got its executable.
   void Trim();
 
-  // Time passes only when the residents change, so calls seldom write.
-  void MarkUsed(Seat& seat) const {
+  // The LRU clock advances only when the cache changes, so a warm call seldom writes.
+  void MarkUsed(Slot& slot) const {
     const uint64_t now = clock_.load(std::memory_order_relaxed);
-    if (seat.last_used_.load(std::memory_order_relaxed) != now) {
-      seat.last_used_.store(now, std::memory_order_relaxed);
+    if (slot.last_used_.load(std::memory_order_relaxed) != now) {
+      slot.last_used_.store(now, std::memory_order_relaxed);
     }
   }
 
@@ -92,18 +92,18 @@ class Residents {
   int64_t unloads() const { return unloads_; }
 
  private:
-  struct Resident {
+  struct Entry {
     const void* owner;
-    Seat* seat;
+    Slot* slot;
   };
 
-  // The number that went.
+  // Evicts down to `limit`, and returns how many variants it evicted.
   int64_t Evict(bool with_code, int64_t limit);
 
   const int64_t max_loaded_;
   Log& log_;
   Mutex mutex_;
-  std::vector<Resident> residents_;
+  std::vector<Entry> entries_;
   std::atomic<uint64_t> clock_ = 0;
   std::atomic<int64_t> unloads_ = 0;
 };
