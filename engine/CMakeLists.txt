@@ -18,10 +18,15 @@ add_custom_command(
 
 tilejit_layer(engine
   SOURCES
-    background.cc bound_call.cc compiler.cc cpu_quota.cc dims.cc emit.cc engine.cc executable.cc
-    fork_safety.cc function.cc bind.cc choose_code.cc execute.cc warm_up.cc lane_pool.cc layout.cc meters.cc operands.cc options.cc
-    packing.cc phases.cc prometheus.cc variant_cache.cc targets.cc tensor.cc thread.cc thread_pool.cc
-    trace.cc variants.cc warm_list.cc warm_ranges.cc workspace.cc
+    engine.cc function.cc options.cc targets.cc tensor.cc
+    call/bind.cc call/bound_call.cc call/dims.cc call/layout.cc call/operands.cc call/packing.cc
+    compile/background.cc compile/choose_code.cc compile/compiler.cc compile/emit.cc
+    compile/variant_cache.cc compile/variants.cc
+    exec/executable.cc exec/execute.cc exec/phases.cc exec/workspace.cc
+    warm/warm_list.cc warm/warm_ranges.cc warm/warm_up.cc
+    observe/meters.cc observe/prometheus.cc observe/trace.cc
+    threads/cpu_quota.cc threads/fork_safety.cc threads/lane_pool.cc threads/thread.cc
+    threads/thread_pool.cc
     device/device_calls.cc device/device_map.cc device/evidence.cc device/pending.cc device/queue.cc
     device/staging.cc
     ranks/collective.cc ranks/communicator.cc ranks/local_transport.cc ranks/move.cc ranks/terms.cc

@@ -9,11 +9,11 @@
 
 #include "cache/settings.h"
 #include "engine/guarded.h"
-#include "engine/warm_up.h"
-#include "engine/prometheus.h"
+#include "engine/observe/prometheus.h"
 #include "engine/runtime.h"
 #include "engine/targets.h"
-#include "engine/thread_pool.h"
+#include "engine/threads/thread_pool.h"
+#include "engine/warm/warm_up.h"
 #include "ir/graph/specialize.h"
 #include "ir/support/status.h"
 

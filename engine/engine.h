@@ -10,10 +10,10 @@
 
 #include "backends/backend.h"
 #include "backends/device.h"
-#include "engine/counters.h"
 #include "engine/function.h"
+#include "engine/observe/counters.h"
 #include "engine/options.h"
-#include "engine/warm_list.h"
+#include "engine/warm/warm_list.h"
 #include "ir/graph/graph.h"
 
 namespace tilejit::engine {

@@ -2,14 +2,16 @@
 
 #include <algorithm>
 #include <utility>
+
 #include "absl/cleanup/cleanup.h"
-#include "engine/bind.h"
-#include "engine/choose_code.h"
-#include "engine/emit.h"
-#include "engine/execute.h"
+
+#include "engine/call/bind.h"
+#include "engine/call/packing.h"
+#include "engine/compile/choose_code.h"
+#include "engine/compile/emit.h"
+#include "engine/exec/execute.h"
 #include "engine/guarded.h"
-#include "engine/packing.h"
-#include "engine/warm_up.h"
+#include "engine/warm/warm_up.h"
 #include "ir/support/status.h"
 
 namespace tilejit::engine {
@@ -62,13 +64,13 @@ absl::StatusOr<std::vector<ir::Packing>> Function::Packings(absl::Span<const Ten
 }
 
 absl::StatusOr<std::vector<Listing>> Function::Emit(const Dims& dims,
-                                                       absl::string_view stage) const {
+                                                    absl::string_view stage) const {
   return Guarded([&] { return EmitStage(*state_->runtime, state_->graph, dims, stage); });
 }
 
 absl::StatusOr<int64_t> Function::Prepare(absl::Span<const Tensor> inputs,
-                                             absl::Span<const Tensor> outputs,
-                                             const CallContext& context) {
+                                          absl::Span<const Tensor> outputs,
+                                          const CallContext& context) {
   return Guarded([&]() -> absl::StatusOr<int64_t> {
     Operands operands(state_->graph);
     TJ_RETURN_IF_ERROR(operands.BindInputs(inputs));
@@ -78,16 +80,16 @@ absl::StatusOr<int64_t> Function::Prepare(absl::Span<const Tensor> inputs,
     TJ_RETURN_IF_ERROR(state_->runtime->CheckStream(context.stream));
     if (!call.execution) return 0;
     if (state_->runtime->devices) {
-      TJ_RETURN_IF_ERROR(state_->runtime->devices->Prepare(call.choice.variant().executable.load()->code(),
-                                                    operands.device(), context.stream));
+      TJ_RETURN_IF_ERROR(state_->runtime->devices->Prepare(
+          call.choice.variant().executable.load()->code(), operands.device(), context.stream));
     }
     return call.execution->WorkspaceBytes(state_->runtime->WorkersOf(context));
   });
 }
 
 absl::StatusOr<int64_t> Function::PrepareUpTo(absl::Span<const Tensor> inputs,
-                                                 absl::Span<const Tensor> outputs,
-                                                 const CallContext& context) {
+                                              absl::Span<const Tensor> outputs,
+                                              const CallContext& context) {
   return Guarded([&]() -> absl::StatusOr<int64_t> {
     Prepared prepared;
     TJ_ASSIGN_OR_RETURN(prepared.workspace_bytes, Prepare(inputs, outputs, context));
@@ -105,8 +107,8 @@ absl::StatusOr<int64_t> Function::PrepareUpTo(absl::Span<const Tensor> inputs,
     TJ_RETURN_IF_ERROR(WarmUp(*state_, call, state_->runtime->WorkersOf(context), prepared));
     for (const std::shared_ptr<Code>& code : prepared.code) {
       if (!state_->runtime->devices || !code->executable()) continue;
-      TJ_RETURN_IF_ERROR(state_->runtime->devices->Prepare(code->executable()->code(), operands.device(),
-                                                    context.stream));
+      TJ_RETURN_IF_ERROR(state_->runtime->devices->Prepare(code->executable()->code(),
+                                                           operands.device(), context.stream));
     }
     const std::lock_guard lock(state_->runtime->mutex);
     state_->prepared_code.merge(prepared.code);
@@ -115,7 +117,7 @@ absl::StatusOr<int64_t> Function::PrepareUpTo(absl::Span<const Tensor> inputs,
 }
 
 absl::Status Function::Run(absl::Span<const Tensor> inputs, absl::Span<const Tensor> outputs,
-                              const CallContext& context) {
+                           const CallContext& context) {
   const auto run_as = [&](BoundCall& call) {
     absl::Status status = BindCall(*state_, inputs, outputs, context, call);
     if (status.ok()) status = ExecuteAndFinish(*state_, call, state_->runtime->PoolOf(context));
@@ -139,6 +141,5 @@ absl::Status Function::Run(absl::Span<const Tensor> inputs, absl::Span<const Ten
 }
 
 std::unique_ptr<PhasedCall> Function::MakePhasedCall() { return MakePhases(*state_); }
-
 
 }  // namespace tilejit::engine

@@ -3,14 +3,16 @@
 #include <cstdint>
 #include <memory>
 #include <vector>
+
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
+
 #include "backends/backend.h"
-#include "engine/call_context.h"
-#include "engine/counters.h"
-#include "engine/dims.h"
-#include "engine/phases.h"
+#include "engine/call/call_context.h"
+#include "engine/call/dims.h"
+#include "engine/exec/phases.h"
+#include "engine/observe/counters.h"
 #include "engine/tensor.h"
 #include "ir/graph/graph.h"
 
@@ -33,32 +35,29 @@ class Function {
 
   // Compiles or loads the code that Run would use for such tensors, and returns the bytes of
   // workspace that it would need. Reads no `data`. With no `outputs`, they are taken to be dense.
-  absl::StatusOr<int64_t> Prepare(absl::Span<const Tensor> inputs,
-                                          absl::Span<const Tensor> outputs,
-                                          const CallContext& context = {});
+  absl::StatusOr<int64_t> Prepare(absl::Span<const Tensor> inputs, absl::Span<const Tensor> outputs,
+                                  const CallContext& context = {});
 
   // Prepare, for every size of each dynamic dimension up to the one that the tensors have. The
   // workspace is enough for them all.
   absl::StatusOr<int64_t> PrepareUpTo(absl::Span<const Tensor> inputs,
-                                              absl::Span<const Tensor> outputs,
-                                              const CallContext& context = {});
+                                      absl::Span<const Tensor> outputs,
+                                      const CallContext& context = {});
 
   // After bad input or a refusal, the outputs are untouched.
   absl::Status Run(absl::Span<const Tensor> inputs, absl::Span<const Tensor> outputs,
-                           const CallContext& context = {});
+                   const CallContext& context = {});
   // The result refers to this function.
   std::unique_ptr<PhasedCall> MakePhasedCall();
 
   // A stage of compiling for dense tensors: "graph", or one that Backend::Emit knows. Every
   // dimension needs a value, but for a dynamic one, where it only picks the size class.
-  absl::StatusOr<std::vector<Listing>> Emit(const Dims& dims,
-                                                    absl::string_view stage) const;
+  absl::StatusOr<std::vector<Listing>> Emit(const Dims& dims, absl::string_view stage) const;
 
   Counters counters() const;
 
  private:
   const std::unique_ptr<FunctionState> state_;
 };
-
 
 }  // namespace tilejit::engine

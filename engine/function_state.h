@@ -5,11 +5,12 @@
 #include <optional>
 #include <set>
 #include <string>
-#include "engine/bound_call.h"
-#include "engine/meters.h"
+
+#include "engine/call/bound_call.h"
+#include "engine/compile/variants.h"
+#include "engine/observe/meters.h"
 #include "engine/ranks/terms.h"
 #include "engine/runtime.h"
-#include "engine/variants.h"
 #include "ir/graph/graph.h"
 #include "ir/graph/ranks.h"
 

@@ -12,17 +12,17 @@
 #include "absl/status/status.h"
 
 #include "backends/task_pool.h"
-#include "engine/call_context.h"
-#include "engine/compiler.h"
+#include "engine/call/call_context.h"
+#include "engine/compile/compiler.h"
+#include "engine/compile/variant_cache.h"
 #include "engine/device/device_calls.h"
-#include "engine/fork_safety.h"
-#include "engine/log.h"
+#include "engine/exec/workspace.h"
+#include "engine/observe/log.h"
+#include "engine/observe/prometheus.h"
+#include "engine/observe/trace.h"
 #include "engine/options.h"
-#include "engine/prometheus.h"
-#include "engine/variant_cache.h"
-#include "engine/trace.h"
-#include "engine/warm_list.h"
-#include "engine/workspace.h"
+#include "engine/threads/fork_safety.h"
+#include "engine/warm/warm_list.h"
 #include "ir/support/status.h"
 
 namespace tilejit::engine {
@@ -39,8 +39,12 @@ struct Runtime {
                    " runs on the host; leave `stream` NULL");
   }
 
-  TaskPool& PoolOf(const CallContext& context) const { return context.pool ? *context.pool : *pool; }
-  int WorkersOf(const CallContext& context) const { return devices ? 1 : PoolOf(context).workers(); }
+  TaskPool& PoolOf(const CallContext& context) const {
+    return context.pool ? *context.pool : *pool;
+  }
+  int WorkersOf(const CallContext& context) const {
+    return devices ? 1 : PoolOf(context).workers();
+  }
 
   const Options options;
   std::atomic<OnMiss> on_miss = options.on_miss;

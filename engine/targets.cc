@@ -10,7 +10,7 @@
 #include "backends/cpu/cpu_backend.h"
 #include "backends/cpu/jit/code_names.h"
 #include "cache/settings.h"
-#include "engine/trace.h"
+#include "engine/observe/trace.h"
 #include "ir/support/status.h"
 
 namespace tilejit::engine {

@@ -2,10 +2,9 @@
 
 #include <memory>
 
-#include "" ir / lower / lower.h ""
-
 #include "backends/backend.h"
 #include "backends/cpu/isa.h"
+#include "ir/lower/lower.h"
 
 namespace tilejit::cpu {
 

@@ -8,7 +8,7 @@
 #include "absl/status/statusor.h"
 
 #include "backends/device.h"
-#include "engine/fork_safety.h"
+#include "engine/threads/fork_safety.h"
 
 namespace tilejit::engine {
 

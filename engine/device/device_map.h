@@ -10,7 +10,7 @@
 #include "absl/status/statusor.h"
 
 #include "backends/backend.h"
-#include "engine/operands.h"
+#include "engine/call/operands.h"
 #include "engine/tensor.h"
 
 namespace tilejit::engine {

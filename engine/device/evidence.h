@@ -11,8 +11,8 @@
 #include "absl/types/span.h"
 
 #include "backends/backend.h"
-#include "engine/fork_safety.h"
 #include "engine/options.h"
+#include "engine/threads/fork_safety.h"
 #include "ir/graph/primitives.h"
 #include "ir/plan/plan.h"
 

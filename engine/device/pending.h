@@ -12,11 +12,11 @@
 #include "absl/types/span.h"
 
 #include "backends/device.h"
-#include "engine/compiler.h"
+#include "engine/compile/compiler.h"
 #include "engine/device/device_map.h"
 #include "engine/device/evidence.h"
-#include "engine/executable.h"
-#include "engine/meters.h"
+#include "engine/exec/executable.h"
+#include "engine/observe/meters.h"
 #include "ir/graph/primitives.h"
 
 namespace tilejit::engine {

@@ -10,7 +10,7 @@
 #include "absl/status/statusor.h"
 
 #include "backends/device.h"
-#include "engine/bound_call.h"
+#include "engine/call/bound_call.h"
 #include "engine/device/evidence.h"
 #include "engine/device/pending.h"
 

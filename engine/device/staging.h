@@ -8,7 +8,7 @@
 #include "absl/types/span.h"
 
 #include "backends/device.h"
-#include "engine/operands.h"
+#include "engine/call/operands.h"
 
 namespace tilejit::engine {
 

@@ -13,8 +13,8 @@
 #include "absl/types/span.h"
 
 #include "backends/peers.h"
+#include "engine/exec/workspace.h"
 #include "engine/ranks/transport.h"
-#include "engine/workspace.h"
 
 namespace tilejit::engine {
 

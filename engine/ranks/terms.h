@@ -11,7 +11,7 @@
 #include "absl/types/span.h"
 
 #include "backends/peers.h"
-#include "engine/operands.h"
+#include "engine/call/operands.h"
 #include "ir/graph/graph.h"
 #include "ir/graph/primitives.h"
 #include "ir/graph/ranks.h"

@@ -6,9 +6,9 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
 
+#include "engine/call/operands.h"
 #include "engine/function.h"
-#include "engine/lane_pool.h"
-#include "engine/operands.h"
+#include "engine/threads/lane_pool.h"
 #include "ir/graph/graph.h"
 #include "tilejit/tilejit.h"
 

@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "engine/engine.h"
-#include "engine/fork_safety.h"
 #include "engine/function.h"
+#include "engine/threads/fork_safety.h"
 #include "tilejit/tilejit.h"
 
 struct tilejit_engine {

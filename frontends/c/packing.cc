@@ -1,6 +1,6 @@
 // The functions that pack weights.
 
-#include "engine/packing.h"
+#include "engine/call/packing.h"
 
 #include "frontends/c/boundary.h"
 #include "frontends/c/call_arguments.h"

@@ -2,6 +2,9 @@ include(GNUInstallDirs)
 find_package(CLI11 REQUIRED)
 find_package(Eigen3 REQUIRED NO_MODULE)
 
+add_subdirectory(doctor)
+add_subdirectory(explain)
+
 tilejit_layer(cli
   SOURCES
     bench.cc bus_error.cc cache.cc cache_diff.cc check.cc compare.cc compile.cc device_tensors.cc

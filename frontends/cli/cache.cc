@@ -15,7 +15,7 @@
 #include "cache/prune.h"
 #include "cache/settings.h"
 #include "engine/build_id.h"
-#include "engine/compiler.h"
+#include "engine/compile/compiler.h"
 #include "frontends/cli/cache_diff.h"
 #include "frontends/cli/commands.h"
 #include "frontends/cli/print.h"

@@ -13,7 +13,7 @@
 #include "absl/strings/strip.h"
 
 #include "backends/ascend/card/bundle.h"
-#include "engine/compiler.h"
+#include "engine/compile/compiler.h"
 #include "frontends/cli/print.h"
 
 namespace tilejit::cli {

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "engine/layout.h"
+#include "engine/call/layout.h"
 #include "ir/support/status.h"
 
 namespace tilejit::cli {

@@ -9,8 +9,8 @@
 #include "cache/settings.h"
 #include "engine/targets.h"
 #include "frontends/cli/commands.h"
+#include "frontends/cli/doctor/self_test.h"
 #include "frontends/cli/print.h"
-#include "frontends/doctor/self_test.h"
 #include "ir/support/status.h"
 
 namespace tilejit::cli {

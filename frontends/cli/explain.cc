@@ -1,4 +1,4 @@
-#include "frontends/explain/explain.h"
+#include "frontends/cli/explain/explain.h"
 
 #include <algorithm>
 #include <cmath>
@@ -12,12 +12,12 @@
 #include "backends/ascend/program/costs.h"
 #include "engine/targets.h"
 #include "frontends/cli/commands.h"
+#include "frontends/cli/explain/page.h"
 #include "frontends/cli/inputs.h"
 #include "frontends/cli/outputs.h"
 #include "frontends/cli/print.h"
 #include "frontends/cli/progress.h"
 #include "frontends/cli/setup.h"
-#include "frontends/explain/page.h"
 #include "frontends/files/mapped_file.h"
 #include "frontends/files/write_file.h"
 #include "frontends/text/parse.h"

@@ -5,7 +5,7 @@
 
 #include "absl/strings/match.h"
 
-#include "engine/packing.h"
+#include "engine/call/packing.h"
 #include "frontends/cli/distributions.h"
 #include "frontends/cli/progress.h"
 #include "frontends/cli/setup.h"

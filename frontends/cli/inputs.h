@@ -9,7 +9,7 @@
 #include "absl/types/span.h"
 
 #include "backends/peers.h"
-#include "engine/dims.h"
+#include "engine/call/dims.h"
 #include "engine/function.h"
 #include "engine/tensor.h"
 #include "frontends/cli/commands.h"

@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 
-#include "engine/dims.h"
+#include "engine/call/dims.h"
 #include "engine/tensor.h"
 #include "frontends/files/tensor_store.h"
 #include "ir/graph/graph.h"

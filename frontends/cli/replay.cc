@@ -10,7 +10,7 @@
 #include "backends/ascend/ascend_backend.h"
 #include "backends/ascend/card/bundle.h"
 #include "engine/device/evidence.h"
-#include "engine/thread_pool.h"
+#include "engine/threads/thread_pool.h"
 #include "frontends/cli/commands.h"
 #include "frontends/cli/host_tensors.h"
 #include "frontends/cli/print.h"

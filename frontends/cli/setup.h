@@ -7,7 +7,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 
-#include "engine/dims.h"
+#include "engine/call/dims.h"
 #include "engine/engine.h"
 #include "engine/function.h"
 #include "engine/options.h"

@@ -3,7 +3,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 
-#include "engine/warm_list.h"
+#include "engine/warm/warm_list.h"
 
 namespace tilejit::warm {
 

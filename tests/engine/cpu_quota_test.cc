@@ -1,6 +1,6 @@
 // The files are laid out as in the kernel's cgroups(7) and proc_pid_mountinfo(5).
 
-#include "engine/cpu_quota.h"
+#include "engine/threads/cpu_quota.h"
 
 #include <filesystem>
 #include <string>

@@ -10,8 +10,8 @@
 #include <latch>
 #include <thread>
 
-#include "engine/lane_pool.h"
-#include "engine/thread_pool.h"
+#include "engine/threads/lane_pool.h"
+#include "engine/threads/thread_pool.h"
 #include "ir/support/status.h"
 #include "tests/engine/allocation_watch.h"
 #include "tests/engine/fake_backend.h"

@@ -9,7 +9,7 @@
 
 #include "absl/strings/str_replace.h"
 
-#include "engine/residents.h"
+#include "engine/compile/variant_cache.h"
 #include "frontends/warm/parse_list.h"
 #include "ir/support/status.h"
 #include "tests/engine/allocation_watch.h"
@@ -204,7 +204,7 @@ TEST_F(ServingTest, AStormOfMissesPushesOutNoCode) {
   options_ = {.threads = 1, .disk_cache = false, .on_miss = OnMiss::kFrozen, .max_loaded = 1};
   const auto function = Make(kNeedsTheSize);
   ASSERT_OK(function->Prepare({F32(nullptr, {2, 3})}, {}));
-  for (int i = 2; i < 2 * Residents::kMaxWithoutCode; ++i)
+  for (int i = 2; i < 2 * VariantCache::kMaxWithoutCode; ++i)
     ASSERT_OK(CallTwice(*function, 2 * i, 3));
   ASSERT_OK(CallTwice(*function, 2, 3));
   EXPECT_EQ(function->counters().target, Target::kCpu);

@@ -4,7 +4,7 @@
 #include <random>
 #include <set>
 
-#include "engine/layout.h"
+#include "engine/call/layout.h"
 #include "tests/engine/fake_backend.h"
 
 namespace tilejit::engine {

@@ -1,4 +1,4 @@
-#include "engine/workspace.h"
+#include "engine/exec/workspace.h"
 
 #include <thread>
 

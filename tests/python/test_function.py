@@ -95,6 +95,16 @@ def test_reads_bytes_as_the_blocks_of_a_quantized_type() -> None:
         layer(whole(3, 64), stored[:, :64])
 
 
+def test_packs_the_blocks_of_a_quantized_type() -> None:
+    blocks = np.zeros((32, 2), [("scale", "f2"), ("codes", "i1", 32)])
+    blocks["scale"], blocks["codes"] = [0.5, 2], whole(32, 2, 32)
+    w = (blocks["codes"] * blocks["scale"][..., None]).reshape(32, 64)
+    layer = tj.Function("input x: f32[3, 64]\nweight w: q8_0[32, 64]\noutput y = linear(x, w)")
+    x, packed = layer.pack(whole(3, 64), blocks.view(np.uint8))
+    assert isinstance(packed, tj.Packed)
+    np.testing.assert_array_equal(layer(x, packed), x @ w.T)
+
+
 def test_blocks_have_the_sizes_that_the_manual_gives() -> None:
     rows = re.findall(
         r"^\| `(\w+)` \| (\d+) \| (\d+)", (ROOT / "docs/formats.md").read_text(), re.M

@@ -105,11 +105,11 @@ def view(tensor: Any, name: str, declared: DType | None = None, writable: bool =
     return View.of(export(tensor, name, declared, writable), name, writable)
 
 
-def packed_copy(tensor: Any, name: str, packing: int) -> Any:
+def packed_copy(tensor: Any, name: str, declared: DType, packing: int) -> Any:
     if isinstance(tensor, list | tuple):
-        return [packed_copy(item, name, packing) for item in tensor]
-    source = view(tensor, name)
-    shape = (tensor.storage if isinstance(tensor, Packed) else tensor).shape
-    copy = Packed(library_of(tensor).empty(BY_CODE[source.dtype], list(shape)), packing)
-    repack(source, view(copy, name, writable=True))
-    return copy
+        return [packed_copy(item, name, declared, packing) for item in tensor]
+    storage = tensor.storage if isinstance(tensor, Packed) else tensor
+    stored_as = BY_CODE[view(storage, name).dtype]
+    copy = Packed(library_of(tensor).empty(stored_as, list(storage.shape)), packing)
+    repack(view(tensor, name, declared), view(copy, name, declared, writable=True))
+return copy

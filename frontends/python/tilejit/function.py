@@ -21,8 +21,8 @@ class Function:
     """A graph, or graph text, that can be called from many threads at once.
 
     An input is a NumPy array, a PyTorch tensor or anything else that speaks DLPack, and is read in
-    place. A list of those stands for their stack, and u8 blocks for a quantized type. Inputs are given
-    in the order of their declarations, or by name.
+    place. A list of those stands for their stack, and u8 blocks for a quantized type. Inputs are
+    given in the order of their declarations, or by name.
     """
 
     def __init__(
@@ -70,7 +70,7 @@ class Function:
         given = self._in_order(inputs, named)
         packings = self._native.packing(self._export(given))
         return [
-            _arrays.packed_copy(tensor, name, packing) if packing else tensor
+            _arrays.packed_copy(tensor, name, self._declared[name], packing) if packing else tensor
             for tensor, name, packing in zip(given, self.inputs, packings, strict=True)
         ]
 

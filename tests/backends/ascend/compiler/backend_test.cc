@@ -178,13 +178,16 @@ TEST_P(BackendTest, InterleavedWeightsAreNeitherCopiedNorReadTwice) {
   EXPECT_THAT(y, testing::ElementsAre(51 * 62, 73 * 84));
 }
 
-TEST_P(BackendTest, RefusesWeightsWithOffsetsByName) {
-  EXPECT_THAT(Layer::Compile(chip_name(), R"(
-    input x: bf16[tokens, 256]
-    weight w: q4_k[16, 256]
-    output y = linear(x, w))"),
-              IsRefusedFor(absl::StrCat("linear: ", chip_name(),
-                                        " cannot read weights in q4_k; store them as bf16")));
+TEST_P(BackendTest, TheCubeGetsOperandsOfOneType) {
+  ASSERT_OK_AND_ASSIGN(const Layer layer, Layer::Compile(chip_name(), R"(
+    input x: f32[tokens, 256]
+    weight w: bf16[16, 256]
+    output y = linear(x, w))"));
+  for (const Space space : {Space::kLeft, Space::kRight}) {
+    const std::vector<Tile> tiles = TilesIn(layer.program, space);
+    EXPECT_FALSE(tiles.empty());
+    for (const Tile& tile : tiles) EXPECT_EQ(tile.type, Type::kF32);
+  }
 }
 
 TEST(AscendBackend, PrintsAHalfForEachKindOfCore) {

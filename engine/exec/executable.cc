@@ -1,0 +1,155 @@
+#include "engine/exec/executable.h"
+
+#include <cstring>
+
+#include "ir/support/status.h"
+
+namespace tilejit::engine {
+namespace {
+
+constexpr int64_t kAlignment = ir::Plan::kAlignment;
+
+template <typename Op>
+bool NodeIs(const ir::PrimitiveGraph& graph, size_t node) {
+  return node < graph.nodes.size() && graph.nodes[node].As<Op>();
+}
+
+}  // namespace
+
+absl::StatusOr<Executable> Executable::Load(const Backend& backend, const ir::PrimitiveGraph& graph,
+                                            const Compiled& compiled) {
+  for (const ir::Plan::Launch& launch : compiled.plan.launches) {
+    if (launch.check && !NodeIs<ir::primitive::CheckIds>(graph, launch.check->node)) {
+      return Bug("launch ", launch.name, " reports on a node that checks no ids");
+    }
+  }
+  for (const ir::Plan::Sort& sort : compiled.plan.sorts) {
+    if (!NodeIs<ir::primitive::GroupBy>(graph, sort.node)) {
+      return Bug("the plan has rows sorted by node ", sort.node, ", which sorts none");
+    }
+  }
+  TJ_ASSIGN_OR_RETURN(std::unique_ptr<LoadedCode> code, backend.Load(compiled.code));
+  return Executable(compiled.plan, std::move(code));
+}
+
+Execution::Execution(const Executable& executable, const ir::PrimitiveGraph& graph,
+                     absl::Span<const int64_t> symbols)
+    : plan_(executable.plan()),
+      code_(executable.code()),
+      graph_(graph),
+      symbols_(symbols),
+      offsets_(plan_.slots),
+      slot_bytes_(plan_.LayOutWorkspace(symbols, absl::MakeSpan(offsets_))) {}
+
+absl::StatusOr<int64_t> Execution::WorkspaceBytes(int workers) const {
+  const int64_t scratch = ir::SaturatingMultiply(code_.scratch_bytes(), workers);
+  const int64_t bytes = ir::SaturatingAdd(ir::SaturatingAdd(slot_bytes_, scratch), kAlignment);
+  if (bytes == ir::kOverflow) {
+    return BadInput("the call's intermediate values are larger than any memory; split the call");
+  }
+  return bytes;
+}
+
+void Execution::SetMemory(absl::Span<const Buffer> tensors, std::byte* workspace) {
+  tensors_ = tensors;
+  workspace_ = workspace + -reinterpret_cast<uintptr_t>(workspace) % kAlignment;
+}
+
+absl::StatusOr<int64_t> Execution::TaskCount(int launch) const {
+  const int64_t tasks = plan_.launches[launch].TaskCount(symbols_);
+  if (tasks != ir::kOverflow) return tasks;
+  return BadInput("kernel ", plan_.launches[launch].name,
+                  " has too many tasks to count; split the call");
+}
+
+absl::Status Execution::Launch(int launch, int64_t tasks, TaskPool& pool, int64_t& cycles) const {
+  const Buffers buffers = BuffersOf(launch);
+  return code_.Launch({.kernel = launch,
+                       .tasks = tasks,
+                       .buffers = buffers,
+                       .symbols = symbols_,
+                       .pool = &pool,
+                       .scratch = workspace_ + slot_bytes_,
+                       .cycles = &cycles});
+}
+
+absl::Status Execution::Exchange(int launch, Collective& collective, TaskPool& pool,
+                                 int64_t& cycles) const {
+  const ir::Exchange& exchange = *plan_.launches[launch].exchange;
+  const Buffers buffers = BuffersOf(launch);
+  if (!code_.RunsExchanges(collective.peers())) {
+    return collective.Exchange(exchange, symbols_, buffers);
+  }
+  return collective.Exchange(exchange, symbols_, buffers, [&] {
+    return code_.Launch({.kernel = launch,
+                         .tasks = 1,
+                         .buffers = buffers,
+                         .symbols = symbols_,
+                         .pool = &pool,
+                         .scratch = workspace_ + slot_bytes_,
+                         .cycles = &cycles,
+                         .exchange = &exchange,
+                         .peers = &collective.peers()});
+  });
+}
+
+absl::Status Execution::Enqueue(int launch, int64_t tasks, DeviceStream& stream,
+                                Peers* peers) const {
+  const Buffers buffers = BuffersOf(launch);
+  return code_.Launch({.kernel = launch,
+                       .tasks = tasks,
+                       .buffers = buffers,
+                       .symbols = symbols_,
+                       .scratch = workspace_ + slot_bytes_,
+                       .exchange = peers ? &*plan_.launches[launch].exchange : nullptr,
+                       .peers = peers,
+                       .stream = &stream});
+}
+
+absl::Status Execution::CheckIds(int launch) const {
+  const std::optional<ir::Plan::IdCheck>& check = plan_.launches[launch].check;
+  if (!check) return absl::OkStatus();
+  const Buffer status = Temporary(check->status);
+  ir::IdStatus found;
+  if (status.bytes < sizeof(found)) return Bug("an id check has no room for its status");
+  std::memcpy(&found, status.data, sizeof(found));
+  if (found.position < 0) return absl::OkStatus();
+  return ir::BadIdError(graph_, check->node, found.position, found.id, symbols_);
+}
+
+void Execution::CountRows(const ExpertMeters& meters) const {
+  for (const ir::Plan::Sort& sort : plan_.sorts) {
+    const Buffer result = Temporary(sort.result);
+    const int64_t offsets = graph_.nodes[sort.node].As<ir::primitive::GroupBy>()->groups + 1;
+    // With no rows, the sort may not have run.
+    if (result.bytes > offsets * sizeof(int32_t)) {
+      meters.Count(sort.node, static_cast<const int32_t*>(result.data));
+    }
+  }
+}
+
+Buffer Execution::Temporary(int index) const {
+  const ir::Plan::Temporary& temporary = plan_.temporaries[index];
+  return {.data = workspace_ + offsets_[temporary.slot],
+          .bytes = temporary.bytes.Evaluate(symbols_)};
+}
+
+Buffers Execution::BuffersOf(int launch) const {
+  Buffers buffers;
+  for (ir::BufferRef buffer : plan_.launches[launch].buffers) buffers.push_back(Resolve(buffer));
+  return buffers;
+}
+
+Buffer Execution::Resolve(ir::BufferRef buffer) const {
+  switch (buffer.kind) {
+    case ir::BufferRef::kInput:
+      return tensors_[buffer.index];
+    case ir::BufferRef::kOutput:
+      return tensors_[graph_.inputs.size() + buffer.index];
+    case ir::BufferRef::kTemporary:
+      break;
+  }
+  return Temporary(buffer.index);
+}
+
+}  // namespace tilejit::engine

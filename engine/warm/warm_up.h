@@ -1,0 +1,20 @@
+#pragma once
+
+#include <memory>
+#include <set>
+
+#include "engine/function_state.h"
+#include "engine/warm/warm_list.h"
+
+namespace tilejit::engine {
+
+// The workspace and the code that the calls warmed up so far need.
+struct Prepared {
+  int64_t workspace_bytes = 0;
+  std::set<std::shared_ptr<Code>> code;
+};
+
+// Gets the code for `call` at every size of its ranges.
+absl::Status WarmUp(FunctionState& function, const WarmCall& call, int workers, Prepared& prepared);
+
+}  // namespace tilejit::engine
