@@ -21,7 +21,7 @@ namespace tilejit::engine {
 struct Runtime;
 
 struct WarmReport {
-  int64_t specializations = 0;  // That the list needs, and that are now in memory.
+  int64_t specializations = 0;  // Those of the list that are now in memory.
   int64_t compiles = 0;
   int64_t cache_hits = 0;
   int64_t refusals = 0;  // Specializations that only the fallback can run.

@@ -23,9 +23,9 @@ std::string TargetNames();
 // whatever this says.
 enum class OnMiss : uint8_t {
   kCompile,
-  kWarn,        // Compiles too, and says so in the log.
+  kWarn,        // Compiles, and logs a warning.
   kBackground,  // Falls back or fails, while a thread of the engine's compiles.
-  kFrozen,      // Falls back or fails.
+  kFrozen,      // Never compiles: the call falls back or fails.
 };
 
 enum class LogLevel : uint8_t { kInfo, kWarning };

@@ -60,10 +60,10 @@ struct Runtime {
   std::unique_ptr<TaskPool> pool;
   Workspaces workspaces;
 
-  Mutex mutex;  // For what follows.
+  Mutex mutex;  // Guards the members below.
   std::vector<FunctionState*> functions;
-  // Of functions that are gone, while another has their name. To Prometheus, a total that falls
-  // has been reset, and all of it is new.
+  // The totals of destroyed functions whose name a live one shares. They stay in the metrics, since
+  // Prometheus takes a total that falls for a reset.
   CountersByName departed;
   // What warm-up lists have asked for, by PrintWarmGraph, and its code, which is never unloaded.
   std::map<std::string, std::vector<WarmCall>> warm_calls;

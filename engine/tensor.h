@@ -42,7 +42,7 @@ struct Tensor {
   Extents strides;      // In elements. Empty means row-major with no padding.
   bool sliced = false;  // For inputs of rank 2 and up. strides[0] is then ignored.
   Device device;
-  ir::Packing packing;  // For dense weights.
+  ir::Packing packing;  // Only a dense weight can be packed.
 };
 
 }  // namespace tilejit::engine

@@ -12,10 +12,11 @@ namespace tilejit::cpu {
 struct Multiply {
   bool saturates() const { return sum == ir::DType::kI16; }
 
-  // Of LLVM. It takes the sums if it accumulates, then the right operand, then the left. If empty,
-  // the row is spelled out in plain IR for vectors of any width, and LLVM picks instructions.
+  // LLVM's intrinsic takes the sums if it accumulates, then the right operand, then the left. If
+  // empty, the row is spelled out in plain IR for vectors of any width, and LLVM picks
+  // instructions.
   absl::string_view intrinsic;
-  absl::string_view feature;  // That a level needs, as in Isa::Machine::features.
+  absl::string_view feature;  // What a level must have among Isa::Machine::features.
   ir::DType left;
   ir::DType right;
   ir::DType sum;

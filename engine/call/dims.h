@@ -28,7 +28,7 @@ class Dims {
   absl::Status BindAll(absl::Span<const Tensor> inputs);
 
   std::optional<int64_t> value(int dim) const;
-  // Of every dimension, once all are known.
+  // The size of every dimension, once all are known.
   absl::Span<const int64_t> values() const { return values_; }
   // The shape that an input must have. An error names a dimension that has no value yet.
   absl::StatusOr<Extents> InputShape(int input) const;

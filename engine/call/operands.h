@@ -42,7 +42,7 @@ class Operands {
   // overlaps anything else.
   absl::Status CheckMemory(absl::Span<const std::byte> workspace) const;
 
-  // Of the tensors that are on a device.
+  // The device that holds the tensors, if any is on one.
   absl::Status CheckAlignment() const;
   // Refuses a tensor that is on a device. `who` cannot reach it.
   absl::Status CheckOnHost(absl::string_view who) const;

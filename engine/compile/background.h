@@ -26,7 +26,7 @@ class Background {
 
   // False if too many jobs wait, or the system gives no thread. What a job throws is dropped.
   bool Submit(std::function<void()> job);
-  // Waiting or running.
+  // How many jobs are queued or running.
   int64_t jobs();
 
  private:

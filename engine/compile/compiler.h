@@ -53,7 +53,7 @@ class Code {
  private:
   friend class Compiler;
 
-  const std::string key_;  // With no toolchain.
+  const std::string key_;  // The cache key, less the toolchain's part.
   const std::string graph_;
   std::string stored_key_;
   std::atomic<bool> settled_ = false;
@@ -65,7 +65,7 @@ class Code {
   Mutex mutex_;
   int64_t queued_in_ = 0;  // The ForkGeneration whose background thread has the job.
   absl::Status background_failure_;
-  std::vector<int64_t> symbols_;  // Of a call that has asked for it.
+  std::vector<int64_t> symbols_;  // The symbols of a call that has asked for this code.
 };
 
 // A back end behind its two caches: code is looked for in memory, then on disk, and only then

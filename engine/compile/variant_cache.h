@@ -24,7 +24,7 @@ struct Variant {
   ExpertMeters experts;
   std::shared_ptr<Code> code;            // Null if the target compiles nothing.
   std::shared_ptr<const Origin> origin;  // If the target is a device.
-  // That of `code`, once this variant has been asked for it. A warm call looks no further.
+  // The executable of `code`, kept here so that a warm call need look no further.
   std::atomic<const Executable*> executable = nullptr;
   std::atomic_flag recorded;
   std::atomic_flag missed;

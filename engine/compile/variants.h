@@ -43,7 +43,7 @@ class Variants {
   // The first sizes of a dimension are compiled in, and stay so. It is dynamic at any other size.
   static constexpr int kStaticSizes = 3;
 
-  // It refers to all three.
+  // All three arguments must outlive this.
   Variants(const ir::Graph& graph, Runtime& runtime, Meters& meters);
   ~Variants();
 

@@ -40,7 +40,7 @@ struct RecordedCall {
   std::vector<Tensor> outputs;
 };
 
-// Holds that input's slices, one after another.
+// The name of the file that holds an input's slices, one after another.
 std::string InputFile(int input);
 
 // A call that has failed. It refers to all but the files.

@@ -49,7 +49,7 @@ class Pending {
   Pending(std::shared_ptr<const Origin> origin, absl::Span<const int64_t> symbols,
           std::byte* report);
 
-  // Each does nothing if there is nothing to copy.
+  // The Copy functions do nothing if there is nothing to copy.
   absl::Status CopyMaps(absl::Span<const DeviceMap> maps, DeviceStream& stream);
   absl::Status CopyIdStatus(const Execution& execution, int launch, DeviceStream& stream) const;
   absl::Status CopyOffsets(const Execution& execution, DeviceStream& stream) const;
@@ -61,7 +61,7 @@ class Pending {
   void NoteExchange(int launch, const DeviceCode& kernel) {
     exchanges_.emplace_back(launch, &kernel);
   }
-  // That runs the kernel which the device knows by this name.
+  // The launch whose kernel the device knows as `symbol`.
   std::optional<int> LaunchOf(absl::string_view symbol) const;
   void AddFilesOfExchanges(std::vector<Listing>& files) const;
   Incident ToIncident() const;
@@ -76,7 +76,7 @@ class Pending {
   absl::InlinedVector<std::pair<int, const DeviceCode*>, 4> exchanges_;  // By launch.
 };
 
-// Under names that those of a graph's code do not have.
+// Renames the files, so that they cannot clash with those of the graph's code.
 void AddFilesOfExchange(int launch, std::vector<Listing> its, std::vector<Listing>& files);
 
 }  // namespace tilejit::engine

@@ -55,7 +55,7 @@ class Queue {
   // What is known of a call's failure.
   struct Clues {
     std::optional<int> launch;
-    std::vector<Listing> files;  // Of its exchanges.
+    std::vector<Listing> files;  // The listings of the call's exchanges.
   };
 
   Queue(std::shared_ptr<Accelerator> device, bool lent, Runtime& runtime)
@@ -82,13 +82,13 @@ class Queue {
   const bool lent_;
   Runtime& runtime_;
 
-  std::mutex mutex_;  // For what follows.
+  std::mutex mutex_;  // Guards the members below.
   Block workspace_;
   Block staging_;
   std::array<Batch, DeviceStream::kMarks> batches_;
   int filling_ = 0;
   absl::Status unreported_;
-  bool blamed_ = false;                   // For the device's fault.
+  bool blamed_ = false;                   // A call has been blamed for the device's fault.
   std::unique_ptr<DeviceStream> stream_;  // Last, so that it ends before the memory goes.
 };
 

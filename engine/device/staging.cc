@@ -44,7 +44,7 @@ absl::Status Staging::Upload(std::byte* memory) {
   for (int i = 0; i < buffers_.size(); ++i) {
     if (!operands_.IsOnHost(i)) continue;
     Buffer& buffer = buffers_[i];
-    // Points it at its copy.
+    // Points `data` at its copy.
     const auto move = [&](void*& data) {
       const void* original = std::exchange(data, memory);
       memory += RoomFor(buffer.bytes);

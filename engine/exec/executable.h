@@ -52,12 +52,12 @@ class Execution {
   absl::Status Launch(int launch, int64_t tasks, TaskPool& pool, int64_t& cycles) const;
   // In place of Launch, for one that is an exchange.
   absl::Status Exchange(int launch, Collective& collective, TaskPool& pool, int64_t& cycles) const;
-  // In place of either, on a device. `peers` are for an exchange.
+  // Replaces Launch and Exchange on a device. Only an exchange uses `peers`.
   absl::Status Enqueue(int launch, int64_t tasks, DeviceStream& stream,
                        Peers* peers = nullptr) const;
   // After a launch and before the next: fails if it has found a bad id.
   absl::Status CheckIds(int launch) const;
-  // After the last launch.
+  // Adds each expert's rows to its meter. Call it after the last launch.
   void CountRows(const ExpertMeters& meters) const;
 
   Buffer Temporary(int index) const;

@@ -48,7 +48,7 @@ class Workspaces {
     std::atomic<size_t> touched_ = 0;  // The most that a call has used. Other pages cost nothing.
     std::atomic<int> idle_sweeps_ = 0;
     bool one_off_ = false;     // Whether the memory goes when this loan ends.
-    size_t last_one_off_ = 0;  // The size that was last freed so.
+    size_t last_one_off_ = 0;  // The size of the last block that was freed as a one-off.
   };
 
   struct GiveBack {

@@ -45,8 +45,8 @@ void AddExpertRows(size_t dispatch, const Counts& rows, Counters& total) {
 // What the functions of one engine share.
 struct EngineCounters {
   int64_t loaded = 0;               // Specializations whose code is in memory now.
-  int64_t unloads = 0;              // Those that made way for others.
-  int64_t background_compiles = 0;  // Waiting or running now.
+  int64_t unloads = 0;              // Variants with code that the LRU cache evicted.
+  int64_t background_compiles = 0;  // Compiles that are queued or running now.
   int64_t cache_write_failures = 0;
 };
 

@@ -40,7 +40,7 @@ class Trace {
     int thread = 0;
     std::array<char, 64> name{};
   };
-  // Whoever finds a place busy passes it by.
+  // A slot of the ring. A thread that finds it busy skips it, and never waits.
   struct Place {
     std::atomic_flag busy;
     Event event;

@@ -14,7 +14,7 @@
 namespace tilejit::engine {
 namespace {
 
-constexpr size_t kWordsBytes = 1024;  // The same in every build.
+constexpr size_t kWordsBytes = 1024;  // Fixed, so that ranks of different builds agree.
 
 struct Dispute {
   const char* subject;

@@ -53,7 +53,7 @@ class Communicator final : public Peers {
   // A failure breaks the communicator.
   absl::Status AllToAll(const Messages& messages);
 
-  // False if a call has it already.
+  // False if another call is using the communicator.
   bool Claim() { return !claimed_.test_and_set(std::memory_order_acquire); }
   void Release() { claimed_.clear(std::memory_order_release); }
   int64_t sent_bytes() const { return sent_bytes_; }

@@ -16,7 +16,7 @@ class ForkDelay {
   ForkDelay& operator=(const ForkDelay&) = delete;
   ~ForkDelay() { End(); }
 
-  // By this thread.
+  // Whether this thread holds a ForkDelay.
   static bool IsHeld();
 
  private:

@@ -25,7 +25,7 @@ inline constexpr int kWarmListVersion = 1;
 struct WarmSize {
   enum Kind : uint8_t {
     kExactly,
-    kLike,  // Any size of this one's class.
+    kLike,  // Any size in the size class of `value`.
     kUpTo,
   };
   Kind kind = kExactly;
@@ -34,13 +34,13 @@ struct WarmSize {
   bool operator==(const WarmSize&) const = default;
 };
 
-// Reaches into the last size class.
+// A range that reaches the last size class, and so covers every size.
 inline constexpr WarmSize kAnySize{WarmSize::kUpTo, 4096, true};
 
 struct WarmCall {
   std::vector<WarmSize> dims;
   std::vector<ir::Storage> inputs;   // One for each, or empty if all are dense.
-  std::vector<ir::Storage> outputs;  // Likewise.
+  std::vector<ir::Storage> outputs;  // Dense if empty.
   bool operator==(const WarmCall&) const = default;
 };
 

@@ -24,7 +24,7 @@ struct GgmlType {
   std::optional<ir::DType> dtype = std::nullopt;
 };
 
-// Those that are no weight format.
+// GGUF's types that are not in the table of weight formats.
 // clang-format off
 constexpr GgmlType kGgmlTypes[] = {
     {0, "F32", ir::DType::kF32},    {1, "F16", ir::DType::kF16},      {30, "BF16", ir::DType::kBF16},
@@ -75,7 +75,7 @@ class GgufReader {
   };
 
   static constexpr uint64_t kUint32Type = 4, kStringType = 8, kArrayType = 9;
-  // Of each type of metadata that has a fixed size.
+  // The size of each type of metadata that has a fixed one.
   static constexpr uint64_t kValueBytes[] = {1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
   static constexpr int kDeepestArray = 16;
   static constexpr uint64_t kMaxKeys = 1'000'000;

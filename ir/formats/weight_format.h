@@ -61,7 +61,7 @@ struct WeightFormat {
 // One for each quantized DType, in that order.
 absl::Span<const WeightFormat> WeightFormats();
 
-// Of a quantized type; or of i8, which is read as a format when it meets floats.
+// `dtype` is quantized, or is i8, which is read as a format when it meets floats.
 const WeightFormat& FormatOf(DType dtype);
 
 // The types of separate scales and zero points.

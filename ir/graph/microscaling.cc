@@ -17,7 +17,7 @@ struct MxElement {
 constexpr MxElement kE4M3Element{3, -6, 8, 448};
 constexpr MxElement kE2M1Element{1, 0, 2, 6};
 
-// Of f32, whose exponents e8m0 shares.
+// The exponent bias of f32, which e8m0 shares.
 constexpr int kExponentBias = 127;
 constexpr int kExponentUnit = 1 << 23;
 

@@ -15,7 +15,7 @@ absl::StatusOr<std::vector<NodeId>> MatmulsOnWeight(const PrimitiveGraph& graph,
 // Fails unless each of those matmuls reads whole panels of the input, if it is packed so.
 absl::Status CheckPacking(const PrimitiveGraph& graph, int input, Packing packing);
 
-// Checks, and then tells those matmuls that it is.
+// Checks as CheckPacking does, and then records the packing in each matmul on that input.
 absl::Status MarkPacked(PrimitiveGraph& graph, int input, Packing packing);
 
 }  // namespace tilejit::ir

@@ -42,7 +42,7 @@ struct Storage {
 struct Specialization {
   std::vector<DimBinding> dims;  // One per named dimension.
   std::vector<Storage> inputs;   // One per input, or empty if all are dense.
-  std::vector<Storage> outputs;  // Likewise.
+  std::vector<Storage> outputs;  // Dense if empty.
   bool operator==(const Specialization&) const = default;
 };
 

@@ -57,7 +57,7 @@ class DequantizeKernel {
     return out_.Less(begin, out_.Read(buffer, out_.Add(entry, 1)));
   }
 
-  // Of element (row, col) of the task's matrix.
+  // The address of element (row, col) of the task's matrix.
   tile::Address Locate(const Placement& tensor, tile::Access access, Index row, Index col) {
     const Shape& strides = tensor.strides;
     tile::Address address{out_.Bind(tensor.buffer, access), out_.Size(tensor.offset),

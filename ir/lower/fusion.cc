@@ -67,7 +67,7 @@ class Fuser {
     // Above 0 if computing it in each kernel is no dearer than loading it: a constant, or a cast of
     // something in memory.
     int repeat_depth = 0;
-    NodeId matmul = -1;          // One whose epilogue it could be.
+    NodeId matmul = -1;          // A matmul whose epilogue this group could be.
     bool joins_matmuls = false;  // It is where two that could share a pass meet, or that narrowed.
     bool gathers = false;        // It is made from a gather of its own shape, other than by expert.
     std::vector<int> outputs;

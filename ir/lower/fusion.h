@@ -13,7 +13,7 @@ namespace tilejit::ir {
 struct FusionGroup {
   enum class Kind : uint8_t {
     kElementwise,  // Maps and gathers; every store has the group's shape.
-    kRows,         // Also reductions, so a task walks whole rows.
+    kRows,         // Maps, gathers and reductions, so a task walks whole rows.
     kTopK,         // Rows, ending in a top-k.
     kMatmul,       // Matmuls that share their left operand, and maps on the results.
     kDequantize,
@@ -25,7 +25,7 @@ struct FusionGroup {
 
   struct Store {
     NodeId node;
-    std::optional<int> output;  // Or else the node's temporary.
+    std::optional<int> output;  // The graph's output; if absent, the node's temporary.
   };
 
   Kind kind;

@@ -22,7 +22,7 @@ std::vector<NodeId> MatmulsOf(const LoweringContext& context, const FusionGroup&
   return matmuls;
 }
 
-// Of the weight, in values.
+// The weight's K, in values and not bytes.
 Dim DepthOf(const LoweringContext& context, const Node& matmul) {
   const Dim& stored = context.node(MatmulOperands(matmul).w).shape.back();
   const auto& quantization = matmul.As<primitive::Matmul>()->quantization;

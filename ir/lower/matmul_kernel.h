@@ -81,14 +81,14 @@ class MatmulKernel {
   const FusionGroup& group_;
   const std::vector<NodeId> matmuls_;  // They differ only in their weights.
   const Node& first_;
-  const MatmulOperands operands_;            // Of the first.
+  const MatmulOperands operands_;            // The operands of the first matmul.
   const std::optional<Placement> mx_codes_;  // The left operand, if the target multiplies MX.
   const Dim depth_;
   const Domain domain_;
   MatmulTiles tiles_{};
   LaunchBuilder out_;
   Evaluator evaluator_;
-  tile::Index group_number_;  // That of the empty slots follows the experts'.
+  tile::Index group_number_;  // The empty slots' group comes after the experts'.
   tile::Index expert_;
   bool visits_empty_slots_ = false;
 };

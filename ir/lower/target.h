@@ -13,7 +13,7 @@ namespace tilejit::ir {
 struct RowProblem {
   int64_t rows;
   int64_t cols;    // Of the widest row.
-  int kernel = 0;  // Its number in the module.
+  int kernel = 0;  // The kernel's number in the module.
 };
 
 struct MatmulProblem {
@@ -25,11 +25,11 @@ struct MatmulProblem {
   DType right;     // The widest of them. May be quantized.
   bool depth_contiguous;  // Every right operand is stored as [N, K], with unit stride along K.
   bool quantizes_left = false;
-  int64_t most_rows = kOverflow;  // That any call can bring.
-  // Of any of the right operands. Steps of columns and depth must be whole blocks of it,
-  // or those of columns must divide one.
+  int64_t most_rows = kOverflow;  // The most rows that any call can bring.
+  // The packing of any packed right operand. Steps of columns and depth must be whole blocks of
+  // it, or the step of columns must divide one.
   Packing packing;
-  int matmuls = 1;            // That share the left operand, each with an accumulator of its own.
+  int matmuls = 1;            // How many share the left operand, each with an accumulator.
   bool has_epilogue = false;  // The accumulators go to the vector unit.
   bool is_plain = false;      // It has no groups or codes, and a constant width and depth.
 

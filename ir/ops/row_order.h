@@ -44,7 +44,7 @@ class RowOrders {
     NodeId map;
     int dispatch;  // Counted from 1.
     Place place;
-    std::vector<int> unsorted_axes;  // Of inputs.
+    std::vector<int> unsorted_axes;  // Axes of the graph's inputs.
   };
 
   void InferNewNodes();

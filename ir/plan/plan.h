@@ -69,7 +69,7 @@ struct Plan {
     std::optional<IdCheck> check;
     // If set, lowering's kernel only declares the buffers. See LoadedCode::RunsExchanges.
     std::optional<Exchange> exchange;
-    std::vector<int> nodes;  // That it computes, or prepares for. Only `explain` reads them.
+    std::vector<int> nodes;  // The nodes that the launch works on. Only `explain` reads them.
 
     int64_t TaskCount(absl::Span<const int64_t> symbols) const;
     bool operator==(const Launch&) const = default;

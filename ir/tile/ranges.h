@@ -11,7 +11,7 @@ namespace tilejit::ir::tile {
 struct Range {
   int64_t lowest = std::numeric_limits<int64_t>::min();
   int64_t highest = std::numeric_limits<int64_t>::max();
-  int64_t multiple = 1;  // Divides it; 0 if it is 0.
+  int64_t multiple = 1;  // The index is a multiple of this; 0 if the index is 0.
 };
 
 // The ranges of a kernel's indices. The kernel's values must be defined before their uses.

@@ -53,7 +53,7 @@ class StructureChecker {
   struct State {
     enum Phase : uint8_t { kUndefined, kLive, kOutOfScope, kReplaced } phase = kUndefined;
     int loop_depth = 0;
-    std::optional<Value> same_bytes_as;  // For a narrowed tile.
+    std::optional<Value> same_bytes_as;  // The tile that this one is a narrowed view of.
   };
 
   static bool Within(int index, const auto& items) {

@@ -137,7 +137,7 @@ struct Carry {
   Value init;
   Value inside;  // In the body: init, then the previous trip's `next`.
   Value next;
-  Value result;  // After the loop.
+  Value result;  // The carry's value after the loop.
 };
 
 // Cuts [begin, end) into pieces of `step`: `size` is min(step, end - start). May make no trip.
@@ -181,7 +181,7 @@ struct Load {
 struct Store {
   Address to;
   Value tile;
-  // Of an accumulator. Where this is not 0, it is added to what the task has stored there before.
+  // Where this is not 0, an accumulator is added to what the task has stored there before.
   std::optional<Index> adds;
 };
 

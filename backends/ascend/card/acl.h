@@ -54,7 +54,7 @@ struct Acl {
   static constexpr size_t kIpcKeyBytes = 65;
   static constexpr uint64_t kImportWithPeerAccess = 1;
 
-  // Of a load or a launch. The value is a union of 16 bytes, and the hosts are little-endian.
+  // An option of a load or a launch. Its value is a union of 16 bytes, and hosts are little-endian.
   struct Option {
     int32_t id;
     uint32_t value[4];

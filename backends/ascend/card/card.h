@@ -71,7 +71,7 @@ class Card final : public Accelerator, public std::enable_shared_from_this<Card>
   // False in a child of fork(), and once the process has begun to exit.
   bool HasRuntime() const;
 
-  // Of the cores that the host lets `stream` use, which may be null for the device's.
+  // The clusters that the host lets `stream` use. A null stream stands for the whole device.
   absl::StatusOr<int> CountClusters(void* stream);
 
   const Acl& acl() const { return acl_; }

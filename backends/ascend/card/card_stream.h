@@ -41,7 +41,7 @@ class CardStream final : public DeviceStream {
 
   Card& card() const { return *card_; }
   void* handle() const { return handle_; }
-  // That launches may use: at most `most`, unless that is 0.
+  // How many clusters a launch may use: at most `most`, unless that is 0.
   int Clusters(int most) const { return most > 0 ? std::min(most, clusters_) : clusters_; }
 
  private:

@@ -58,7 +58,7 @@ class Quarantine {
 
   std::atomic<bool> holds_ = false;
   std::atomic<bool> was_reset_ = false;
-  mutable std::mutex mutex_;  // For what follows.
+  mutable std::mutex mutex_;  // Guards the members below.
   Cause cause_;
   const Watched* failed_ = nullptr;
   int failed_code_ = 0;

@@ -82,7 +82,7 @@ absl::Status Toolchain::Identify() {
   return absl::OkStatus();
 }
 
-// Those that the vendor's own runtime builds its kernels with. Kernels flush the scalar cache
+// The flags with which the vendor's runtime builds its kernels. Kernels flush the scalar cache
 // themselves, so the compiler must not.
 std::vector<std::string> Toolchain::Flags() const {
   std::vector<std::string> flags = {"-c", "-O3", "-x", "cce", "-std=c++17", "--cce-aicore-only"};

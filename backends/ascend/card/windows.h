@@ -23,7 +23,7 @@ class Windows {
                                                        const WindowLayout& layout);
   ~Windows();
 
-  // Those that the communicator has opened, or null. Fails if it serves something else.
+  // The windows that the communicator has opened, or null. Fails if it serves something else.
   static absl::StatusOr<std::shared_ptr<Windows>> Of(Peers& peers, const Card& card,
                                                      const WindowLayout& layout);
 

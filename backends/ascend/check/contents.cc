@@ -22,7 +22,7 @@ class Contents {
     auto operator<=>(const Mark&) const = default;
   };
 
-  // Of an owner that may have been written.
+  // The live range of an owner that may have been written.
   struct LiveRange {
     std::set<Mark> packed;  // The last writes, in the cube's buffers.
     std::set<Mark> lost;    // To other owners.

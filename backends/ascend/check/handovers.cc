@@ -133,7 +133,7 @@ class Tracer {
   bool slot_in_ub_;
   bool first_core_only_;
   Value is_first_core_;
-  const Statement* pop_ = nullptr;  // That has not been released.
+  const Statement* pop_ = nullptr;  // The pop whose slot has not been released.
   std::vector<Entry> entries_;
 };
 

@@ -60,7 +60,7 @@ class Prover {
   bool ProvesAtMost(const Value& a, const Value& b, const Facts& facts) const;
   bool ProvesEqual(const Value& a, const Value& b, const Facts& facts) const;
   bool ProvesMultiple(const Value& value, int64_t of) const { return Divisor(value) % of == 0; }
-  // Of the innermost loop in which the value may change; 0 if it never does.
+  // The depth of the innermost loop in which the value may change; 0 if it never does.
   int LoopDepth(const Value& value) const;
 
  private:

@@ -11,7 +11,7 @@
 namespace tilejit::ascend::comm {
 namespace {
 
-// Of f32 or i32.
+// An element is an f32 or an i32.
 constexpr int64_t kElementBytes = 4;
 constexpr int64_t kMaxPiece = 4096;
 

@@ -24,7 +24,7 @@ absl::StatusOr<std::optional<Algorithm>> ParseAlgorithm(absl::string_view name);
 struct Collective {
   ir::ExchangeKind kind;
   int ranks;
-  // Of an allreduce.
+  // The element type of an allreduce.
   Type type = Type::kF32;
   Algorithm algorithm = Algorithm::kOnePhase;
 

@@ -47,7 +47,7 @@ Number HeaderWord(int ranks, const Number& block, const Number& line) {
   return (block * (ranks + 1) + line) * (kCacheLineBytes / ByteSize(Type::kI32));
 }
 
-// Of the system counter, which bounds a wait. At most kMaxSymbol.
+// `time` in ticks of the system counter, which bounds a wait. At most kMaxSymbol.
 int64_t TicksIn(Chip chip, std::chrono::milliseconds time);
 
 }  // namespace tilejit::ascend

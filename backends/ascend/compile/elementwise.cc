@@ -65,7 +65,7 @@ Lanes Wrap(const Vec& wide, DType dtype) {
   return {dtype, Binary(Op::kShiftRight, Binary(Op::kShiftLeft, wide, spare_bits), spare_bits)};
 }
 
-// Of bf16. The codes are only ever stored.
+// Encodes bf16 values. The codes are only ever stored.
 Lanes Encode(const Lanes& x, DType format) {
   const Type type = TypeOf(format);
   const TileId source = TileOf(type == Type::kE4M3 ? x.wide : x.Stored());

@@ -62,7 +62,7 @@ class Emitter {
   // Calls `body` for 0 up to `count`. A single trip needs no loop.
   void Repeat(absl::string_view name, const Expr& count,
               absl::FunctionRef<void(const Expr& index)> body);
-  // Of a constant condition, only the arm that is taken is emitted.
+  // For a constant condition, only the arm that is taken is emitted.
   void Branch(
       const Expr& condition, absl::FunctionRef<void()> then,
       absl::FunctionRef<void()> otherwise = [] {});
@@ -79,7 +79,7 @@ Expr ExprOf(const ir::Dim& dim);
 Expr CeilDiv(const Expr& count, int64_t step);
 Expr Less(Expr a, Expr b);
 Expr LessEqual(Expr a, Expr b);
-// Of two conditions that are 0 or 1. A constant one is folded away.
+// The conjunction of two conditions that are 0 or 1. A constant one is folded away.
 Expr Both(Expr a, Expr b);
 
 }  // namespace tilejit::ascend::compile

@@ -9,7 +9,7 @@ namespace tilejit::ascend::compile {
 bool IsOrdinaryNumber(const Vec& x);
 // kMax or kMin. Of floats, NaN propagates: the instructions promise nothing for it.
 Vec Extreme(Op op, const Vec& a, const Vec& b);
-// Of integers.
+// `x` holds integers.
 Vec Clamp(const Vec& x, double lowest, double highest);
 Vec Abs(const Vec& x);
 // kShiftLeft or kShiftRight of i32 lanes, by counts that are taken modulo `bits`.

@@ -31,7 +31,7 @@ bool IsHeldTransposed(const TileType& type) { return type.cols == 1; }
 
 class Legalizer {
  public:
-  // Of a mixed kernel, it lowers one `side`.
+  // For a mixed kernel, `side` is the one core whose part is lowered.
   Legalizer(Chip chip, const ir::tile::Kernel& kernel, std::optional<Core> side,
             const Options& options, int64_t strip_lanes)
       : kernel_(kernel),

@@ -59,7 +59,7 @@ class LifeFinder {
   const Body& body_;
   std::vector<LiveRange> lives_;
   std::map<TileId, size_t> index_;
-  std::vector<Nest> nests_;  // Those around the statement.
+  std::vector<Nest> nests_;  // The loops around the statement.
   int now_ = 0;
 };
 

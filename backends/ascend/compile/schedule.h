@@ -27,7 +27,7 @@ class Scheduler final : public ir::Target {
   bool HasSpareRows(int kernel) const;
 
  private:
-  // Of the largest device. It sets how finely work is cut, and any number of cores can share that.
+  // The largest device's count. It sets how finely work is cut, and any number of cores can run it.
   int64_t VectorCores() const;
 
   Chip chip_;

@@ -36,13 +36,13 @@ class Scope {
 
   // The first refusal ends the lowering.
   void Fail(const absl::Status& status);
-  // Of the op that is being lowered, if it was parsed from text.
+  // The line of the op that is being lowered, if it was parsed from text.
   int& line() { return line_; }
   const absl::Status& status() const { return status_; }
 
   Expr operator[](ir::tile::Index index) const;
   void Define(ir::tile::Value value, Expr expr) { indices_[value] = std::move(expr); }
-  // Of the piece at `start`, when a span that ends at `end` is cut into `step`s.
+  // Defines the size of the piece at `start`, when a span that ends at `end` is cut into `step`s.
   void DefineSize(ir::tile::Value size, const Expr& start, const Expr& end, int64_t step);
   // What a mutable variable holds now.
   void Snapshot(ir::tile::Value value, VariableId variable);
@@ -52,7 +52,7 @@ class Scope {
   std::optional<Part>& part() { return part_; }
   Part PartOf(ir::tile::Value tile) const;
   Extent ExtentOf(ir::tile::Value tile) const { return PartOf(tile).extent; }
-  // Of the elements that `tile` is loaded from or stored to.
+  // The global elements that `tile` is loaded from or stored to.
   Window WindowOf(const ir::tile::Address& address, ir::tile::Value tile) const;
   GlobalView ElementOf(int buffer, ir::tile::Index offset) const;
   // For the tile that is loaded.

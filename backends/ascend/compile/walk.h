@@ -11,7 +11,7 @@ void ForEachStatement(const Block& block, absl::FunctionRef<void(const Statement
 // How many statements are inside this one, at any depth.
 int CountNested(const Statement& statement);
 
-// Of an instruction. Any other statement runs on the scalar pipe.
+// An instruction has a pipe of its own. Any other statement runs on the scalar pipe.
 Pipe PipeOf(Chip chip, const Body& body, const Statement& statement);
 
 // These look at the statement itself, not at those nested in it.

@@ -12,10 +12,10 @@
 // that the vendor's headers accept. No entry has run on a device.
 namespace tilejit::ascend {
 
-// Of m, k and n; of the rows of a tile in UB; and of the columns of a stored accumulator.
+// The limit on m, k and n, on the rows of a tile in UB, and on a stored accumulator's columns.
 inline constexpr int64_t kMaxExtent = 4095;
 
-// Of the global stride, in elements, of any transfer of several lines to or from `space`.
+// The limit on the global stride, in elements, of a transfer of several lines to or from `space`.
 int64_t MaxStride(Chip chip, Space space, Type type);
 
 // `type` is that of the instruction's data: of a matmul's or a comparison's operands, not of its

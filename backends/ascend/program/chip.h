@@ -25,10 +25,10 @@ struct BufferSize {
 
 BufferSize SizeOf(Chip chip, Space space);
 
-// Of a tile's address, in bytes.
+// The alignment of a tile's address, in bytes.
 int64_t AlignmentOf(Space space);
 
-// Of the largest part. Others have fewer, so no kernel may depend on the count.
+// The clusters of the largest part. Others have fewer, so no kernel may depend on the count.
 int DefaultClusters(Chip chip);
 
 // The only layout that a tile in one of the cube's L0 buffers may have. UB and L1 take several.

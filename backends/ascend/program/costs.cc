@@ -40,7 +40,7 @@ int64_t CyclesPerFractal(Chip chip, int operand_bits) {
 
 bool Divides(Op op) { return op == Op::kDiv || op == Op::kRowExpandDiv || op == Op::kColExpandDiv; }
 
-// Of one repeat. The latency is the vendor's head and tail together.
+// The cost of one repeat. The latency is the vendor's head and tail together.
 Cost A2A3Repeat(Op op) {
   if (Divides(op)) return {4, 30};
   if (op == Op::kExp || op == Op::kLog) return {2, 31};

@@ -95,7 +95,7 @@ struct If {
   Block otherwise;
 };
 
-// Of a tile in UB, counted from the start of its box.
+// An element of a tile in UB, counted from the start of its box.
 struct TileElement {
   TileId tile;
   Expr offset;

@@ -100,7 +100,7 @@ class Replayer {
     std::vector<StepTimes>* times;  // Of the steps that are settled.
     std::vector<int> waiters;       // Queues that go on once more are.
     int64_t transfer_start = 0;
-    int links = 0;  // That have yet to serve the transfer.
+    int links = 0;  // How many links have yet to serve the transfer.
   };
 
   // Raises `time` to `delay` after a queue's first `steps` steps, or else waits for that queue.

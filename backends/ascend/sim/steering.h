@@ -12,7 +12,7 @@ namespace tilejit::ascend::sim {
 // scalars that a kernel reads, such as an expert's row count, so the rest need not be computed.
 struct Steering {
   absl::flat_hash_set<const Statement*> statements;  // Instructions and scalar writes.
-  std::vector<bool> buffers;                         // That those, or scalar reads, touch.
+  std::vector<bool> buffers;                         // Touched by those, or by scalar reads.
 };
 
 // `wanted` has an entry for each of the kernel's buffers: whether its contents matter afterwards.

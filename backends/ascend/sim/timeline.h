@@ -86,7 +86,7 @@ class Timeline {
 
   const CoreId& id() const { return id_; }
   bool complete() const { return steps_left_ >= 0; }
-  // Of the busiest pipe, so no more than the core takes.
+  // The cycles of the busiest pipe, which are a lower bound on the core's.
   int64_t LeastCycles() const;
   const std::vector<Step>& steps(Pipe pipe) const { return steps_[static_cast<int>(pipe)]; }
   const std::vector<Traffic>& traffic() const { return traffic_; }

@@ -26,7 +26,7 @@ class Lanes {
   Lanes Abs() const { return With(e_->CreateUnaryIntrinsic(llvm::Intrinsic::fabs, value_)); }
   Lanes WithSignOf(Lanes other) const { return With(e_->CreateCopySign(value_, other)); }
   Lanes IsNan() const { return With(e_->CreateFCmpUNO(value_, value_)); }
-  // Of a comparison's result.
+  // These lanes are a comparison's result, and choose between `a` and `b`.
   Lanes Select(Lanes a, Lanes b) const { return With(e_->CreateSelect(value_, a, b)); }
   // this * factor + addend, fused where the target can.
   Lanes MulAdd(Lanes factor, Lanes addend) const {

@@ -6,7 +6,7 @@ using llvm::Value;
 
 namespace {
 
-// Of four vectors' words, within each 128 bits.
+// Transposes the words of four vectors, within each 128 bits.
 LlvmValues TransposeWithinQuads(Emitter& e, const LlvmValues& in) {
   const int lanes = LaneCount(in[0]);
   const auto interleave = [&](Value* a, Value* b, int run, int half) {
@@ -24,7 +24,7 @@ LlvmValues TransposeWithinQuads(Emitter& e, const LlvmValues& in) {
   return out;
 }
 
-// Of whole quads of words, in as many vectors as each has quads.
+// Transposes whole quads of words, among as many vectors as each has quads.
 LlvmValues TransposeQuads(Emitter& e, LlvmValues vectors) {
   const int count = vectors.size();
   for (int round = 1; round < count; round *= 2) {

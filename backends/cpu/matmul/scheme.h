@@ -14,7 +14,7 @@ namespace tilejit::cpu {
 struct Scheme {
   // What separate scales add to a weight's format.
   struct Grouping {
-    int values = ir::kActivationGroup;  // That share a scale, unless the format has fewer.
+    int values = ir::kActivationGroup;  // Values to a scale, unless the format has fewer.
     bool has_zeros = false;
   };
 

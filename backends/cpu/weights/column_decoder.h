@@ -34,7 +34,7 @@ class ColumnDecoder {
   llvm::Value* const unit_;
   const std::vector<Quad> quads_;
   FieldReader reader_;
-  std::map<int, llvm::Value*> words_;  // Those at hand, by their first byte.
+  std::map<int, llvm::Value*> words_;  // The loaded words, by their first byte.
 };
 
 }  // namespace tilejit::cpu

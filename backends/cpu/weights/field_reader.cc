@@ -170,7 +170,7 @@ Value* FieldReader::AddPlane(Value* codes, const ir::BitPlane& plane,
   return codes;
 }
 
-// Of a grid, as in the low nibbles of PairedEntries. Of signs, all eight bits.
+// A grid's entry comes as in the low nibbles of PairedEntries, and signs as all eight bits.
 Value* FieldReader::Entry(const ir::Number::Part& part, const std::vector<int>& values) {
   return Once(part.field, values, [&]() -> Value* {
     const Lanes index(e_, Read(part.field, values));

@@ -389,7 +389,7 @@ class ProbeWriter {
 
   Probe probe_;
   Bodies bodies_;
-  ascend::Core core_ = ascend::Core::kVector;  // That takes the next statement.
+  ascend::Core core_ = ascend::Core::kVector;  // The core that takes the next statement.
   std::map<std::string, int> tiles_in_;        // By space.
 };
 

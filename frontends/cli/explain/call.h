@@ -33,7 +33,7 @@ class Call {
   std::vector<Buffer> BuffersOf(const ir::Plan::Launch& launch) const;
   // After a launch: fails if it has found a bad id.
   absl::Status CheckIds(const ir::Plan::Launch& launch) const;
-  // After the last launch.
+  // Call it after the last launch.
   Routing FindRouting() const;
 
   // Zeros, aligned as a workspace is.

@@ -25,7 +25,7 @@ struct Excerpt {
 struct KernelReport {
   std::string name;
   int64_t tasks = 0;
-  std::vector<int> calls;  // Of the graph, that it does some of.
+  std::vector<int> calls;  // The graph's calls that this kernel has a part in.
   std::vector<std::pair<std::string, std::string>> schedule;
   std::vector<Excerpt> excerpts;
   Work work;
@@ -44,7 +44,7 @@ struct Report {
 
   bool modelled() const { return program.has_value(); }
   double seconds() const;
-  int launches() const;  // That have work.
+  int launches() const;  // Counts only launches that have work.
 
   std::string file;
   std::string text;  // Of the graph.

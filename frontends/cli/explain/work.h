@@ -37,7 +37,7 @@ using Routing = std::map<ir::NodeId, std::vector<int64_t>>;
 
 class WorkCounter {
  public:
-  // It refers to its arguments.
+  // The arguments must outlive this.
   WorkCounter(const ir::PrimitiveGraph& graph, absl::Span<const int64_t> symbols,
               const Routing& routing);
 
