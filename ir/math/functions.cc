@@ -40,6 +40,11 @@ Scalar Round(Scalar x) {
   return Select(a < 0x1p23, WithSignOf(x, a + 0x1p23 - 0x1p23), x);
 }
 
+Scalar Floor(Scalar x) {
+  const Scalar nearest = x.Apply(ScalarOp::kRound);
+  return Select(x < nearest, nearest - 1, nearest);
+}
+
 // x * 2^n, for a whole n from -250 to 250. That runs past f32's exponents at both ends, so the
 // power is two factors, each with one of the two biases that are added here.
 Scalar Ldexp(Scalar x, Scalar n) {
@@ -120,6 +125,8 @@ absl::Span<const ScalarFunction> Functions() {
       Define("log", 24, Log, "Natural logarithm."),
       Define("tanh", 28, Tanh, "Hyperbolic tangent."),
       Define("erf", 32, Erf, "The error function."),
+      Define("floor", 4, Floor, "The greatest whole number that is not above x.",
+             /*keeps_integers=*/true),
   };
   return functions;
 }

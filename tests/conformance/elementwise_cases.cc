@@ -32,6 +32,7 @@ std::vector<Case> ElementwiseCases() {
         output magnitude = abs(wild)
         output rectified = relu(wild)
         output whole = round(wild)
+        output lower = floor(wild)
         output clamped = clamp(wild, -3, 100))"},
       {"comparisons", {"f32 f32", "bf16 f16", "i8 i16", "i32 f32", "i64 i64", "bool bool"}, R"(
         input wild: $0[m, n]

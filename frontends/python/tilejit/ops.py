@@ -31,6 +31,7 @@ __all__ = [
     "log",
     "tanh",
     "erf",
+    "floor",
     "relu",
     "sigmoid",
     "silu",
@@ -184,6 +185,11 @@ def tanh(x: Operand) -> Value:
 def erf(x: Operand) -> Value:
     """The error function."""
     return apply("erf", x)[0]
+
+
+def floor(x: Operand) -> Value:
+    """The greatest whole number that is not above x."""
+    return apply("floor", x)[0]
 
 
 def relu(x: Operand) -> Value:

@@ -56,6 +56,7 @@ TEST_P(Numerics, FunctionsAreWithinAFewUlpsOfLibm) {
       {"tanh(x)", std::tanh, 2},
       {"erf(x)", std::erf, 2},
       {"round(x)", std::nearbyint, 0},
+      {"floor(x)", std::floor, 0},
       {"sqrt(x)", std::sqrt, 0.5},
       {"softplus(x)",
        [](double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x))); }, 4},

@@ -130,6 +130,8 @@ Ops ElementwiseOps() {
       {"relu", Unary(Max, IntegerMax)},
       {"round",
        Unary([](Number x, Number) { return Round(x); }, [](uint64_t x, uint64_t) { return x; })},
+      {"floor",
+       Unary([](Number x, Number) { return Floor(x); }, [](uint64_t x, uint64_t) { return x; })},
       {"less", Comparison(Less)},
       {"less_equal", Comparison(LessEqual)},
       {"greater", Comparison([](Number a, Number b) { return Less(b, a); })},

@@ -196,6 +196,7 @@ Number Max(Number a, Number b) {
 }
 Number Min(Number a, Number b) { return -Max(-a, -b); }
 Number Round(Number x) { return Increasing(std::nearbyint, x, 0); }
+Number Floor(Number x) { return Increasing(std::floor, x, 0); }
 Number Sqrt(Number x) { return Increasing(std::sqrt, x, 0); }
 Number Rsqrt(Number x) { return Number::Float(1) / Sqrt(x); }
 Number Exp(Number x) { return Elementary(std::exp, x); }

@@ -68,6 +68,7 @@ Number Abs(Number x);
 Number Max(Number a, Number b);
 Number Min(Number a, Number b);
 Number Round(Number x);
+Number Floor(Number x);
 Number Sqrt(Number x);
 Number Rsqrt(Number x);
 Number Exp(Number x);

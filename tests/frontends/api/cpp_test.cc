@@ -66,7 +66,7 @@ TEST(BuilderTest, OffersEveryOpOfTheTable) {
   CHECK_OP(less, x, 1); CHECK_OP(less_equal, x, 1); CHECK_OP(equal, x, 1);
   CHECK_OP(greater, x, 1); CHECK_OP(greater_equal, x, 1); CHECK_OP(not_equal, x, 1);
   CHECK_OP(neg, x); CHECK_OP(abs, x); CHECK_OP(exp, x); CHECK_OP(log, x); CHECK_OP(sqrt, x);
-  CHECK_OP(rsqrt, x); CHECK_OP(tanh, x); CHECK_OP(erf, x); CHECK_OP(round, x);
+  CHECK_OP(rsqrt, x); CHECK_OP(tanh, x); CHECK_OP(erf, x); CHECK_OP(round, x); CHECK_OP(floor, x);
   CHECK_OP(sigmoid, x); CHECK_OP(relu, x); CHECK_OP(silu, x); CHECK_OP(softplus, x);
   CHECK_OP(gelu, x); CHECK_OP(gelu_tanh, x); CHECK_OP(maximum, x, 1); CHECK_OP(minimum, x, 1);
   CHECK_OP(clamp, x, 1, 2); CHECK_OP(where, true, x, 2); CHECK_OP(cast, x, f16);

@@ -117,6 +117,9 @@ inline Value tanh(const Arg& x) {
 inline Value erf(const Arg& x) {
   return apply_op<1>("erf", x)[0];
 }
+inline Value floor(const Arg& x) {
+  return apply_op<1>("floor", x)[0];
+}
 
 // Activations
 inline Value relu(const Arg& x) {
