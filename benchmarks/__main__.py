@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks import chart, footprint, host, table
-from benchmarks.cases import CASES, HEADLINE_CASES, OTHER_CASES, Case, Op
-from benchmarks.entrants import FALLBACK, FAMILIES, OURS, OURS_PACKED, RIVALS, Entrant
-from benchmarks.formats import FORMATS
+from benchmarks.cases import CASES, FORMATS_CASE, HEADLINE_CASES, OTHER_CASES, Case, Op
+from benchmarks.entrants import FALLBACK, FAMILIES, OURS, OURS_PACKED, RIVALS, Entrant, baselines
+from benchmarks.formats import PLAIN_FORMATS, gguf_types, is_gguf
 from benchmarks.layers import Layer
 from benchmarks.race import Race
 from benchmarks.results import Results
@@ -18,6 +18,7 @@ from benchmarks.results import Results
 GROUPS = {
     "headline": [case.name for case in HEADLINE_CASES],
     "rest": ["startup", "memory", "calls", "growth", *(case.name for case in OTHER_CASES)],
+    "formats": [FORMATS_CASE.name],
 }
 PARTS = (*GROUPS, *GROUPS["headline"], *GROUPS["rest"])
 
@@ -46,11 +47,13 @@ def _parse_arguments(cores: int) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add("parts", nargs="*", type=_names(PARTS), metavar="CASE", help=", ".join(PARTS))
-    add("--formats", type=_names(FORMATS), metavar="A,B", help=", ".join(FORMATS))
+    formats = f"{', '.join(PLAIN_FORMATS)}, or any quantized GGUF type, such as q6_k"
+    add("--formats", type=lambda text: text.lower().split(","), metavar="A,B", help=formats)
     add("--tokens", type=_counts(65536), metavar="N,M")
     add("--threads", type=_counts(cores), metavar="N,M")
     peers = (*FAMILIES, "none")
     add("--peers", type=_names(peers), default=FAMILIES, metavar="A,B", help=", ".join(peers))
+    add("--against", type=Path, metavar="LIBRARY", help="also race this build of libtilejit.so")
     add("--isa", choices=("native", "avx2"), default="native", help="avx2 holds everyone to AVX2")
     add("--everyone", action="store_true", help="keep the peers that are slow and far behind")
     add("--seconds", type=float, default=0.7, help="of rounds in each cell (default: %(default)s)")
@@ -67,17 +70,33 @@ def _parse_arguments(cores: int) -> argparse.Namespace:
     for path in (arguments.json, arguments.chart):
         if not path.parent.is_dir():
             parser.error(f"there is no folder {path.parent}")
+    if arguments.against:
+        arguments.against = arguments.against.absolute()
+        if not arguments.against.is_file():
+            parser.error(f"there is no file {arguments.against}; give --against a libtilejit.so")
+        tool = host.tool_beside(arguments.against)
+        if "startup" in arguments.parts and not tool.is_file():
+            parser.error(f"startup needs that build's tool too, at {tool}")
     return arguments
+
+
+def _check_formats(asked: list[str]) -> None:
+    for format in asked:
+        if is_gguf(format) and format not in gguf_types():
+            known = ", ".join((*PLAIN_FORMATS, *gguf_types()))
+            print(f"bench: --formats: {format!r} is none of {known}", file=sys.stderr)
+            sys.exit(2)
 
 
 def _formats(case: Case, asked: list[str] | None) -> list[str]:
     if not asked or not case.is_matmul:
-        return [format for format in case.formats if not asked or format in asked]
+        return [format for format in case.formats or gguf_types() if not asked or format in asked]
 
     def fits(format: str) -> bool:
         if format == "w8a8":
             return case.op == Op.LINEAR
-        return format != "q4_k" or case.hidden % 256 == case.inner % 256 == 0
+        block = gguf_types()[format].block_values if is_gguf(format) else 1
+        return case.hidden % block == case.inner % block == 0
 
     return list(filter(fits, asked))
 
@@ -89,31 +108,37 @@ def _sizes(case: Case, arguments: argparse.Namespace, cores: int) -> Iterator[tu
             yield tokens, threads
 
 
-def _entrants(families: list[str]) -> list[Entrant]:
+def _entrants(families: list[str], baseline: Path | None) -> list[Entrant]:
     asked = [entrant for entrant in RIVALS if entrant.family in families]
     if absent := {entrant.family for entrant in asked if not entrant.is_installed()}:
         print(f"bench: not installed, so left out: {', '.join(sorted(absent))}", file=sys.stderr)
-    return [OURS, OURS_PACKED, *(entrant for entrant in asked if entrant.family not in absent)]
+    ours = [OURS, OURS_PACKED, *(baselines(baseline) if baseline else ())]
+    return [*ours, *(entrant for entrant in asked if entrant.family not in absent)]
 
 
 def _measure(arguments: argparse.Namespace, cores: int) -> Results:
     results = Results(machine=host.describe())
-    entrants = _entrants(arguments.peers)
+    entrants = _entrants(arguments.peers, arguments.against)
     # These start processes, so they go before OpenMP pins this one to a core.
     if "startup" in arguments.parts:
         with_torch = any(entrant.family == "torch.compile" for entrant in entrants)
-        results.startup = footprint.measure_startup(with_torch)
+        results.startup = footprint.measure_startup(with_torch, arguments.against)
     if "memory" in arguments.parts:
         results.memory = footprint.measure_memory()
     if "calls" in arguments.parts and any(entrant.family == "onednn" for entrant in entrants):
         results.calls = footprint.measure_calls()
     if "growth" in arguments.parts:
         results.growth = footprint.measure_growth()
-    results.versions = {entrant.adapter: entrant.version() for entrant in entrants}
+    results.versions["tilejit"] = OURS.version()
+    if arguments.against:
+        results.versions["baseline"] = f"at {arguments.against}"
+    _check_formats(arguments.formats or [])
 
     for case in (case for case in CASES if case.name in arguments.parts):
         field = [e for e in entrants if e is not FALLBACK or case in HEADLINE_CASES]
         for format in _formats(case, arguments.formats):
+            peers = (e for e in field if e.is_peer and e.enters(case, format))
+            results.versions |= {peer.adapter: peer.version() for peer in peers}
             race = Race(Layer(case, format), field, results.failures, arguments.everyone)
             with contextlib.closing(race):
                 for tokens, threads in _sizes(case, arguments, cores):

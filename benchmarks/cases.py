@@ -17,7 +17,7 @@ class Op(IntEnum):
 class Case:
     name: str
     op: Op
-    formats: tuple[str, ...]
+    formats: tuple[str, ...]  # An empty tuple stands for every quantized GGUF type.
     tokens: tuple[int, ...]
     hidden: int
     inner: int = 0
@@ -57,4 +57,5 @@ OTHER_CASES = (
     replace(_skewed("gpt-oss", ("bf16", "mxfp4"), (2880, 2880, 32, 4)), clamped=True),
     _skewed("mixtral", ("bf16", "q4_0"), (4096, 14336, 8, 2)),
 )
-CASES = HEADLINE_CASES + OTHER_CASES
+FORMATS_CASE = replace(QWEN3, name="formats", formats=(), tokens=(1, 512))
+CASES = (*HEADLINE_CASES, *OTHER_CASES, FORMATS_CASE)

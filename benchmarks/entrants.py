@@ -2,15 +2,18 @@
 
 import importlib.util
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
 from benchmarks import native
 from benchmarks.cases import Case, Op
-from benchmarks.formats import BLOCK_FORMATS, FORMATS, Array
-from benchmarks.host import HAS_BF16_DOT, HAS_VNNI
+from benchmarks.formats import PLAIN_FORMATS, Array, is_gguf
+from benchmarks.host import HAS_BF16_DOT, HAS_VNNI, LIBRARY
 from benchmarks.layers import Batch, Layer
+from benchmarks.results import BASELINE_NAMES
+
+GGUF = "gguf"  # Among an entrant's formats, it stands for every quantized GGUF type.
 
 
 class Contender(Protocol):
@@ -35,6 +38,7 @@ class Entrant:
     rows: bool = True  # Whether it has the row ops.
     packed: bool = False
     rounds: bool = False  # Whether it rounds activations to bf16 on any processor.
+    library: Path = LIBRARY  # The build of tilejit, if it is no peer.
 
     @property
     def is_peer(self) -> bool:
@@ -50,12 +54,14 @@ class Entrant:
             from benchmarks.pytorch import version
 
             return version()
-        return native.version(self.adapter)
+        return native.version(self.adapter, self.library)
 
     def enters(self, case: Case, format: str) -> bool:
         if self.variant == "compiled" and case.op == Op.EXPERTS:
             return format == "bf16"  # It compiles no other grouped matmul.
-        return format in self.formats if case.is_matmul else self.rows
+        if not case.is_matmul:
+            return self.rows
+        return (GGUF if is_gguf(format) else format) in self.formats
 
     def tolerance(self, format: str) -> float:
         """Of a token's relative error. One wrong expert in eight costs about 0.5."""
@@ -63,23 +69,24 @@ class Entrant:
             # Without VNNI they may saturate, and are then marked. An unrelated result is off by 1.
             return 0.04 if HAS_VNNI else 0.5
         narrows = format == "bf16" and (self.rounds or HAS_BF16_DOT)
-        if narrows or format in BLOCK_FORMATS:
+        if narrows or is_gguf(format):
             return 0.04
         return 2e-3 if self.adapter == "ggml" else 1e-4  # Its GELU is a table of f16.
 
     def make(self, layer: Layer) -> Contender:
         if self.adapter != "torch":
-            return native.NativeContender(self.adapter, self.variant, layer)
+            return native.NativeContender(self.adapter, self.variant, layer, self.library)
         from benchmarks.pytorch import TorchContender
 
         return TorchContender(layer, compiled=self.variant == "compiled")
 
 
+FORMATS = (*PLAIN_FORMATS, GGUF)
 FLOATS = ("f32", "bf16")
 BF16_DOT = ("bf16",) if HAS_BF16_DOT else ()
 OURS = Entrant("tilejit", "tilejit", "tilejit", "cpu", FORMATS)
 OURS_PACKED = Entrant(
-    "tilejit packed", "tilejit", "tilejit", "cpu packed", (*FLOATS, "w8a8"), False, packed=True
+    "tilejit packed", "tilejit", "tilejit", "cpu packed", FORMATS, False, packed=True
 )
 FALLBACK = Entrant("fallback", "fallback", "tilejit", "eigen", FORMATS)
 RIVALS = (
@@ -91,12 +98,20 @@ RIVALS = (
     Entrant("oneDNN bf16", "onednn", "onednn", "bf16", BF16_DOT, rows=False),
     Entrant("oneDNN bf16 packed", "onednn", "onednn", "bf16 packed", BF16_DOT, False, packed=True),
     Entrant("ggml", "ggml", "ggml", "", FORMATS, rounds=True),
-    Entrant("ggml repacked", "ggml", "ggml", "packed", BLOCK_FORMATS[1:], False, packed=True),
+    Entrant("ggml repacked", "ggml", "ggml", "packed", (GGUF,), False, packed=True),
     Entrant("PyTorch", "torch", "torch", "", FLOATS, rounds=True),
     Entrant("PyTorch FBGEMM", "torch", "torch", "", ("w8a8",), rows=False, packed=True),
     Entrant("torch.compile", "torch.compile", "torch", "compiled", FLOATS, rounds=True),
 )
 FAMILIES = tuple(dict.fromkeys(entrant.family for entrant in RIVALS))
+
+
+def baselines(library: Path) -> list[Entrant]:
+    """Our own entrants, on another build of the library."""
+    return [
+        replace(e, name=BASELINE_NAMES[e.name], variant=f"{e.variant} baseline", library=library)
+        for e in (OURS, OURS_PACKED)
+    ]
 
 
 def require_one_openmp() -> None:

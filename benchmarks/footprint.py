@@ -1,41 +1,47 @@
 """What a process pays for a MoE layer besides the arithmetic: start-up, memory and calling."""
 
 import csv
+import functools
 import json
+import math
 import os
 import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks import native
 from benchmarks.cases import QWEN3
-from benchmarks.host import HELD_TO_AVX2, ROOT, TOOL
+from benchmarks.host import HELD_TO_AVX2, LIBRARY, ROOT, tool_beside
 
 QWEN3_BYTES = 2 * QWEN3.experts * QWEN3.hidden * (3 * QWEN3.inner + 1)
+# Two builds take so many turns at starting up, and the best of each counts.
+STARTUP_ROUNDS = 5
 
 
-def _run_tool(*arguments: str) -> tuple[bytes, float, int]:
+def _run_tool(*arguments: str, library: Path = LIBRARY) -> tuple[bytes, float, int]:
     """Its output, its seconds of CPU time and its peak memory in bytes."""
     # Huge pages would round the memory up.
     environment = {k: v for k, v in os.environ.items() if k not in ("GLIBC_TUNABLES", "LD_PRELOAD")}
     # A child's peak starts at its parent's, so its parent must be a small process.
     with tempfile.NamedTemporaryFile("r") as usage:
         timer = ["time", "--format=%U %S %M", f"--output={usage.name}"]
-        output = subprocess.check_output([*timer, TOOL, *arguments], env=environment)
+        command = [*timer, str(tool_beside(library)), *arguments]
+        output = subprocess.check_output(command, env=environment)
         user, system, kibibytes = usage.read().split()
     return output, float(user) + float(system), int(kibibytes) * 1024
 
 
-def _run_layer(tokens: int, *options: str) -> tuple[dict[str, float], int]:
+def _run_layer(tokens: int, *options: str, library: Path = LIBRARY) -> tuple[dict[str, float], int]:
     """The tool's report on the whole layer, router included, and its peak memory in bytes."""
     dims = {"tokens": tokens, "hidden": QWEN3.hidden, "inner": QWEN3.inner}
     command = ["run", f"{ROOT}/examples/qwen3.tj", "--random=1"]
     command += [f"--dim={name}={size}" for name, size in dims.items()]
     command += ["--threads=1", "--fallback=never", "--report=-", *options]
     command += ["--cpu-isa=avx2"] * HELD_TO_AVX2
-    report, _, peak = _run_tool(*command)
+    report, _, peak = _run_tool(*command, library=library)
     return json.loads(report), peak
 
 
@@ -73,19 +79,35 @@ def measure_calls() -> dict[str, list[float]]:
     return {name: [float(ours), float(theirs)] for name, ours, theirs in csv.reader(lines)}
 
 
-def measure_startup(with_torch: bool) -> dict[str, float]:
-    """Each figure is from a new process, whose cache is empty (cold) or filled by the last one."""
-    found: dict[str, float] = {}
+def _our_startup(library: Path) -> Iterator[tuple[str, float]]:
     with tempfile.TemporaryDirectory() as folder:
         for state in ("cold", "warm"):
-            report, _ = _run_layer(1, f"--cache-dir={folder}/tilejit")
+            report, _ = _run_layer(1, f"--cache-dir={folder}/tilejit", library=library)
             if (report["compiles"] > 0) != (state == "cold"):
                 raise RuntimeError(f"tilejit compiled {report['compiles']} times when {state}")
-            found[f"tilejit_{state}_ms"] = report["compile_ms"] + report["load_ms"]
-            if with_torch:
-                # Inductor keeps its precompiled headers under TMPDIR.
-                caches = {"TORCHINDUCTOR_CACHE_DIR": f"{folder}/torch", "TMPDIR": folder}
-                command = [sys.executable, "-m", "benchmarks.pytorch"]
-                seconds = subprocess.check_output(command, env=os.environ | caches, cwd=ROOT)
-                found[f"torch_{state}_ms"] = float(seconds) * 1e3
+            yield state, report["compile_ms"] + report["load_ms"]
+
+
+def _torch_startup() -> Iterator[tuple[str, float]]:
+    with tempfile.TemporaryDirectory() as folder:
+        # Inductor keeps its precompiled headers under TMPDIR.
+        caches = {"TORCHINDUCTOR_CACHE_DIR": f"{folder}/torch", "TMPDIR": folder}
+        command = [sys.executable, "-m", "benchmarks.pytorch"]
+        for state in ("cold", "warm"):
+            seconds = subprocess.check_output(command, env=os.environ | caches, cwd=ROOT)
+            yield state, float(seconds) * 1e3
+
+
+def measure_startup(with_torch: bool, baseline: Path | None) -> dict[str, float]:
+    """Each figure is from a new process, whose cache is empty (cold) or filled by the last one."""
+    runs = [("tilejit", functools.partial(_our_startup, LIBRARY))]
+    if baseline:
+        runs = [*runs, ("baseline", functools.partial(_our_startup, baseline))] * STARTUP_ROUNDS
+    if with_torch:
+        runs.append(("torch", functools.partial(_torch_startup)))
+    found: dict[str, float] = {}
+    for name, run in runs:
+        for state, ms in run():
+            key = f"{name}_{state}_ms"
+            found[key] = min(ms, found.get(key, math.inf))
     return found

@@ -1,15 +1,17 @@
 """Random rows of weights in each format, and the values that they stand for."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
-import gguf
 import numpy as np
 
-Array = Any  # numpy.ndarray; the linters run without NumPy.
+from benchmarks.ggml_types import Array as Array
+from benchmarks.ggml_types import GgmlType, load_ggml_types
+from benchmarks.host import GGML
 
-BLOCK_FORMATS = ("q8_0", "q4_0", "q4_k", "mxfp4")
-FORMATS = ("f32", "bf16", "w8a8", *BLOCK_FORMATS)
+# Any other format is a quantized GGUF type.
+PLAIN_FORMATS = ("f32", "bf16", "w8a8")
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,16 @@ class Rows:
     stored: Array  # Bytes.
     values: Array  # float64.
     scales: Array | None = None
+
+
+@functools.cache
+def gguf_types() -> dict[str, GgmlType]:
+    """Call it after an adapter has loaded, so that ggml shares that adapter's OpenMP runtime."""
+    return load_ggml_types(GGML)
+
+
+def is_gguf(format: str) -> bool:
+    return format not in PLAIN_FORMATS
 
 
 def storage_type(format: str) -> str:
@@ -47,12 +59,5 @@ def random_rows(format: str, count: int, width: int, random: Any) -> Rows:
         halves = (values.view(np.uint32) >> 16).astype(np.uint16)
         return Rows(halves.view(np.uint8), values.astype(np.float64))
 
-    kind = gguf.GGMLQuantizationType[format.upper()]
-    if format == "q4_k":
-        # The gguf package cannot encode it. Any bytes are a block, but for the two leading scales.
-        blocks = random.integers(0, 256, (count, width // 256, 144), dtype=np.uint8)
-        blocks[..., :4] = (np.array([1, 7.5]) * deviation / 256).astype(np.float16).view(np.uint8)
-        stored = blocks.reshape(count, -1)
-    else:
-        stored = gguf.quantize(values, kind)
-    return Rows(stored, gguf.dequantize(stored, kind).astype(np.float64))
+    stored = gguf_types()[format].quantize(values)
+    return Rows(stored, gguf_types()[format].dequantize(stored).astype(np.float64))

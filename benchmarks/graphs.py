@@ -1,7 +1,7 @@
 """Each layer as tilejit's graph text."""
 
 from benchmarks.cases import Op
-from benchmarks.formats import BLOCK_FORMATS
+from benchmarks.formats import is_gguf
 from benchmarks.host import HAS_BF16_DOT
 from benchmarks.layers import Layer
 
@@ -21,7 +21,7 @@ def graph_text(layer: Layer) -> str:
     def linear(x: str, w: str, *options: str) -> str:
         if f"{w}_bias" in layer.weights:
             options += (f"bias={w}_bias",)
-        if layer.format in BLOCK_FORMATS:
+        if is_gguf(layer.format):
             options += ("quantize_x=true",)
         return f"linear({', '.join((x, w, *options))})"
 

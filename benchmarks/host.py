@@ -7,10 +7,14 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 PEERS = Path(os.environ.get("TILEJIT_PEERS", ROOT / "build/peers"))
 LIBRARY = Path(os.environ.get("TILEJIT_LIBRARY", ROOT / "build/lib/libtilejit.so")).absolute()
-TOOL = LIBRARY.parent.parent / "bin/tilejit"
 
 ISA = os.environ.get("TILEJIT_BENCH_ISA", "native")
 HELD_TO_AVX2 = ISA == "avx2"
+GGML = PEERS / f"ggml-{ISA}"
+
+
+def tool_beside(library: Path) -> Path:
+    return library.parent.parent / "bin/tilejit"
 
 
 def _cpu_info(key: str) -> str:

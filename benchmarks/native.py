@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks.formats import Array
 from benchmarks.graphs import graph_text
-from benchmarks.host import FEATURES, HELD_TO_AVX2, ISA, LIBRARY, PEERS, ROOT
+from benchmarks.host import FEATURES, GGML, HELD_TO_AVX2, LIBRARY, PEERS, ROOT
 from benchmarks.layers import Batch, Layer, Tensor
 
 SOURCES = ROOT / "benchmarks/native"
@@ -25,12 +25,16 @@ AVX2_FLAGS = ["-march=x86-64-v3", "-mtune=native", "-DBENCH_AVX2"]
 LIBRARIES = {
     "onednn": (ENVIRONMENT, ("dnnl",)),
     "openblas": (ENVIRONMENT, ("openblas",)),
-    "ggml": (PEERS / f"ggml-{ISA}", ("ggml-base", "ggml-cpu")),
+    "ggml": (GGML, ("ggml-base", "ggml-cpu")),
 }
 
 
 class ContenderError(Exception):
     pass
+
+
+class DeclinedError(Exception):
+    """The entrant has no such mode for these weights, which is no failure."""
 
 
 class _Array(ctypes.Structure):
@@ -99,8 +103,15 @@ def _peer_flags(adapter: str) -> list[str]:
     return [f"-I{prefix}/include", f"-Wl,-rpath,{prefix}/lib", *libraries]
 
 
-def _build(adapter: str) -> Path:
-    flags = ["-shared", "-fPIC", "-fvisibility=hidden", *_peer_flags(adapter)]
+def _link_by_path(library: Path) -> list[str]:
+    """Flags that bind an adapter to this very file, though other builds have the same soname."""
+    stub = _compile(["empty.cc"], ["-shared", "-Xlinker", f"-soname={library}"], uses_tilejit=False)
+    return ["-Wl,--no-as-needed", str(stub)]
+
+
+def _build(adapter: str, tilejit: Path) -> Path:
+    flags = ["-shared", "-fPIC", "-fvisibility=hidden"]
+    flags += _link_by_path(tilejit) if adapter == "tilejit" else _peer_flags(adapter)
     return _compile([f"{adapter}.cc", "entry_points.cc"], flags, adapter == "tilejit")
 
 
@@ -111,11 +122,9 @@ def build_call_cost() -> Path:
 
 
 @functools.cache
-def load(adapter: str) -> ctypes.CDLL:
-    if adapter == "tilejit":
-        ctypes.CDLL(str(LIBRARY), ctypes.RTLD_GLOBAL)
+def load(adapter: str, tilejit: Path) -> ctypes.CDLL:
     # Its own libraries come first: PyTorch's MKL has functions of the same names as OpenBLAS's.
-    library = ctypes.CDLL(str(_build(adapter)), os.RTLD_DEEPBIND)
+    library = ctypes.CDLL(str(_build(adapter, tilejit)), os.RTLD_DEEPBIND)
     arrays = (POINTER(_Array), c_size_t)
     signatures = {
         "bench_version": (),
@@ -131,18 +140,20 @@ def load(adapter: str) -> ctypes.CDLL:
     return library
 
 
-def version(adapter: str) -> str:
-    return str(load(adapter).bench_version().decode())
+def version(adapter: str, tilejit: Path) -> str:
+    return str(load(adapter, tilejit).bench_version().decode())
 
 
 def _check(message: bytes | None) -> None:
+    if message == b"":
+        raise DeclinedError
     if message is not None:
         raise ContenderError(message.decode())
 
 
 class NativeContender:
-    def __init__(self, adapter: str, variant: str, layer: Layer) -> None:
-        self._library = load(adapter)
+    def __init__(self, adapter: str, variant: str, layer: Layer, tilejit: Path = LIBRARY) -> None:
+        self._library = load(adapter, tilejit)
         self._handle = c_void_p()
         self._weights = _describe(layer.weights)  # The adapter keeps pointers to the names.
         text = (variant.encode(), graph_text(layer).encode())

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from benchmarks.entrants import OURS, Contender, Entrant, require_one_openmp
 from benchmarks.layers import Batch, Layer, relative_error
-from benchmarks.native import ContenderError
+from benchmarks.native import ContenderError, DeclinedError
 from benchmarks.results import Cell, Timing
 from benchmarks.roofline import Roofline
 
@@ -122,6 +122,8 @@ class Race:
                 runner.error = batch.error(runner.contender.outputs(), right)
                 if runner.error > entrant.tolerance(layer.format):
                     raise ContenderError(f"the result is wrong by {runner.error:.2g}")
+            except DeclinedError:
+                continue
             except ContenderError as error:
                 where = f"{layer.case.name} {layer.format} at {batch.tokens} tokens"
                 self._failures.append(f"{entrant.name}, {where}: {error}")

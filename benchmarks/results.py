@@ -4,6 +4,9 @@ import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+# Each of our entrants, and its counterpart on the library that --against names.
+BASELINE_NAMES = {"tilejit": "baseline", "tilejit packed": "baseline packed"}
+
 
 @dataclass(frozen=True)
 class Timing:
@@ -45,10 +48,9 @@ class Cell:
     def ratio(self) -> float | None:
         return self.peers[0].best_ms / self.ours.best_ms if self.ours and self.peers else None
 
-    @property
-    def unpacked_ratio(self) -> float | None:
-        unpacked = self.timing("tilejit")
-        return self.peers[0].best_ms / unpacked.best_ms if unpacked and self.peers else None
+    def ratio_of(self, name: str) -> float | None:
+        timing = self.timing(name)
+        return self.peers[0].best_ms / timing.best_ms if timing and self.peers else None
 
 
 @dataclass

@@ -3,9 +3,10 @@
 import itertools
 from collections.abc import Iterable
 
-from benchmarks.results import Cell, Results, Timing
+from benchmarks.cases import FORMATS_CASE
+from benchmarks.results import BASELINE_NAMES, Cell, Results, Timing
 
-WIDTHS = {"Case": 12, "Format": 6, "Tokens": 6, "Threads": 7, "tilejit ms": 10, "Ratio": 6}
+WIDTHS = {"Case": 12, "Format": 7, "Tokens": 6, "Threads": 7, "tilejit ms": 10, "Ratio": 6}
 WIDTHS |= {"Unpacked": 8, "Roofline": 8, "Scaling": 7, "Fallback": 8}
 WIDTHS |= {"Peers' ms, the best first": 0}
 LEGEND = """\
@@ -45,6 +46,11 @@ def _ratio(cell: Cell) -> str:
     return f"{cell.ratio:.2f}x{'*' * cell.ours.packed}" if cell.ratio and cell.ours else "-"
 
 
+def _ratio_of(cell: Cell, name: str) -> str:
+    ratio = cell.ratio_of(name)
+    return f"{ratio:.2f}x" if ratio else "-"
+
+
 def _roofline(cell: Cell) -> str:
     return _over_ours(cell, cell.limits.get("floor_ms"), "{:.0%}")
 
@@ -59,7 +65,7 @@ def row(cell: Cell, cells: list[Cell]) -> str:
         cell.threads,
         milliseconds(cell.ours.best_ms) if cell.ours else "-",
         _ratio(cell),
-        f"{cell.unpacked_ratio:.2f}x" if cell.unpacked_ratio else "-",
+        _ratio_of(cell, "tilejit"),
         _roofline(cell),
         _over_ours(cell, alone.best_ms if alone else None),
         _over_ours(cell, fallback.best_ms if fallback else None),
@@ -80,6 +86,45 @@ def _grid(cells: list[Cell], threads: int) -> str:
     lines = [_line([layer, *(texts.get(n, "") for n in tokens)]) for layer, texts in layers.items()]
     title = f"On {threads} thread{'s' * (threads > 1)}: the ratio, the best peer, and (roofline)."
     return "\n".join([title, "", _header(["Tokens", *map(str, tokens)]), *lines])
+
+
+def _formats_grid(cells: list[Cell]) -> str:
+    """One line for each type and number of threads, and three columns for each of tokens."""
+    tokens = sorted({cell.tokens for cell in cells})
+    layers: dict[tuple[str, int], dict[int, list[str]]] = {}
+    for cell in cells:
+        peer = cell.peers[0] if cell.peers else None
+        texts = [f"{milliseconds(peer.best_ms)}{' repacked' * peer.packed}" if peer else "-"]
+        texts += [_ratio_of(cell, name) for name in ("tilejit", "tilejit packed")]
+        layers.setdefault((cell.format, cell.threads), {})[cell.tokens] = texts
+    titles = [title for n in tokens for title in (f"ggml ms at {n}", "Unpacked", "Packed")]
+    lines = [
+        _line([*layer, *(text for n in tokens for text in texts.get(n, [""] * 3))])
+        for layer, texts in layers.items()
+    ]
+    title = "The GGUF types: ggml's best time at so many tokens, and that time over tilejit's."
+    return "\n".join([title, "", _header(["Type", "Threads", *titles]), *lines])
+
+
+def _over_baseline(cell: Cell, name: str) -> str:
+    """A baseline that cannot pack these weights is compared as it is."""
+    ours = cell.timing(name)
+    theirs = cell.timing(BASELINE_NAMES[name]) or cell.timing("baseline")
+    if not ours or not theirs:
+        return "-"
+    return f"{ours.best_ms / theirs.best_ms:.3f} ({ours.median_ms / theirs.median_ms:.3f})"
+
+
+def _baseline_table(cells: list[Cell]) -> str:
+    lines = [
+        _line(
+            [c.case, c.format, c.tokens, c.threads, *(_over_baseline(c, n) for n in BASELINE_NAMES)]
+        )
+        for c in cells
+    ]
+    title = "tilejit's best time over the baseline's, and (the medians'). Above 1 is slower."
+    header = _header(["Case", "Format", "Tokens", "Threads", "Unpacked", "Packed"])
+    return "\n".join([title, "", header, *lines])
 
 
 def _growth(cells: list[Cell]) -> list[str]:
@@ -126,6 +171,8 @@ def _footprint(results: Results) -> list[str]:
         line = f"Compiling and loading the qwen3 layer, {state}: {milliseconds(ours)} ms"
         if theirs := results.startup.get(f"torch_{state}_ms"):
             line += f", 1/{theirs / ours:.0f} of torch.compile's {milliseconds(theirs)} ms"
+        if theirs := results.startup.get(f"baseline_{state}_ms"):
+            line += f", {ours / theirs:.2f} times the baseline's {milliseconds(theirs)} ms"
         lines.append(line + ".")
     if results.memory:
         peak, weights = results.memory["peak_bytes"], results.memory["weight_bytes"]
@@ -145,6 +192,11 @@ def summary(results: Results) -> str:
     versions = "; ".join(f"{name} {version}" for name, version in results.versions.items())
     facts = [*_limits(cells), *_growth(cells), *_footprint(results)]
     facts += [f"{results.machine}. {versions}.", *(f"FAILED: {f}" for f in results.failures)]
-    grids = [_grid(cells, threads) for threads in sorted({cell.threads for cell in cells})]
+    layers = [cell for cell in cells if cell.case != FORMATS_CASE.name]
+    grids = [_grid(layers, threads) for threads in sorted({cell.threads for cell in layers})]
+    if formats := [cell for cell in cells if cell.case == FORMATS_CASE.name]:
+        grids.append(_formats_grid(formats))
+    if compared := [cell for cell in cells if cell.timing("baseline")]:
+        grids.append(_baseline_table(compared))
     legend = [LEGEND] if cells else []
     return "\n\n".join([*legend, *grids, "\n".join(f"- {fact}" for fact in facts)])

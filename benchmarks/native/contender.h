@@ -76,6 +76,9 @@ struct Layer {
   bool Has(std::string_view word) const { return variant.find(word) != std::string::npos; }
 };
 
+// Thrown by an adapter that has no such variant for these weights. It then sits the cell out.
+struct Declined {};
+
 // Errors are exceptions.
 class Contender {
  public:

@@ -8,13 +8,15 @@
 namespace bench {
 namespace {
 
-// Returns null, or the message of what `work` threw.
+// Returns null, or the message of what `work` threw, which is empty if it declined.
 template <typename Work>
 const char* Attempt(Work work) {
   static std::string message;
   try {
     work();
     return nullptr;
+  } catch (const Declined&) {
+    return "";
   } catch (const std::exception& error) {
     message = error.what();
     return message.c_str();

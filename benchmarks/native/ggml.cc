@@ -1,5 +1,7 @@
 // ggml, with the ops that llama.cpp uses for each layer. The variant "packed" puts the weights in
-// its repacking buffer.
+// its repacking buffer, if that takes their type on this processor.
+#include <strings.h>
+
 #include <algorithm>
 #include <cstdio>
 #include <map>
@@ -19,12 +21,17 @@ ggml_context_ptr NewContext() {
   return ggml_context_ptr(ggml_init({.mem_size = bytes, .no_alloc = true}));
 }
 
+ggml_type TypeOf(const Array& array) {
+  if (array.Is("i8")) return GGML_TYPE_Q8_0;  // See WriteAsQ8.
+  for (int id = 0; id < GGML_TYPE_COUNT; ++id) {
+    const auto type = static_cast<ggml_type>(id);
+    if (strcasecmp(ggml_type_name(type), array.type) == 0) return type;
+  }
+  throw std::runtime_error(std::string("ggml has no type ") + array.type);
+}
+
 ggml_tensor* NewTensor(ggml_context* context, const Array& array) {
-  static const std::map<std::string_view, ggml_type> kTypes = {
-      {"f32", GGML_TYPE_F32},   {"bf16", GGML_TYPE_BF16},  {"i32", GGML_TYPE_I32},
-      {"i8", GGML_TYPE_Q8_0},   {"q8_0", GGML_TYPE_Q8_0},  {"q4_0", GGML_TYPE_Q4_0},
-      {"q4_k", GGML_TYPE_Q4_K}, {"mxfp4", GGML_TYPE_MXFP4}};
-  return ggml_new_tensor_3d(context, kTypes.at(array.type), array.columns(), array.rows(),
+  return ggml_new_tensor_3d(context, TypeOf(array), array.columns(), array.rows(),
                             array.matrices());
 }
 
@@ -71,7 +78,7 @@ struct Weight {
     }
     for (int64_t i = 0; i < array.copies; ++i) {
       if (packed) {
-        if (!copies[i]->extra) throw std::runtime_error("ggml does not repack these weights");
+        if (!copies[i]->extra) throw Declined();
         ggml_backend_tensor_set(copies[i], array.Copy(i), 0, array.copy_bytes);
       } else if (array.Is("i8")) {
         WriteAsQ8(array, layer.weights[name + "_scale"], i, copies[i]);

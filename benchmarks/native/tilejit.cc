@@ -1,7 +1,11 @@
-// tilejit, through its public interface. The variant is "cpu", "cpu packed" or "eigen".
+// tilejit, through its public interface. The variant is "cpu", "cpu packed" or "eigen". With
+// the word "baseline" too, the library is another build, which may lack a type.
 #include "tilejit/tilejit.hpp"
 
+#include <algorithm>
+#include <functional>
 #include <map>
+#include <optional>
 
 #include "benchmarks/native/contender.h"
 
@@ -14,11 +18,21 @@ void Check(const tj::Status& status) {
   if (!status.ok()) throw std::runtime_error(status.message());
 }
 
+// The library names a type when it prints a graph. Its codes run from 1 without a gap.
+std::optional<tj::DType> FindType(const std::string& name) {
+  for (tilejit_dtype code = 1;; ++code) {
+    tj::Graph graph;
+    graph.weight("w", tj::DType{code}, {256, 256});
+    const std::string text = graph.text();
+    if (text.empty()) return std::nullopt;
+    if (text.find(" " + name + "[") != std::string::npos) return tj::DType{code};
+  }
+}
+
 tj::Tensor View(const Array& array, int64_t copy) {
-  static const std::map<std::string_view, tj::DType> kTypes = {
-      {"f32", tj::f32},   {"bf16", tj::bf16}, {"i8", tj::i8},     {"i32", tj::i32},
-      {"q8_0", tj::q8_0}, {"q4_0", tj::q4_0}, {"q4_k", tj::q4_k}, {"mxfp4", tj::mxfp4}};
-  return {array.Copy(copy), kTypes.at(array.type), {array.shape, static_cast<size_t>(array.rank)}};
+  return {array.Copy(copy),
+          FindType(array.type).value(),
+          {array.shape, static_cast<size_t>(array.rank)}};
 }
 
 // The pinned threads that every peer runs on.
@@ -77,6 +91,7 @@ class Tilejit final : public Contender {
   void UsePackedWeights() {
     std::vector<uint64_t> packings(inputs_[0].size());
     Check(function_.packing(inputs_[0], packings.data()));
+    if (std::ranges::all_of(packings, std::logical_not())) throw Declined();
     for (size_t i = 0; i < packings.size(); ++i) {
       if (packings[i] == 0) continue;
       Array array = weights_[function_.input_name(i)];
@@ -105,6 +120,8 @@ class Tilejit final : public Contender {
 }  // namespace
 
 std::unique_ptr<Contender> MakeContender(const Layer& layer) {
+  const Array* const matrix = layer.weights.Find("up");
+  if (layer.Has("baseline") && matrix && !FindType(matrix->type)) throw Declined();
   return std::make_unique<Tilejit>(layer);
 }
 
