@@ -5,16 +5,16 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.ascend import choices, coded, layers, product
+from benchmarks.ascend import choices, quantized, layers, matmul
 from benchmarks.ascend.tool import Tool
 
 # Each prints its tables, and returns the goals that it has missed.
 PARTS = {
-    "product": product.run,
+    "matmul": matmul.run,
     "layers": layers.run,
     "skewed": layers.run_skewed,
     "choices": choices.run,
-    "coded": coded.run,
+    "quantized": quantized.run,
 }
 
 

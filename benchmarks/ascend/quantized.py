@@ -1,4 +1,4 @@
-"""Coded weights, which the cube reads only as MX, against bf16."""
+"""Quantized weights, which the cube reads only as MX, against bf16."""
 
 import tempfile
 from pathlib import Path
@@ -8,7 +8,7 @@ from benchmarks.ascend.tool import CHIPS, Tool, print_table
 ROWS = 128
 SIDE = 4096
 E8M0 = f"e8m0[n, {SIDE // 32}]"
-# The weight's type, that of its scales, and the product's other arguments.
+# The weight's type, that of its scales, and the matmul's other arguments.
 CASES = {
     "bf16": ("bf16", None, ""),
     "i4, in groups of 128": ("i4", f"bf16[n, {SIDE // 128}]", ", block=[1, 128]"),
@@ -29,7 +29,7 @@ def _graph(weight: str, scales: str | None, options: str) -> str:
 def run(tool: Tool) -> list[str]:
     rows = [["Weight", *CHIPS]]
     with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "coded.tj")
+        file = Path(folder, "quantized.tj")
         for name, case in CASES.items():
             file.write_text(_graph(*case))
             calls = [tool.model(file, {"n": SIDE}, f"--target={chip}") for chip in CHIPS]
