@@ -15,7 +15,7 @@ namespace {
 using llvm::Value;
 
 // Past so many permutes, a load for each lane is faster.
-constexpr int kMostPermutes = 16;
+constexpr int kMostPermutes = 8;
 
 Value* ConstantWords(Emitter& e, absl::Span<const int32_t> words, int lanes) {
   std::vector<uint32_t> repeated(lanes);
@@ -51,7 +51,8 @@ Value* Permute(Emitter& e, absl::Span<const int32_t> table, Lanes indices) {
 }
 
 Value* TableInMemory(Emitter& e, absl::Span<const int32_t> table) {
-  llvm::Constant* entries = llvm::ConstantDataArray::get(e.getContext(), table);
+  llvm::Constant* entries =
+      llvm::ConstantDataArray::get(e.getContext(), llvm::ArrayRef(table.data(), table.size()));
   for (llvm::GlobalVariable& known : e.module().globals()) {
     if (known.hasInitializer() && known.getInitializer() == entries) return &known;
   }
@@ -76,10 +77,28 @@ Value* LoadEach(Emitter& e, absl::Span<const int32_t> table, Lanes indices) {
 
 }  // namespace
 
+bool FitsPermutes(const Isa& isa, int64_t words) {
+  return words <= kMostPermutes * PermuteReach(isa);
+}
+
+Value* LookUpBatch(Emitter& e, absl::Span<const int32_t> table, const LlvmValues& indices) {
+  const int lanes = e.isa().lanes, bytes = lanes * kWordBytes;
+  Value* entries = TableInMemory(e, table);
+  Value* batch = e.StackBytes(std::ssize(indices) * bytes);
+  for (const auto [i, vector] : llvm::enumerate(indices)) e.Store(vector, e.At(batch, i * bytes));
+  e.Loop(e.Int(0), e.Int(std::ssize(indices)), 1, [&](Value* i) {
+    for (int lane = 0; lane < lanes; ++lane) {
+      Value* place = e.At(e.At(batch, i, bytes), lane * kWordBytes);
+      Value* index = e.CreateZExt(e.CreateLoad(e.getInt32Ty(), place), e.getInt64Ty());
+      e.CreateStore(e.CreateLoad(e.getInt32Ty(), e.At(entries, index, kWordBytes)), place);
+    }
+  });
+  return batch;
+}
+
 Value* LookUpWords(Emitter& e, absl::Span<const int32_t> table, Value* indices) {
   const int count = LaneCount(indices), lanes = e.isa().lanes;
-  const int most = e.isa().registers > 16 ? kMostPermutes : kMostPermutes / 4;
-  if (std::ssize(table) > most * PermuteReach(e.isa())) return LoadEach(e, table, {e, indices});
+  if (!FitsPermutes(e.isa(), std::ssize(table))) return LoadEach(e, table, {e, indices});
   LlvmValues parts;
   for (int first = 0; first < count; first += lanes) {
     Value* whole = e.Shuffle(indices, indices, lanes, [&](int i) { return (first + i) % count; });

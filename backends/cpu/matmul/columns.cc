@@ -21,24 +21,63 @@ class ColumnWriter {
         format_(*scheme.format),
         call_(call),
         lanes_(e.isa().lanes),
-        layout_(LeftLayout::ForWords(scheme)),
+        layout_(LeftLayout::ForWords(scheme, call.parts)),
         left_(RowPointers(e, call.left, rows)) {}
 
-  void Write() {
+  void Write() { call_.parts == 1 ? WriteColumns() : WriteRuns(); }
+
+ private:
+  // Emits the address of a line to fetch. A trip's lines are counted from 0.
+  using LineAt = absl::FunctionRef<Value*(int line)>;
+
+  void WriteColumns() {
     const WeightRows weights(e_, call_.weights, e_.Int(0), lanes_);
     Value* units = e_.Div(call_.weights.depth, format_.unit_values());
     const SweepPlace ahead = Ahead(units);
+    const int lines = ir::CeilDiv(lanes_ * format_.unit_bytes(), kCacheLine);
     LlvmValues totals(left_.size(), e_.Zeros(DType::kF32, lanes_));
     totals = e_.Loop(e_.Int(0), units, 1, totals, [&](Value* unit, const LlvmValues& so_far) {
       ColumnDecoder decoder(e_, format_, weights, unit);
-      return AddUnit(decoder, unit, ahead(unit), so_far);
+      Value* start = ahead(unit);
+      return AddUnits(
+          decoder, unit, lines, [&](int line) { return e_.At(start, line * kCacheLine); }, so_far);
     });
     for (const auto [acc, total] : llvm::zip(RowPointers(e_, call_.acc, left_.size()), totals)) {
       AddTo(e_, DType::kF32, acc, total);
     }
   }
 
- private:
+  void WriteRuns() {
+    const int parts = call_.parts;
+    LlvmValues rows;
+    for (int run = 0; run < kColumnRuns; ++run)
+      rows.push_back(e_.CreateAdd(call_.index, e_.Mul(call_.length, run)));
+    const WeightRows weights(e_, call_.weights, rows, parts, format_);
+    Value* units = e_.Div(call_.weights.depth, format_.unit_values());
+    const int lines = ir::CeilDiv(parts * format_.unit_bytes(), kCacheLine);
+    LlvmValues totals(left_.size(), e_.Zeros(DType::kF32, lanes_));
+    totals = e_.Loop(e_.Int(0), units, parts, totals, [&](Value* unit, const LlvmValues& so_far) {
+      Value* first = e_.Min(unit, e_.Add(units, -parts));
+      ColumnDecoder decoder(e_, format_, weights, first);
+      Value* ahead = e_.CreateAdd(call_.ahead, e_.Mul(first, format_.unit_bytes()));
+      const auto line_at = [&](int line) {
+        return e_.At(e_.At(weights.starts()[line / lines * parts], ahead),
+                     line % lines * kCacheLine);
+      };
+      return AddUnits(decoder, unit, kColumnRuns * lines, line_at, so_far);
+    });
+    for (const auto [acc, total] : llvm::zip(RowPointers(e_, call_.acc, left_.size()), totals)) {
+      Lanes sums(e_, total);
+      for (int half = parts / 2; half > 0; half /= 2) {
+        sums = sums +
+               Lanes(e_, e_.Shuffle(sums, sums, lanes_, [half](int lane) { return lane ^ half; }));
+      }
+      for (int run = 0; run < kColumnRuns; ++run) {
+        AddTo(e_, DType::kF32, e_.At(acc, rows[run], kWordBytes), e_.Part(sums, run * parts, 1));
+      }
+    }
+  }
+
   // Where to fetch from while a unit is multiplied. Memory delivers most when it is read in order,
   // so rows that are read side by side are fetched one after another, a call ahead.
   SweepPlace Ahead(Value* units) {
@@ -52,16 +91,17 @@ class ColumnWriter {
     };
   }
 
-  LlvmValues AddUnit(ColumnDecoder& decoder, Value* unit, Value* ahead, LlvmValues totals) {
+  // Fetches `lines` meanwhile, spread over the groups.
+  LlvmValues AddUnits(ColumnDecoder& decoder, Value* unit, int lines, LineAt line_at,
+                      LlvmValues totals) {
     const int values = format_.unit_values(), group = GroupValues(format_, call_.weights);
-    const int lines = ir::CeilDiv(lanes_ * format_.unit_bytes(), kCacheLine);
     Value* left_at = e_.Mul(unit, layout_.RowBytes(values));
     for (int first = 0, line = 0; first < values; first += group) {
-      for (; line * values < lines * (first + group); ++line) {
-        e_.Prefetch(e_.At(ahead, line * kCacheLine), /*level=*/call_.weights.packed ? 1 : 2);
-      }
+      for (; line * values < lines * (first + group); ++line)
+        e_.Prefetch(line_at(line), /*level=*/1);
       LlvmValues left;
-      for (Value* row : left_) left.push_back(e_.At(e_.At(row, left_at), layout_.RowBytes(first)));
+      for (Value* row : left_)
+        left.push_back(e_.At(e_.At(row, left_at), layout_.RowBytes(first) * call_.parts));
       scheme_.quantizes_left ? AddCodes(decoder, first, left, totals)
                              : AddFloats(decoder, first, left, totals);
     }
@@ -69,7 +109,7 @@ class ColumnWriter {
   }
 
   void AddCodes(ColumnDecoder& decoder, int first, const LlvmValues& left, LlvmValues& totals) {
-    GroupSums sums(e_, scheme_, left, 1);
+    GroupSums sums(e_, scheme_, left, /*vectors=*/1, call_.parts);
     decoder.ForEachQuad(first, scheme_.bias, [&](int quad, Value* codes) {
       ForEachWordOfQuad(e_, scheme_, quad, codes,
                         [&](int word, Value* right) { sums.Add(word, {right}); });
@@ -114,11 +154,19 @@ int ColumnRows(const Isa& isa, const Scheme& scheme) {
   return scheme.quantizes_left && !scheme.format->code.parts[0].codebook ? 4 : 2;
 }
 
+int ColumnParts(const Isa& isa, const Scheme& scheme, bool packed, int64_t depth) {
+  const int parts = isa.lanes / kColumnRuns;
+  const bool small = scheme.format->unit_values() == ir::kActivationGroup;
+  return small && !packed && depth >= parts * ir::kActivationGroup ? parts : 1;
+}
+
 void CallColumns(Emitter& e, const Scheme& scheme, int rows, ColumnCall call) {
-  const std::string name = absl::StrCat("columns.", scheme.Name(), ".", rows, call.weights.Name());
+  const std::string name = absl::StrCat("columns.", scheme.Name(), ".", rows,
+                                        call.parts > 1 ? ".runs" : "", call.weights.Name());
   std::vector<Value**> arguments = {&call.acc.base, &call.acc.pitch, &call.left.base,
                                     &call.left.pitch};
   llvm::append_range(arguments, call.weights.Fields());
+  if (call.parts > 1) arguments.insert(arguments.end(), {&call.index, &call.length, &call.ahead});
   CallOutlined(e, name, arguments,
                [&](Emitter& inside) { ColumnWriter(inside, scheme, rows, call).Write(); });
 }

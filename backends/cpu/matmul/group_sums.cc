@@ -17,10 +17,10 @@ void ForEachWordOfQuad(Emitter& e, const Scheme& scheme, int index, Value* codes
   use(2 * index + 1, e.As(DType::kI32, pairs.Masked(~0xFF)));
 }
 
-GroupSums::GroupSums(Emitter& e, const Scheme& scheme, LlvmValues left, int vectors)
+GroupSums::GroupSums(Emitter& e, const Scheme& scheme, LlvmValues left, int vectors, int parts)
     : e_(e),
       scheme_(scheme),
-      layout_(LeftLayout::ForWords(scheme)),
+      layout_(LeftLayout::ForWords(scheme, parts)),
       left_(std::move(left)),
       vectors_(vectors) {
   Value* empty = EmptySum(e, scheme);
@@ -33,7 +33,11 @@ GroupSums::GroupSums(Emitter& e, const Scheme& scheme, LlvmValues left, int vect
 }
 
 Value* GroupSums::Left(int row, DType dtype, int at) {
-  return e_.Repeat(e_.LoadAgain(dtype, 1, e_.At(left_[row], at)), e_.isa().lanes);
+  const int parts = layout_.parts;
+  Value* pointer = e_.At(left_[row], at * parts);
+  // LLVM repeats several words in the load itself only if that is a plain one.
+  Value* words = parts == 1 ? e_.LoadAgain(dtype, 1, pointer) : e_.Load(dtype, parts, pointer);
+  return e_.Shuffle(words, words, e_.isa().lanes, [parts](int lane) { return lane % parts; });
 }
 
 void GroupSums::Add(int word, const LlvmValues& right) {

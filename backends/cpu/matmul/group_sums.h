@@ -17,7 +17,7 @@ class GroupSums {
   using Factor = absl::FunctionRef<llvm::Value*()>;
 
   // `left` points at the group in each row, which is in LeftLayout::ForWords.
-  GroupSums(Emitter& e, const Scheme& scheme, LlvmValues left, int vectors);
+  GroupSums(Emitter& e, const Scheme& scheme, LlvmValues left, int vectors, int parts = 1);
 
   // Multiplies each row's word number `word` by each vector.
   void Add(int word, const LlvmValues& right);

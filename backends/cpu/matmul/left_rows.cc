@@ -12,8 +12,9 @@ using ir::DType;
 using ir::kActivationGroup;
 using llvm::Value;
 
-LeftLayout QuantizedLayout(const Scheme& scheme) {
+LeftLayout QuantizedLayout(const Scheme& scheme, int parts) {
   LeftLayout layout{scheme.group_values, scheme.group_values * ByteSize(scheme.left)};
+  layout.parts = parts;
   const auto next_word = [&] {
     return std::exchange(layout.step_bytes, layout.step_bytes + kWordBytes);
   };
@@ -84,6 +85,21 @@ void QuantizeGroup(const Scheme& scheme, const LeftLayout& layout, Lanes x, Valu
   }
 }
 
+// Has `write` write activation group number `group` of `groups`, and puts it in its place.
+void PlaceGroup(Emitter& e, const LeftLayout& layout, Value* group, Value* groups, Value* row,
+                absl::FunctionRef<void(Value*)> write) {
+  const int64_t bytes = layout.RowBytes(kActivationGroup);
+  if (layout.parts == 1) return write(e.At(row, group, bytes));
+  Value* whole = e.StackBytes(bytes);
+  write(whole);
+  Value* run = e.RoundDown(group, layout.parts);
+  Value* part = e.CreateSub(group, e.Min(run, e.Add(groups, -layout.parts)));
+  Value* place = e.At(e.At(row, run, bytes), part, kWordBytes);
+  for (int at = 0; at < bytes; at += kWordBytes) {
+    e.Store(e.Load(DType::kI32, 1, e.At(whole, at)), e.At(place, at * layout.parts));
+  }
+}
+
 // A row whose steps hold even depths first.
 void StoreDeinterleaved(Emitter& e, const LeftLayout& layout, Value* depth, bool ragged,
                         absl::FunctionRef<Value*(Value*, int)> read, Value* row) {
@@ -109,8 +125,8 @@ LeftLayout LeftLayout::ForVectors(const Isa& isa, const Scheme& scheme) {
   return {depth, depth * ByteSize(scheme.left), scheme.splits() > 1};
 }
 
-LeftLayout LeftLayout::ForWords(const Scheme& scheme) {
-  if (scheme.quantizes_left) return QuantizedLayout(scheme);
+LeftLayout LeftLayout::ForWords(const Scheme& scheme, int parts) {
+  if (scheme.quantizes_left) return QuantizedLayout(scheme, parts);
   return {scheme.depth_per_word(), scheme.splits() * kWordBytes};
 }
 
@@ -119,12 +135,13 @@ void ConvertRows(Frame& frame, tile::Value left, const Scheme& scheme, const Lef
   Emitter& e = frame.emitter();
   const tile::TileType& type = frame.type(left);
   Value* depth = frame.Index(type.valid_cols);
-  const bool ragged = frame.RangeOf(type.valid_cols).multiple % layout.step_depth != 0;
+  const bool ragged = frame.RangeOf(type.valid_cols).multiple % layout.RunDepth() != 0;
+  const int64_t run_bytes = layout.RowBytes(layout.RunDepth());
   e.Loop(e.Int(0), count, 1, [&](Value* row) {
     Value* start = to.Row(e, row);
     if (ragged) {
-      Value* last = e.At(start, e.Div(e.Add(depth, -1), layout.step_depth), layout.step_bytes);
-      e.Store(e.Zeros(DType::kI32, layout.step_bytes / kWordBytes), last);
+      Value* last = e.At(start, e.Div(e.Add(depth, -1), layout.RunDepth()), run_bytes);
+      e.Store(e.Zeros(DType::kI32, run_bytes / kWordBytes), last);
     }
     RowReader reader(frame, left, e.CreateAdd(first, row));
     const auto read = [&](Value* col, int lanes) {
@@ -132,9 +149,11 @@ void ConvertRows(Frame& frame, tile::Value left, const Scheme& scheme, const Lef
                       scheme.quantizes_left ? DType::kF32 : scheme.left);
     };
     if (scheme.quantizes_left) {
-      e.Loop(e.Int(0), e.Div(depth, kActivationGroup), 1, [&](Value* group) {
-        QuantizeGroup(scheme, layout, {e, read(e.Mul(group, kActivationGroup), kActivationGroup)},
-                      e.At(start, group, layout.RowBytes(kActivationGroup)));
+      Value* groups = e.Div(depth, kActivationGroup);
+      e.Loop(e.Int(0), groups, 1, [&](Value* group) {
+        const Lanes x(e, read(e.Mul(group, kActivationGroup), kActivationGroup));
+        PlaceGroup(e, layout, group, groups, start,
+                   [&](Value* steps) { QuantizeGroup(scheme, layout, x, steps); });
       });
     } else if (layout.deinterleaved) {
       StoreDeinterleaved(e, layout, depth, ragged, read, start);

@@ -14,6 +14,15 @@ namespace tilejit::cpu {
 namespace op = tile::op;
 using llvm::Value;
 
+namespace {
+
+// From a row of the weights to the later one that is fetched while it is read.
+Value* BytesAhead(Emitter& e, const Weights& weights, int64_t row_bytes, int runs) {
+  return e.Mul(weights.rows.pitch, ir::CeilDiv(kBytesAhead, row_bytes * runs));
+}
+
+}  // namespace
+
 void MatmulWriter::Write(const op::Mma& mma) {
   const tile::TileType& right = frame_.type(mma.right);
   const std::optional<Weights> weights = StoredByRows(mma.right);
@@ -42,10 +51,12 @@ std::optional<Weights> MatmulWriter::StoredByRows(tile::Value right) {
 }
 
 Rows MatmulWriter::Converted(tile::Value left, const Scheme& scheme, const LeftLayout& layout) {
-  const auto [known, is_new] = converted_.try_emplace({left, scheme.Name(), layout.step_bytes});
+  const auto [known, is_new] =
+      converted_.try_emplace({left, scheme.Name(), layout.step_bytes * layout.parts});
   if (is_new) {
     const tile::TileType& type = frame_.type(left);
-    known->second = frame_.AllocateRows(type.rows, layout.RowBytes(type.cols), ir::DType::kU8);
+    known->second = frame_.AllocateRows(
+        type.rows, layout.RowBytes(ir::RoundUp(type.cols, layout.RunDepth())), ir::DType::kU8);
     ConvertRows(frame_, left, scheme, layout, e_.Int(0), frame_.Index(type.valid_rows),
                 known->second);
   }
@@ -102,9 +113,8 @@ void MatmulWriter::WriteDots(const op::Mma& mma, const Scheme& scheme, const Wei
   const bool ragged = frame_.RangeOf(type.valid_cols).multiple % layout.step_depth != 0;
   const int height = DotRows(e_.isa(), scheme);
   Value* length = e_.CeilDiv(weights.count, DotStreams(e_.isa(), scheme));
-  const int64_t row_bytes = scheme.WeightBytes(type.cols);
-  Value* ahead = e_.Mul(weights.rows.pitch,
-                        ir::CeilDiv(kBytesAhead, row_bytes * DotStreams(e_.isa(), scheme)));
+  Value* ahead =
+      BytesAhead(e_, weights, scheme.WeightBytes(type.cols), DotStreams(e_.isa(), scheme));
   e_.Loop(e_.Int(0), length, 1, [&](Value* index) {
     ForEachStrip(type.valid_rows, height, [&](const Strip& strip) {
       const DotCall call{acc.From(e_, strip.first),
@@ -122,22 +132,36 @@ void MatmulWriter::WriteDots(const op::Mma& mma, const Scheme& scheme, const Wei
   });
 }
 
-// A vector's worth of weight rows meets every left row while it is in cache.
+// The weight rows of one call meet every left row while they are in cache.
 void MatmulWriter::WriteColumns(const op::Mma& mma, const Scheme& scheme, const Weights& weights) {
-  const tile::Index all_rows = frame_.type(mma.left).valid_rows;
+  const tile::TileType& type = frame_.type(mma.left);
+  const int parts =
+      ColumnParts(e_.isa(), scheme, weights.packed, frame_.RangeOf(type.valid_cols).lowest);
   const Rows acc = *frame_.stored(mma.acc);
   const std::optional<Rows> in_place = InPlace(mma.left, scheme);
   const Rows left =
-      in_place ? *in_place : Converted(mma.left, scheme, LeftLayout::ForWords(scheme));
-  const int height = ColumnRows(e_.isa(), scheme), lanes = e_.isa().lanes;
-  e_.Loop(e_.Int(0), weights.count, lanes, [&](Value* col) {
-    const Weights part = weights.Part(e_, col, e_.CreateSub(weights.count, col));
-    ForEachStrip(all_rows, height, [&](const Strip& strip) {
-      const Rows sums = Rows{e_.At(acc.base, col, kWordBytes), acc.pitch}.From(e_, strip.first);
-      const ColumnCall call{sums, left.From(e_, strip.first), part};
-      ForHeight(all_rows, height, strip, [&](int rows) { CallColumns(e_, scheme, rows, call); });
+      in_place ? *in_place : Converted(mma.left, scheme, LeftLayout::ForWords(scheme, parts));
+  const int height = ColumnRows(e_.isa(), scheme);
+  const auto call_strips = [&](const ColumnCall& whole) {
+    ForEachStrip(type.valid_rows, height, [&](const Strip& strip) {
+      ColumnCall call = whole;
+      call.acc = whole.acc.From(e_, strip.first);
+      call.left = whole.left.From(e_, strip.first);
+      ForHeight(type.valid_rows, height, strip,
+                [&](int rows) { CallColumns(e_, scheme, rows, call); });
     });
-  });
+  };
+  if (parts == 1) {
+    return e_.Loop(e_.Int(0), weights.count, e_.isa().lanes, [&](Value* col) {
+      call_strips({{e_.At(acc.base, col, kWordBytes), acc.pitch},
+                   left,
+                   weights.Part(e_, col, e_.CreateSub(weights.count, col))});
+    });
+  }
+  Value* length = e_.CeilDiv(weights.count, kColumnRuns);
+  Value* ahead = BytesAhead(e_, weights, scheme.WeightBytes(type.cols), kColumnRuns);
+  e_.Loop(e_.Int(0), length, 1,
+          [&](Value* index) { call_strips({acc, left, weights, parts, index, length, ahead}); });
 }
 
 // A few panels are packed and meet every left row, while the weights of the next few are fetched.

@@ -88,9 +88,9 @@ double PanelCycles(const Isa& isa, const MatmulProblem& problem) {
 }
 
 int64_t MostDotRows(const Isa& isa, const MatmulProblem& problem) {
-  // A second strip of rows would decode the weights again, which costs more than storing them.
   const Scheme scheme = SchemeOf(isa, problem);
-  if (HasColumnForm(scheme, bool(problem.packing))) return ColumnRows(isa, scheme);
+  // Each strip of rows decodes the weights again. Two short strips still beat storing a panel.
+  if (HasColumnForm(scheme, bool(problem.packing))) return std::min(2 * ColumnRows(isa, scheme), 8);
   int64_t rows = 1;
   while (rows < kDotBoxRows && DotCycles(isa, problem, rows + 1) <= PanelCycles(isa, problem))
     ++rows;

@@ -20,8 +20,12 @@ ColumnDecoder::ColumnDecoder(Emitter& e, const ir::WeightFormat& format, const W
         if (const auto known = words_.find(word.first_byte); known != words_.end()) {
           return known->second;
         }
-        return rows_.weights().packed ? LoadPacked(word) : LoadTransposed(word);
-      }) {}
+        if (rows_.weights().packed) return LoadPacked(word);
+        Value* permuted = LoadPermuted(word);
+        return permuted ? permuted : LoadTransposed(word);
+      }) {
+  reader_.LookUpGrid();
+}
 
 // Loading a word again is cheaper than keeping it, so only the latest is kept.
 Value* ColumnDecoder::LoadPacked(ir::WeightFormat::Word word) {
@@ -32,6 +36,43 @@ Value* ColumnDecoder::LoadPacked(ir::WeightFormat::Word word) {
                                e_.VectorOf(DType::kI32, lanes));
   words_ = {{word.first_byte, words}};
   return words;
+}
+
+// One vector spans a few small units that are neighbours, and AVX-512 can pick 16-bit halves from
+// any place of two vectors.
+Value* ColumnDecoder::LoadPermuted(ir::WeightFormat::Word word) {
+  const Isa& isa = e_.isa();
+  const int halves = 2 * isa.lanes, stride = format_.unit_bytes();
+  const int units = ir::CeilDiv(2 * halves, stride);
+  // How many of each unit's bytes the vector holds.
+  const int reach = 2 * halves - (units - 1) * stride;
+  const bool pays = units >= 4 || word.bytes < kWordBytes;
+  if (!isa.Has("+avx512bw") || stride % 2 != 0 || rows_.parts() % units != 0 ||
+      reach < word.bytes || !pays) {
+    return nullptr;
+  }
+  const int first =
+      word.first_byte + word.bytes <= reach ? 0 : std::min(word.first_byte, stride - reach);
+  Value* offset = e_.Add(e_.Mul(unit_, stride), first);
+  const auto span = [&](int lane) {
+    Value*& loaded = spans_[{lane, first}];
+    if (!loaded) loaded = e_.Load(DType::kI16, halves, e_.At(rows_.starts()[lane], offset));
+    return loaded;
+  };
+  Value* words = nullptr;
+  for (int lane = 0; lane < isa.lanes; lane += 2 * units) {
+    Value* picked = e_.Shuffle(span(lane), span(lane + units), halves, [&](int half) {
+      const int unit = half / 2 % (2 * units);
+      const int byte =
+          unit % units * stride + word.first_byte - first + half % 2 * (word.bytes - 2);
+      return unit / units * halves + byte / 2;
+    });
+    picked = e_.As(DType::kI32, picked);
+    words = words ? e_.Shuffle(words, picked, isa.lanes,
+                               [&](int i) { return i < lane ? i : isa.lanes + i; })
+                  : picked;
+  }
+  return words_[word.first_byte] = words;
 }
 
 // Four words come at a time, lined up with the codes and never from outside the unit.

@@ -7,9 +7,8 @@
 
 namespace tilejit::cpu {
 
-// Decodes one unit of as many rows of a quantized weight as a vector has lanes, a row in each lane.
-// The rows are a matmul's columns, so its sums never cross lanes. A packed weight lies in that
-// order already, and any other is transposed in registers.
+// Decodes as many units of a quantized weight as a vector has lanes, one in each: see WeightRows. A
+// packed weight lies in that order already, and any other is transposed in registers.
 class ColumnDecoder {
  public:
   // `rows` must outlive this object.
@@ -26,6 +25,8 @@ class ColumnDecoder {
 
  private:
   llvm::Value* LoadPacked(ir::WeightFormat::Word word);
+  // Null if that would not pay.
+  llvm::Value* LoadPermuted(ir::WeightFormat::Word word);
   llvm::Value* LoadTransposed(ir::WeightFormat::Word word);
 
   Emitter& e_;
@@ -34,7 +35,8 @@ class ColumnDecoder {
   llvm::Value* const unit_;
   const std::vector<Quad> quads_;
   FieldReader reader_;
-  std::map<int, llvm::Value*> words_;  // The loaded words, by their first byte.
+  std::map<int, llvm::Value*> words_;                  // The loaded words, by their first byte.
+  std::map<std::pair<int, int>, llvm::Value*> spans_;  // LoadPermuted's, by lane and first byte.
 };
 
 }  // namespace tilejit::cpu

@@ -30,14 +30,14 @@ Value* Merged(Emitter& e, Value* so_far, Value* bits) {
   return so_far ? e.CreateOr(so_far, bits) : bits;
 }
 
-// A grid as words that hold two entries each, one in the low nibbles and one in the high. A
-// nibble of byte j holds an entry's digit j, and then digit j + 4 if it has that many.
-std::vector<int32_t> PairedEntries(const ir::Codebook& grid) {
-  std::vector<int32_t> words(grid.entries.size() / 2);
+// A grid as words of `per_word` entries, 1 or 2: the first in the low nibbles, the second in the
+// high. A nibble of byte j holds an entry's digit j, and then digit j + 4 if it has that many.
+std::vector<int32_t> GridWords(const ir::Codebook& grid, int per_word) {
+  std::vector<int32_t> words(grid.entries.size() / per_word);
   for (uint32_t index = 0; index < grid.entries.size(); ++index) {
     for (int n = 0; n < grid.digits; ++n) {
-      words[index / 2] |= grid.Digit(index, n)
-                          << (n % 4 * 8 + index % 2 * 4 + n / 4 * grid.digit_bits);
+      words[index / per_word] |= grid.Digit(index, n)
+                                 << (n % 4 * 8 + index % per_word * 4 + n / 4 * grid.digit_bits);
     }
   }
   return words;
@@ -170,9 +170,25 @@ Value* FieldReader::AddPlane(Value* codes, const ir::BitPlane& plane,
   return codes;
 }
 
-// A grid's entry comes as in the low nibbles of PairedEntries, and signs as all eight bits.
+void FieldReader::LookUpGrid() {
+  const ir::Number::Part& part = format_.code.parts[0];
+  const ir::Codebook* grid = part.codebook;
+  if (!grid || grid->rule != ir::Codebook::Rule::kNone) return;
+  if (FitsPermutes(e_.isa(), std::ssize(grid->entries) / 2)) return;
+  LlvmValues indices;
+  for (int value = 0; value < format_.unit_values(); value += grid->digits) {
+    indices.push_back(Read(part.field, std::vector<int>(e_.isa().lanes, value)));
+  }
+  grid_entries_ = LookUpBatch(e_, GridWords(*grid, 1), indices);
+}
+
+// A grid's entry comes as in the low nibbles of GridWords, and signs as all eight bits.
 Value* FieldReader::Entry(const ir::Number::Part& part, const std::vector<int>& values) {
   return Once(part.field, values, [&]() -> Value* {
+    if (grid_entries_ && &part == &format_.code.parts[0]) {
+      const int lanes = e_.isa().lanes, number = values[0] / part.codebook->digits;
+      return e_.Load(DType::kI32, lanes, e_.At(grid_entries_, number * lanes * kWordBytes));
+    }
     const Lanes index(e_, Read(part.field, values));
     if (part.codebook->rule == ir::Codebook::Rule::kEvenParity) {
       Value* folded = index;
@@ -180,7 +196,7 @@ Value* FieldReader::Entry(const ir::Number::Part& part, const std::vector<int>& 
       // Bit 7 of `folded` is now the parity of the bits below it.
       return index | Lanes(e_, folded).Masked(0x80);
     }
-    const Lanes pair(e_, LookUpWords(e_, PairedEntries(*part.codebook), index.ShiftRight(1)));
+    const Lanes pair(e_, LookUpWords(e_, GridWords(*part.codebook, 2), index.ShiftRight(1)));
     return index.Masked(1).Equals(index.Of(0)).Select(pair, pair.ShiftRight(4));
   });
 }

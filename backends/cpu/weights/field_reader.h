@@ -29,6 +29,9 @@ class FieldReader {
   FieldReader(Emitter& e, const ir::WeightFormat& format, Loader load)
       : e_(e), format_(format), load_(std::move(load)) {}
 
+  // Where each lane reads its own block: looks up all of a unit's entries in a large grid at once.
+  void LookUpGrid();
+
   // A word for each quad. Its bytes are the integer codes plus `bias`; or, if the codes are floats,
   // their bits.
   llvm::Value* Codes(const std::vector<Quad>& quads, int bias);
@@ -62,6 +65,7 @@ class FieldReader {
   const ir::WeightFormat& format_;
   Loader load_;
   std::map<std::pair<const ir::BitField*, std::vector<int>>, llvm::Value*> known_;
+  llvm::Value* grid_entries_ = nullptr;  // What LookUpGrid found, in the order of the values.
 };
 
 // From the bytes that FieldReader::Codes gives with no bias, each extended to an i32, to f32.

@@ -79,26 +79,40 @@ Value* ScaleFactors::Apply(Emitter& e, Value* codes) const {
 
 WeightRows::WeightRows(Emitter& e, const Weights& weights, Value* first, int count)
     : e_(e), weights_(weights) {
-  for (int i = 0; i < count; ++i) {
-    // Panels are whole.
-    Value* row = e.Add(first, i);
-    if (!weights.packed) row = e.Min(row, e.Add(weights.count, -1));
-    starts_.push_back(weights.rows.Row(e, row));
-    if (const auto& blocks = weights.blocks) {
-      Value* block = e.Div(e.CreateAdd(blocks->first_row, row), blocks->rows);
-      scales_.push_back(blocks->scales.rows.Row(e, block));
-      if (blocks->zeros) zeros_.push_back(blocks->zeros->rows.Row(e, block));
-    }
+  for (int i = 0; i < count; ++i) AddRow(e.Add(first, i), 0);
+}
+
+WeightRows::WeightRows(Emitter& e, const Weights& weights, const LlvmValues& rows, int parts,
+                       const ir::WeightFormat& format)
+    : e_(e), weights_(weights), parts_(parts) {
+  for (Value* row : rows) AddRow(row, format.unit_bytes());
+}
+
+void WeightRows::AddRow(Value* row, int unit_bytes) {
+  // Panels are whole.
+  if (!weights_.packed) row = e_.Min(row, e_.Add(weights_.count, -1));
+  Value* start = weights_.rows.Row(e_, row);
+  for (int part = 0; part < parts_; ++part) starts_.push_back(e_.At(start, part * unit_bytes));
+  if (const auto& blocks = weights_.blocks) {
+    Value* block = e_.Div(e_.CreateAdd(blocks->first_row, row), blocks->rows);
+    scales_.insert(scales_.end(), parts_, blocks->scales.rows.Row(e_, block));
+    if (blocks->zeros) zeros_.insert(zeros_.end(), parts_, blocks->zeros->rows.Row(e_, block));
   }
 }
 
 ScaleFactors WeightRows::SeparateFactors(Value* depth) const {
   const auto& blocks = weights_.blocks;
   if (!blocks) return {};
-  Value* block = e_.Div(e_.CreateAdd(blocks->first_depth, depth), blocks->depth);
+  LlvmValues numbers;
+  for (int part = 0; part < parts_; ++part) {
+    // The unit of a format with separate scales is one activation group.
+    Value* own = e_.Add(depth, part * ir::kActivationGroup);
+    numbers.push_back(e_.Div(e_.CreateAdd(blocks->first_depth, own), blocks->depth));
+  }
   const auto read = [&](const Weights::Factors& factors, LlvmValues addresses) {
-    Value* offset = e_.CreateMul(block, factors.step);
-    for (Value*& address : addresses) address = e_.At(address, offset);
+    for (const auto [lane, address] : llvm::enumerate(addresses)) {
+      address = e_.At(address, e_.CreateMul(numbers[lane % parts_], factors.step));
+    }
     if (!IsQuantized(factors.dtype)) {
       return EmitCast(e_, e_.Gather(factors.dtype, addresses), factors.dtype, DType::kF32);
     }

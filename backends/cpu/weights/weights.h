@@ -63,20 +63,27 @@ struct ScaleFactors {
   llvm::Value* zero = nullptr;
 };
 
-// Some consecutive rows of Weights. Past the last, that one stands in.
+// The rows of Weights that a vector's lanes read. Past the last row, that one stands in.
 class WeightRows {
  public:
   // `weights` must outlive this object.
   WeightRows(Emitter& e, const Weights& weights, llvm::Value* first, int count);
+  // Each of `rows` takes `parts` lanes, which start at its consecutive units of `format`.
+  WeightRows(Emitter& e, const Weights& weights, const LlvmValues& rows, int parts,
+             const ir::WeightFormat& format);
 
+  int parts() const { return parts_; }
   const Weights& weights() const { return weights_; }
   const LlvmValues& starts() const { return starts_; }
-  // The separate scales and zero points of the value at `depth`, a lane for each row.
+  // The separate scales and zero points of the value at `depth`, counted from each lane's start.
   ScaleFactors SeparateFactors(llvm::Value* depth) const;
 
  private:
+  void AddRow(llvm::Value* row, int unit_bytes);
+
   Emitter& e_;
   const Weights& weights_;
+  int parts_ = 1;
   LlvmValues starts_;
   LlvmValues scales_;
   LlvmValues zeros_;

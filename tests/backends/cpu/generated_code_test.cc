@@ -60,8 +60,8 @@ std::string AssemblyOf(const InnerLoopCase& c, const Isa& isa) {
                                                ? conformance::MakeQemuBackend(isa.name)
                                                : MakeBackendFor(isa);
   if (graph.ok() && absl::StrContains(c.function, ".packed")) {
-    EXPECT_OK(ir::MarkPacked(*graph, 1,
-                             backend->PackingFor(graph->inputs[0].dtype, graph->inputs[1].dtype)));
+    EXPECT_OK(
+        ir::MarkPacked(*graph, 1, backend->PackingFor(*ir::ParseDType(c.x), *ir::ParseDType(c.w))));
   }
   const auto listings = graph.ok() ? backend->Emit(*graph, {}, "asm") : graph.status();
   EXPECT_OK(listings);
@@ -89,14 +89,14 @@ constexpr InnerLoopCase kInnerLoops[] = {
     {"avx2", "i8", "i8", 516, "panel.i16.i8.6", "vpmaddwd", 12},
     {"avx2", "i8", "i8", 4, "dot.i16.i8.4", "vpmaddwd", 8},
     {"avx2", "f32", "q8_0", 252, "panel.i16.q8_0.6.fetching", "vpmaddwd", 12},
-    {"avx2", "f32", "q8_0", 1, "dot.i16.q8_0.1", "vpmaddwd", 16},
-    {"avx2", "f32", "q8_0", 4, "dot.i16.q8_0.4", "vpmaddwd", 64},
-    {"avx2", "f32", "q8_0", 8, "dot.i16.q8_0.8", "vpmaddwd", 128},
-    {"avx2", "f32", "q4_0", 8, "dot.i8.q4_0.8", "vpmaddubsw", 64},
+    {"avx2", "f32", "q8_0", 1, "columns.i16.q8_0.1.runs", "vpmaddwd", 16},
+    {"avx2", "f32", "q8_0", 2, "columns.i16.q8_0.2.runs", "vpmaddwd", 32},
+    {"avx2", "f32", "q8_0", 4, "columns.i16.q8_0.4.packed", "vpmaddwd", 64},
+    {"avx2", "f32", "q4_0", 4, "columns.i8.q4_0.4.packed", "vpmaddubsw", 32},
     {"avx2", "f32", "q4_0", 255, "panel.i8.q4_0.5.fetching", "vpmaddubsw", 10},
-    {"avx2", "f32", "q4_0", 4, "dot.i8.q4_0.4", "vpmaddubsw", 32},
-    {"avx2", "f32", "q4_k", 1, "dot.i8.q4_k.1", "vpmaddubsw", 8},
-    {"avx2", "f32", "mxfp4", 1, "dot.i8.mxfp4.1", "vpshufb", 8},
+    {"avx2", "f32", "q4_0", 4, "columns.i8.q4_0.4.runs", "vpmaddubsw", 32},
+    {"avx2", "f32", "q4_k", 1, "columns.i8.q4_k.1.packed", "vpmaddubsw", 64},
+    {"avx2", "f32", "mxfp4", 1, "columns.i8.mxfp4.1.runs", "vpshufb", 8},
     {"avx2", "f32", "e4m3", 1, "dot.f32.e4m3.1", "vcvtph2ps", 4},
     {"avx512", "f32", "f32", 512, "panel.f32.f32.8", "vfmadd", 16},
     {"avx512", "f32", "q4_0", 256, "panel.i8.q4_0.8.fetching", "vpmaddubsw", 16},
@@ -104,8 +104,10 @@ constexpr InnerLoopCase kInnerLoops[] = {
     {"avx512-vnni", "i8", "i8", 512, "panel.i8.i8.8", "vpdpbusd", 16},
     {"avx512-vnni", "i8", "i8", 8, "dot.i8.i8.8", "vpdpbusd", 16},
     {"avx512-vnni", "f32", "q8_0", 256, "panel.i8.q8_0.8.fetching", "vpdpbusd", 16},
-    {"avx512-vnni", "f32", "q8_0", 4, "dot.i8.q8_0.4", "vpdpbusd", 32},
-    {"avx512-vnni", "f32", "q4_0", 4, "dot.i8.q4_0.4", "vpdpbusd", 32},
+    {"avx512-vnni", "f32", "q8_0", 4, "columns.i8.q8_0.4.runs", "vpdpbusd", 32},
+    {"avx512-vnni", "f32", "q4_0", 4, "columns.i8.q4_0.4.runs", "vpdpbusd", 32},
+    {"avx512-vnni", "f32", "q4_0", 1, "columns.i8.q4_0.1.runs", "vpermt2w", 8},
+    {"avx512-vnni", "f32", "q6_k", 1, "columns.i8.q6_k.1.packed", "vpdpbusd", 64},
     {"avx512-bf16", "bf16", "bf16", 512, "panel.bf16.bf16.8", "vdpbf16ps", 16},
     {"avx512-bf16", "bf16", "bf16", 8, "dot.bf16.bf16.8", "vdpbf16ps", 16},
     {"avx512-bf16", "bf16", "bf16", 8, "panel.bf16.bf16.8.packed.fetching", "vdpbf16ps", 16},
@@ -113,7 +115,7 @@ constexpr InnerLoopCase kInnerLoops[] = {
     {"neon", "f32", "bf16", 4, "dot.f32.bf16.4", "fmla", 16},
     {"neon-dot", "i8", "i8", 516, "panel.i8.i8.6", "sdot", 24},
     {"neon-dot", "f32", "q8_0", 252, "panel.i8.q8_0.6.fetching", "sdot", 24},
-    {"neon-dot", "f32", "q4_0", 4, "dot.i8.q4_0.4", "sdot", 32},
+    {"neon-dot", "f32", "q4_0", 4, "columns.i8.q4_0.4.runs", "sdot", 32},
 };
 
 INSTANTIATE_TEST_SUITE_P(GeneratedCode, InnerLoops, testing::ValuesIn(kInnerLoops));
