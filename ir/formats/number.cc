@@ -22,6 +22,16 @@ float FromF16(uint32_t bits) {
 
 Scalar FromF16(Scalar bits) { return bits.Bitcast(DType::kF16).Cast(DType::kF32); }
 
+// Half an e8m0 is finite even at 255, so the halving must be done in the exponent.
+bool IsHalvedE8M0(const Encoding& encoding) {
+  return encoding.kind == Encoding::kE8M0 && encoding.unit == 0.5f;
+}
+
+Scalar HalvedE8M0(Scalar bits) {
+  // The second is the larger only for 0 and 1, whose halves are subnormal.
+  return ((bits - 1) << 23).Apply(ScalarOp::kMax, {(bits + 1) << 21}).FromBits();
+}
+
 Scalar Decoded(const Encoding& encoding, Scalar bits) {
   switch (encoding.kind) {
     case Encoding::kUnsigned:
@@ -61,6 +71,7 @@ float Encoding::Decode(uint32_t bits) const {
     case kF16:
       return FromF16(bits) * unit;
     case kE8M0:
+      if (bits == 255) return 0x1p127f * unit * 2;
       return std::bit_cast<float>(std::max<int32_t>(bits << 23, kLeastE8M0Bits)) * unit;
     case kE4M3:
       if ((bits & 0x7F) == 0x7F) return std::numeric_limits<float>::quiet_NaN();
@@ -74,6 +85,7 @@ float Encoding::Decode(uint32_t bits) const {
 ScalarProgram Encoding::Decoder() const {
   const float factor = kind == kE4M3 || kind == kUE4M3 ? unit * kE4M3InF16 : unit;
   return Record(1, DType::kI32, [&](const std::vector<Scalar>& bits) {
+    if (IsHalvedE8M0(*this)) return HalvedE8M0(bits[0]);
     const Scalar number = Decoded(*this, bits[0]);
     return factor == 1 ? number : number * factor;
   });

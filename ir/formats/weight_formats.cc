@@ -24,10 +24,10 @@ Number Levels(std::vector<Number::Part> parts, std::vector<int8_t> levels, float
   return {std::move(parts), {Encoding::kLevels, 0, unit, std::move(levels)}};
 }
 
-// Doubled, so that the levels are whole numbers.
-Number E2M1(BitField field) {
+// The levels are doubled, so that they are whole numbers. `unit` or a scale halves them again.
+Number E2M1(BitField field, float unit = 0.5) {
   return Levels({{std::move(field)}}, {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12},
-                0.5);
+                unit);
 }
 
 Number NonLinear(BitField field) {
@@ -97,7 +97,7 @@ std::vector<WeightFormat> Table() {
     {"q8_0", 8, 32, 34, Encoded(kSigned, Packed(2, 8)), {F16(0)}},
     {"q4_0", 2, 32, 18, Unsigned(Packed(2, 4, 16), 8), {F16(0)}},
     {"q4_k", 12, 256, 144, Unsigned(Packed(16, 4, 32)), {F16(0), SixBit(0)}, {F16(2), SixBit(1)}},
-    {"mxfp4", 39, 32, 17, E2M1(Packed(1, 4, 16)), {Encoded(kE8M0, Shared(0, 8))}},
+    {"mxfp4", 39, 32, 17, E2M1(Packed(1, 4, 16), 1), {Encoded(kE8M0, Shared(0, 8), 0.5)}},
     {"i4", {}, 2, 1, Unsigned(Packed(0, 4), 8)},
     {"e2m1", {}, 2, 1, E2M1(Packed(0, 4))},
     {"e4m3", 43, 1, 1, Encoded(kE4M3, Packed(0, 8))},
