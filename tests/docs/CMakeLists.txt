@@ -3,6 +3,11 @@ add_test(NAME Docs.TheTutorialWorksAsWritten
           ${PROJECT_BINARY_DIR})
 add_test(NAME Docs.TheDemoRuns
   COMMAND ${PROJECT_SOURCE_DIR}/examples/demo.sh $<TARGET_FILE:tilejit_tool>)
+if(TARGET ggml_moe)
+  add_test(NAME Docs.TheGgmlExampleRuns COMMAND ggml_moe)
+  set_tests_properties(Docs.TheGgmlExampleRuns PROPERTIES PASS_REGULAR_EXPRESSION "^y = 0\\.73\n$"
+    ENVIRONMENT TILEJIT_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
+endif()
 
 # readme_test.cc includes the README's graph and C++. The Python tests run its Python.
 set(readme_path ${PROJECT_SOURCE_DIR}/README.md)
