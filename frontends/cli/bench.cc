@@ -109,7 +109,7 @@ void PrintText(const Contender& target, const Contender& fallback) {
 }  // namespace
 
 absl::Status Bench(const Arguments& arguments) {
-  TJ_ASSIGN_OR_RETURN(const ir::Graph graph, ReadGraph(arguments.file, arguments.inputs));
+  TJ_ASSIGN_OR_RETURN(const ir::Graph graph, ReadGraph(arguments));
   Contender target, fallback;
   TJ_ASSIGN_OR_RETURN(const engine::Engine engine, MakeEngine(arguments.engine));
   TJ_ASSIGN_OR_RETURN(target.function, engine.MakeFunction(graph));

@@ -38,7 +38,7 @@ absl::StatusOr<std::string> CheckText(absl::string_view text, absl::string_view 
 }  // namespace
 
 absl::Status Check(const Arguments& arguments) {
-  TJ_ASSIGN_OR_RETURN(const std::string text, ReadText(arguments.file));
+  TJ_ASSIGN_OR_RETURN(const std::string text, ReadText(arguments));
   TJ_ASSIGN_OR_RETURN(const std::string what, CheckText(text, arguments.file));
   std::cout << arguments.file << ": " << what << "\n";
   return absl::OkStatus();

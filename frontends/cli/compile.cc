@@ -48,7 +48,7 @@ absl::StatusOr<std::vector<Listing>> Emit(const engine::Function& function,
 }  // namespace
 
 absl::Status Compile(const Arguments& arguments) {
-  TJ_ASSIGN_OR_RETURN(const ir::Graph graph, ReadGraph(arguments.file));
+  TJ_ASSIGN_OR_RETURN(const ir::Graph graph, ReadGraph(arguments));
   TJ_ASSIGN_OR_RETURN(const auto function, MakeFunction(graph, arguments.engine));
   TJ_ASSIGN_OR_RETURN(const engine::Dims dims, ReadDims(function->graph(), arguments.dims));
   TJ_ASSIGN_OR_RETURN(const std::vector<Listing> listings, Emit(*function, dims, arguments.stage));

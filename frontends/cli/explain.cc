@@ -33,7 +33,7 @@ using explain::Report;
 absl::StatusOr<Report> MakeReport(const Arguments& arguments) {
   TJ_RETURN_IF_ERROR(engine::CheckOptions(arguments.engine));
   const Progress progress("compiling and timing");
-  TJ_ASSIGN_OR_RETURN(std::string text, ReadText(arguments.file, arguments.inputs));
+  TJ_ASSIGN_OR_RETURN(std::string text, ReadText(arguments));
   if (OpensWith(text, "program")) {
     std::map<std::string, int64_t> sizes;
     for (const std::string& dim : arguments.dims) {

@@ -9,6 +9,7 @@
 #include "frontends/cli/distributions.h"
 #include "frontends/cli/progress.h"
 #include "frontends/cli/setup.h"
+#include "frontends/files/model_graph.h"
 #include "ir/graph/specialize.h"
 #include "ir/support/status.h"
 #include "ir/support/suggest.h"
@@ -53,7 +54,8 @@ absl::StatusOr<Inputs> Inputs::Find(const ir::Graph& graph, const Arguments& arg
     TJ_ASSIGN_OR_RETURN(const bool is_used, inputs.AddFile(file));
     if (!is_used && !unused) unused = &file;
   }
-  TJ_RETURN_IF_ERROR(inputs.FindStored());
+  if (files::NamesModel(arguments.file)) inputs.model_ = files::ModelTensors(arguments.file);
+  TJ_RETURN_IF_ERROR(inputs.FindStored(arguments.seed.has_value()));
   if (unused) return inputs.GivesNothing(*unused);
   return inputs;
 }
@@ -104,10 +106,22 @@ absl::StatusOr<bool> Inputs::AddFile(const std::string& argument) {
   return true;
 }
 
-absl::Status Inputs::FindStored() {
+// A checkpoint's shards need not be downloaded if random weights will do.
+absl::StatusOr<std::optional<files::TensorStore::Found>> Inputs::FindInModel(int input,
+                                                                             bool can_draw) {
+  if (!graph_->inputs()[input].is_weight) return std::nullopt;
+  auto found = model_.Find(graph_->inputs()[input]);
+  if (!found.ok() && can_draw) return std::nullopt;
+  return found;
+}
+
+absl::Status Inputs::FindStored(bool can_draw) {
   TJ_RETURN_IF_ERROR(own_experts_.ReadMaps(store_, dims_));
   for (size_t i = 0; i < tensors_.size(); ++i) {
-    TJ_ASSIGN_OR_RETURN(const auto found, own_experts_.Find(store_, i));
+    TJ_ASSIGN_OR_RETURN(auto found, own_experts_.Find(store_, i));
+    if (!found) {
+      TJ_ASSIGN_OR_RETURN(found, FindInModel(i, can_draw));
+    }
     if (!found) {
       missing_.push_back(i);
       continue;

@@ -28,7 +28,8 @@ struct InputFile {
 };
 InputFile SplitInput(const std::string& argument);
 
-// A tensor for each input of a graph: from the files of --in, or else, given a seed, random.
+// A tensor for each input of a graph: from the files of --in, or else from the model that the
+// graph was read from, or else, given a seed, random.
 class Inputs {
  public:
   // The graph must outlive the result. With `peers`, only this rank's experts are read.
@@ -57,7 +58,8 @@ class Inputs {
 
   // Returns whether the file holds any input of the graph.
   absl::StatusOr<bool> AddFile(const std::string& argument);
-  absl::Status FindStored();
+  absl::Status FindStored(bool can_draw);
+  absl::StatusOr<std::optional<files::TensorStore::Found>> FindInModel(int input, bool can_draw);
   absl::Status NotGiven(const ir::Graph::Input& input) const;
   absl::Status GivesNothing(const std::string& argument) const;
   void Draw(int index);
@@ -67,6 +69,7 @@ class Inputs {
   std::vector<engine::Tensor> tensors_;
   std::vector<std::string> origins_;
   files::TensorStore store_;
+  files::TensorStore model_;
   OwnExperts own_experts_;
 
   // Each has one entry per input that no file gave.

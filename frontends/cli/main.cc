@@ -45,9 +45,10 @@ constexpr char kCheckHelp[] = R"(Example:
 
 constexpr char kGraphHelp[] = R"(Examples:
   tilejit graph path/to/checkpoint --layer 12 --out layer.tj
-  tilejit bench path/to/checkpoint --dim tokens=64
+  tilejit graph model.gguf --layer 12
+  tilejit run model.gguf --layer 12 --in x=x.npy --out y.safetensors
 
-As the second shows, the other commands take a checkpoint or its config.json for a graph.)";
+As the last shows, the other commands take a model for a graph, and read its weights.)";
 
 constexpr char kBenchHelp[] = R"(Example:
   tilejit bench examples/qwen3.tj --dim tokens=64 --dim hidden=2048 --dim inner=768 --threads 1)";
@@ -124,6 +125,12 @@ CLI::App& AddCommand(CLI::App& tool, const char* name, const char* summary, cons
   return command;
 }
 
+void AddLayer(CLI::App& command, Arguments& arguments) {
+  AddNumber(command, "--layer",
+            "A model's layer, from 0 (a checkpoint's default: the first with experts)", 0, INT_MAX,
+            arguments.layer.index);
+}
+
 void AddCores(CLI::App& command, Arguments& arguments) {
   AddNumber(command, "--cores", "Ascend clusters to use (default: all)", 1, INT_MAX,
             arguments.engine.cores);
@@ -139,6 +146,7 @@ void AddCodeOptions(CLI::App& command, Arguments& arguments) {
   command.add_option("--dim", arguments.dims, "The size of a named dimension; repeats")
       ->type_name("NAME=N")
       ->allow_extra_args(false);
+  AddLayer(command, arguments);
   AddCores(command, arguments);
   command.add_option("--cpu-isa", options.cpu_isa, "The newest instruction set, such as avx2")
       ->type_name("NAME");
@@ -237,11 +245,10 @@ void AddCompile(CLI::App& tool, Arguments& arguments) {
 }
 
 void AddGraph(CLI::App& tool, Arguments& arguments) {
-  CLI::App& graph =
-      AddCommand(tool, "graph", "Write the graph of a model's layer from its config.json",
-                 kGraphHelp, arguments);
-  AddNumber(graph, "--layer", "From 0 (default: the first with experts)", 0, INT_MAX,
-            arguments.layer.index);
+  CLI::App& graph = AddCommand(
+      tool, "graph", "Write the graph of a model's layer from its config.json or GGUF file",
+      kGraphHelp, arguments);
+  AddLayer(graph, arguments);
   AddParsed(graph, "--dtype", "f32|f16|bf16", "In place of the checkpoint's type and quantization",
             [&arguments](const std::string& name) {
               arguments.layer.dtype = text::FindDType(name);
@@ -359,7 +366,9 @@ absl::Status Main(int argc, char** argv) {
   Arguments run, compile, check, graph, bench, explain, warm, cache, replay, doctor;
   AddRun(tool, run);
   AddCompile(tool, compile);
-  AddCommand(tool, "check", "Check graph text, tile IR or an Ascend program", kCheckHelp, check);
+  AddLayer(AddCommand(tool, "check", "Check graph text, tile IR or an Ascend program", kCheckHelp,
+                      check),
+           check);
   AddGraph(tool, graph);
   AddBench(tool, bench);
   AddExplain(tool, explain);

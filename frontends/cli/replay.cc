@@ -27,23 +27,23 @@ class Replayer {
   explicit Replayer(const std::string& folder) : folder_(folder) {}
 
   absl::Status Run(const engine::Options& options) {
-    TJ_ASSIGN_OR_RETURN(const std::string call, ReadText(PathOf(engine::kCallFile)));
+    TJ_ASSIGN_OR_RETURN(const std::string call, ReadText({.file = PathOf(engine::kCallFile)}));
     TJ_ASSIGN_OR_RETURN(call_, engine::RecordedCall::Parse(call, PathOf(engine::kCallFile)));
     for (const auto& [name, value] : call_.symbols) symbols_.push_back(value);
-    TJ_ASSIGN_OR_RETURN(const std::string plan, ReadText(PathOf(engine::kPlanFile)));
+    TJ_ASSIGN_OR_RETURN(const std::string plan, ReadText({.file = PathOf(engine::kPlanFile)}));
     const absl::StatusOr<ir::Plan> parsed =
         ir::ParsePlan(plan, symbols_.size(), call_.inputs.size(), call_.outputs.size());
     if (!parsed.ok()) return BadInput(PathOf(engine::kPlanFile), ": ", parsed.status().message());
     plan_ = *parsed;
     TJ_ASSIGN_OR_RETURN(const std::string program,
-                        ReadText(PathOf(ascend::card::Bundle::kProgram)));
+                        ReadText({.file = PathOf(ascend::card::Bundle::kProgram)}));
     std::string caution;
     TJ_ASSIGN_OR_RETURN(const std::unique_ptr<LoadedCode> code,
                         ascend::LoadForReplay(Name(call_.target), options.cores, program, caution));
     if (!caution.empty()) {
       PrintMessage("note", "this tilejit would not launch these kernels on a card: " + caution);
     }
-    if (const auto error = ReadText(PathOf(engine::kErrorFile)); error.ok()) {
+    if (const auto error = ReadText({.file = PathOf(engine::kErrorFile)}); error.ok()) {
       PrintMessage("recorded", absl::StripAsciiWhitespace(*error));
     }
     TJ_RETURN_IF_ERROR(SetUpMemory());

@@ -160,7 +160,7 @@ absl::Status Run(const Arguments& given) {
                             {"--report", arguments.report},
                             {"--trace", arguments.trace},
                             {"--record", arguments.record}};
-  const absl::StatusOr<ir::Graph> read = ReadGraph(arguments.file, arguments.inputs);
+  const absl::StatusOr<ir::Graph> read = ReadGraph(arguments);
   // Before MPI opens descriptors of its own, which /dev/fd/N could name.
   const absl::Status writable = CheckOutputs(arguments, outputs, read.ok() ? &*read : nullptr);
   TJ_ASSIGN_OR_RETURN(const auto communicator, JoinRanks(given, read, outputs));

@@ -32,10 +32,11 @@ files::TensorStore PeekAtInputs(absl::Span<const std::string> inputs) {
 
 }  // namespace
 
-absl::StatusOr<std::string> ReadText(const std::string& path,
-                                     absl::Span<const std::string> inputs) {
-  if (files::NamesModel(path)) return files::ModelGraphText(path, {}, PeekAtInputs(inputs));
-  TJ_ASSIGN_OR_RETURN(const files::MappedFile file, files::MapFile(path));
+absl::StatusOr<std::string> ReadText(const Arguments& arguments) {
+  if (files::NamesModel(arguments.file)) {
+    return files::ModelGraphText(arguments.file, arguments.layer, PeekAtInputs(arguments.inputs));
+  }
+  TJ_ASSIGN_OR_RETURN(const files::MappedFile file, MapPlainFile(arguments));
   return text::DecodeText(file.bytes, file.path);
 }
 
@@ -51,13 +52,20 @@ bool OpensWith(absl::string_view text, absl::string_view keyword) {
   return false;
 }
 
-absl::StatusOr<ir::Graph> ReadGraph(const std::string& path, absl::Span<const std::string> inputs) {
-  if (files::NamesModel(path)) {
-    TJ_ASSIGN_OR_RETURN(const std::string text, ReadText(path, inputs));
-    return text::ParseGraph(text, path);
+absl::StatusOr<ir::Graph> ReadGraph(const Arguments& arguments) {
+  if (files::NamesModel(arguments.file)) {
+    TJ_ASSIGN_OR_RETURN(const std::string text, ReadText(arguments));
+    return text::ParseGraph(text, arguments.file);
   }
-  TJ_ASSIGN_OR_RETURN(const files::MappedFile file, files::MapFile(path));
-  return text::ParseGraph(file.bytes, path);
+  TJ_ASSIGN_OR_RETURN(const files::MappedFile file, MapPlainFile(arguments));
+  return text::ParseGraph(file.bytes, arguments.file);
+}
+
+absl::StatusOr<files::MappedFile> MapPlainFile(const Arguments& arguments) {
+  TJ_ASSIGN_OR_RETURN(files::MappedFile file, files::MapFile(arguments.file));
+  if (!arguments.layer.index) return file;
+  return BadInput("--layer is for a GGUF file or a checkpoint, and ", arguments.file,
+                  " is neither; leave it out");
 }
 
 absl::StatusOr<engine::Engine> MakeEngine(engine::Options options) {

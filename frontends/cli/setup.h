@@ -11,19 +11,22 @@
 #include "engine/engine.h"
 #include "engine/function.h"
 #include "engine/options.h"
+#include "frontends/cli/commands.h"
 #include "frontends/cli/host_tensors.h"
+#include "frontends/files/mapped_file.h"
 #include "ir/graph/graph.h"
 
 // The first steps of several commands.
 namespace tilejit::cli {
 
-// A model gives the graph of its first layer with experts, for the types in the files of --in.
-absl::StatusOr<std::string> ReadText(const std::string& path,
-                                     absl::Span<const std::string> inputs = {});
+// The text of the command's FILE. A model gives the graph of the layer that --layer chooses, for
+// the types in the files of --in.
+absl::StatusOr<std::string> ReadText(const Arguments& arguments);
 // Whether the text is of the kind that starts with `keyword`, and not a graph.
 bool OpensWith(absl::string_view text, absl::string_view keyword);
-absl::StatusOr<ir::Graph> ReadGraph(const std::string& path,
-                                    absl::Span<const std::string> inputs = {});
+absl::StatusOr<ir::Graph> ReadGraph(const Arguments& arguments);
+// Maps a FILE that is no model, and so takes no --layer.
+absl::StatusOr<files::MappedFile> MapPlainFile(const Arguments& arguments);
 
 // The engine's warnings go to standard error.
 absl::StatusOr<engine::Engine> MakeEngine(engine::Options options);

@@ -40,10 +40,10 @@ absl::StatusOr<engine::WarmList> ListOfGraph(ir::Graph graph, const Arguments& a
 
 absl::StatusOr<engine::WarmList> ReadListOrGraph(const Arguments& arguments) {
   if (files::NamesModel(arguments.file)) {
-    TJ_ASSIGN_OR_RETURN(ir::Graph graph, ReadGraph(arguments.file));
+    TJ_ASSIGN_OR_RETURN(ir::Graph graph, ReadGraph(arguments));
     return ListOfGraph(std::move(graph), arguments);
   }
-  TJ_ASSIGN_OR_RETURN(const files::MappedFile file, files::MapFile(arguments.file));
+  TJ_ASSIGN_OR_RETURN(const files::MappedFile file, MapPlainFile(arguments));
   if (!warm::IsList(file.bytes)) {
     TJ_ASSIGN_OR_RETURN(ir::Graph graph, text::ParseGraph(file.bytes, arguments.file));
     return ListOfGraph(std::move(graph), arguments);

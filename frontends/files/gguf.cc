@@ -8,6 +8,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/strip.h"
 
 #include "ir/formats/weight_format.h"
 #include "ir/support/status.h"
@@ -45,12 +46,23 @@ absl::StatusOr<ir::DType> FromGgmlType(uint32_t id) {
       ", which no graph takes; use a file that has it in one of the types of llama-quantize");
 }
 
+// The types of metadata, by their numbers in the format.
+// clang-format off
+enum ValueType : uint8_t {
+  kUint8Type, kInt8Type, kUint16Type, kInt16Type, kUint32Type, kInt32Type, kFloat32Type, kBoolType,
+  kStringType, kArrayType, kUint64Type, kInt64Type, kFloat64Type,
+};
+// clang-format on
+// Of each type that has a fixed size.
+constexpr uint64_t kValueBytes[] = {1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
+
 class GgufReader {
  public:
   explicit GgufReader(const MappedFile& file)
       : file_(file), rest_(file.bytes.substr(0, kMaxGgufHeaderBytes)) {}
 
-  absl::StatusOr<StoredTensors> Read() {
+  // With `metadata`, it keeps the keys there.
+  absl::StatusOr<StoredTensors> Read(GgufMetadata* metadata = nullptr) {
     TJ_RETURN_IF_ERROR(CheckVersion());
     TJ_ASSIGN_OR_RETURN(const uint64_t tensors, Number(8));
     TJ_ASSIGN_OR_RETURN(const uint64_t keys, Number(8));
@@ -58,7 +70,7 @@ class GgufReader {
       return BadInput("bad header: it lists more than ", kMaxStoredTensors, " tensors");
     }
     if (keys > kMaxKeys) return BadInput("bad header: it lists more than ", kMaxKeys, " keys");
-    for (uint64_t i = 0; i < keys; ++i) TJ_RETURN_IF_ERROR(ReadKey());
+    for (uint64_t i = 0; i < keys; ++i) TJ_RETURN_IF_ERROR(ReadKey(metadata));
     std::vector<Listed> listed;
     for (uint64_t i = 0; i < tensors; ++i) {
       TJ_ASSIGN_OR_RETURN(listed.emplace_back(), ReadListed());
@@ -74,9 +86,6 @@ class GgufReader {
     int64_t bytes = 0;  // Stays 0 if we have no such type.
   };
 
-  static constexpr uint64_t kUint32Type = 4, kStringType = 8, kArrayType = 9;
-  // The size of each type of metadata that has a fixed one.
-  static constexpr uint64_t kValueBytes[] = {1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
   static constexpr int kDeepestArray = 16;
   static constexpr uint64_t kMaxKeys = 1'000'000;
 
@@ -121,7 +130,9 @@ class GgufReader {
   }
 
   absl::Status CheckVersion() {
-    TJ_RETURN_IF_ERROR(Take(kGgufMagic.size()).status());
+    if (!absl::ConsumePrefix(&rest_, kGgufMagic)) {
+      return BadInput("it does not start as a GGUF file does; download or save it again");
+    }
     TJ_ASSIGN_OR_RETURN(const uint64_t version, Number(4));
     if (version == 2 || version == 3) return absl::OkStatus();
     if (version == 2 << 24 || version == 3 << 24) {
@@ -130,11 +141,18 @@ class GgufReader {
     return BadInput("it has GGUF version ", version, "; save it as version 2 or 3");
   }
 
-  absl::Status ReadKey() {
+  absl::Status ReadKey(GgufMetadata* metadata) {
     TJ_ASSIGN_OR_RETURN(const absl::string_view key, String());
     TJ_ASSIGN_OR_RETURN(const uint64_t type, Number(4));
-    if (key != "general.alignment") return SkipValues(type, 1, 0);
-    TJ_ASSIGN_OR_RETURN(alignment_, Number(4));
+    const absl::string_view start = rest_;
+    TJ_RETURN_IF_ERROR(SkipValues(type, 1, 0));
+    const GgufValue value = {type, start.substr(0, start.size() - rest_.size())};
+    if (metadata && !metadata->emplace(key, value).second) {
+      return BadInput("bad header: the key '", absl::CHexEscape(key.substr(0, 200)),
+                      "' is listed twice; convert the model again");
+    }
+    if (key != "general.alignment") return absl::OkStatus();
+    alignment_ = LittleEndian(value.bytes.substr(0, 4));
     if (type == kUint32Type && std::has_single_bit(alignment_)) return absl::OkStatus();
     return BadInput("bad header: general.alignment must be a uint32 and a power of two");
   }
@@ -217,6 +235,50 @@ absl::StatusOr<StoredTensors> ReadGguf(const MappedFile& file) {
   absl::StatusOr<StoredTensors> tensors = GgufReader(file).Read();
   TJ_RETURN_IF_ERROR(Prefixed(tensors.status(), file.path, ": "));
   return tensors;
+}
+
+GgufValue::Scalar GgufValue::scalar() const {
+  const uint64_t bits = LittleEndian(bytes.substr(0, 8));
+  switch (type) {
+    case kInt8Type:
+    case kInt16Type:
+    case kInt32Type: {
+      const uint64_t unused = 64 - 8 * bytes.size();
+      return static_cast<int64_t>(bits << unused) >> unused;
+    }
+    case kFloat32Type:
+      return double{std::bit_cast<float>(static_cast<uint32_t>(bits))};
+    case kFloat64Type:
+      return std::bit_cast<double>(bits);
+    case kBoolType:
+      return bits != 0;
+    case kStringType:
+      return std::string(bytes.substr(8));
+    case kArrayType:
+      return {};
+    default:
+      return static_cast<int64_t>(bits);
+  }
+}
+
+// A list is its items' type in 4 bytes, their count in 8, and the items.
+std::optional<int64_t> GgufValue::length() const {
+  if (type != kArrayType) return std::nullopt;
+  return LittleEndian(bytes.substr(4, 8));
+}
+
+GgufValue::Scalar GgufValue::At(int64_t index) const {
+  if (index >= length().value_or(0)) return {};
+  const uint64_t item_type = LittleEndian(bytes.substr(0, 4));
+  const uint64_t size = kValueBytes[item_type];
+  if (size == 0) return {};
+  return GgufValue{item_type, bytes.substr(12 + index * size, size)}.scalar();
+}
+
+absl::StatusOr<GgufMetadata> ReadGgufMetadata(const MappedFile& file) {
+  GgufMetadata metadata;
+  TJ_RETURN_IF_ERROR(Prefixed(GgufReader(file).Read(&metadata).status(), file.path, ": "));
+  return metadata;
 }
 
 absl::StatusOr<std::vector<std::string>> ListGgufParts(const std::string& path) {

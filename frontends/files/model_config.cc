@@ -7,12 +7,10 @@
 #include <utility>
 
 #include "absl/strings/numbers.h"
-#include "absl/strings/substitute.h"
 
 #include "frontends/files/json.h"
 #include "frontends/files/model_quantization.h"
 #include "frontends/text/dtype_names.h"
-#include "ir/support/print_float.h"
 #include "ir/support/status.h"
 
 namespace tilejit::files {
@@ -179,10 +177,7 @@ absl::StatusOr<Routing> ReadRouting(const Settings& settings, const ModelFamily&
 
 absl::StatusOr<std::string> ReadGating(const Settings& settings) {
   if (settings.Has("swiglu_limit")) {
-    return absl::Substitute(
-        "(clamp(u, -$0, $0) + 1) * minimum(g, $0) * sigmoid($1 * minimum(g, $0))",
-        ir::PrintFloat(settings.Number("swiglu_limit")),
-        ir::PrintFloat(settings.Number("swiglu_alpha")));
+    return ClampedSwiglu(settings.Number("swiglu_limit"), settings.Number("swiglu_alpha"));
   }
   const std::string name = settings.Word("hidden_act");
   for (const auto& [known, text] : kHiddenActs) {

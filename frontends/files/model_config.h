@@ -34,7 +34,7 @@ struct ModelConfig {
 };
 
 struct LayerChoice {
-  std::optional<int64_t> index;    // By default, the first that has experts.
+  std::optional<int64_t> index;    // For a config.json, the default is the first with experts.
   std::optional<ir::DType> dtype;  // In place of the checkpoint's type and quantization.
 };
 

@@ -7,6 +7,7 @@
 
 #include "frontends/files/checkpoint.h"
 #include "frontends/files/gguf.h"
+#include "frontends/files/gguf_layer.h"
 #include "frontends/files/json.h"
 #include "frontends/files/model_quantization.h"
 #include "frontends/files/model_tensors.h"
@@ -32,9 +33,9 @@ std::optional<fs::path> ModelFolder(const fs::path& path) {
 }
 
 // A graph needs no weights, so they may be absent or not yet downloaded.
-TensorStore OwnTensors(const std::optional<fs::path>& folder) {
+TensorStore OwnTensors(const std::optional<fs::path>& model) {
   TensorStore store;
-  if (!folder || !store.Add(*folder).ok()) return {};
+  if (!model || !store.Add(*model).ok()) return {};
   return store;
 }
 
@@ -69,7 +70,11 @@ absl::StatusOr<std::string> CheckedGraphText(const MoeLayer& layer) {
 }  // namespace
 
 bool NamesModel(const std::string& path) {
-  return IsModelFolder(path) || absl::EndsWithIgnoreCase(path, ".json");
+  return IsModelFolder(path) || absl::EndsWithIgnoreCase(path, ".json") || NamesGguf(path);
+}
+
+TensorStore ModelTensors(const std::string& path) {
+  return OwnTensors(NamesGguf(path) ? path : ModelFolder(path));
 }
 
 absl::StatusOr<std::string> ModelGraphText(const std::string& path, const LayerChoice& choice,
@@ -79,6 +84,17 @@ absl::StatusOr<std::string> ModelGraphText(const std::string& path, const LayerC
     if (result.ok()) return result;
     return Prefixed(result.status(), file, ": ");
   };
+  if (NamesGguf(path)) {
+    TJ_ASSIGN_OR_RETURN(MoeLayer layer, ReadGgufLayer(path, choice));
+    TakeInputType(given, layer);
+    return in_file(CheckedGraphText(layer));
+  }
+  if (std::error_code error; IsModelFolder(path) && !fs::exists(file, error)) {
+    if (const auto found = FilesEndingIn(path, ".gguf"); found.ok() && !found->empty()) {
+      return BadInput(path, ": it has no config.json; give a GGUF file itself, such as ",
+                      found->front());
+    }
+  }
   TJ_ASSIGN_OR_RETURN(const std::string json, ReadJsonFile(file, kMaxConfigBytes));
   TJ_ASSIGN_OR_RETURN(ModelConfig config, in_file(ReadModelConfig(json, choice)));
   const std::optional<fs::path> folder = ModelFolder(path);

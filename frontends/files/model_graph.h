@@ -10,8 +10,11 @@
 
 namespace tilejit::files {
 
-// Whether the path is a checkpoint's folder, or JSON such as its config.json.
+// Whether the path is a GGUF file, a checkpoint's folder, or JSON such as its config.json.
 bool NamesModel(const std::string& path);
+
+// The tensors in that model's own files. It is empty if they are absent or cannot be read.
+TensorStore ModelTensors(const std::string& path);
 
 // Graph text for a mixture-of-experts layer of that model, whose weights come `from` its
 // checkpoint. If `given` holds the layer's tensors, they stand for those of the model's folder. If

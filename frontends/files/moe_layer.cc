@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/substitute.h"
 
 #include "ir/support/print_float.h"
 
@@ -52,7 +53,9 @@ class LayerWriter {
     const auto widens = [&](ir::DType dtype) { return IsFloat(dtype) && dtype != layer_.dtype; };
     Declare(name, projection.weight);
     if (projection.scale) Declare(name + "_scale", *projection.scale);
+    if (projection.tensor_scale) Declare(name + "_scale", *projection.tensor_scale);
     if (projection.bias) Declare(name + "_bias", *projection.bias);
+    promotes_ |= projection.tensor_scale && widens(ir::DType::kF32);
     promotes_ |=
         widens(projection.weight.dtype) || (projection.bias && widens(projection.bias->dtype));
   }
@@ -77,6 +80,10 @@ class LayerWriter {
       const Features blocks = {features.start / rows, features.stop / rows, features.step};
       absl::StrAppend(&call, comma, "w_scale=", Sliced(name + "_scale", blocks, axis), ", block=[",
                       absl::StrJoin(projection.scale_block, ", "), "]");
+    }
+    if (projection.tensor_scale) {
+      absl::StrAppend(&call, comma, "w_scale=",
+                      routed ? "reshape(" + name + "_scale, [-1, 1])" : name + "_scale");
     }
     if (projection.bias) {
       absl::StrAppend(&call, comma, "bias=", Sliced(name + "_bias", features, axis));
@@ -149,6 +156,11 @@ class LayerWriter {
 };
 
 }  // namespace
+
+std::string ClampedSwiglu(double limit, double alpha) {
+  return absl::Substitute("(clamp(u, -$0, $0) + 1) * minimum(g, $0) * sigmoid($1 * minimum(g, $0))",
+                          ir::PrintFloat(limit), ir::PrintFloat(alpha));
+}
 
 std::string PrintLayerGraph(const MoeLayer& layer) { return LayerWriter(layer).Write(); }
 

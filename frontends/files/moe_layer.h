@@ -24,6 +24,8 @@ struct Projection {
   bool transposed = false;  // The weight is [.., K, N], not [.., N, K].
   std::optional<LayerTensor> scale;
   std::vector<int64_t> scale_block;  // The rows and the columns that share a scale.
+  // In place of `scale`: one for the whole weight, or for each expert's.
+  std::optional<LayerTensor> tensor_scale;
   std::optional<LayerTensor> bias;
 };
 
@@ -66,6 +68,9 @@ struct MoeLayer {
   std::optional<GatedMlp> shared;           // The expert that every token goes through.
   std::optional<Projection> shared_router;  // Its sigmoid weights the shared expert.
 };
+
+// gpt-oss's MoeLayer::gating.
+std::string ClampedSwiglu(double limit, double alpha);
 
 // Graph text with the input `x` and the output `y`, whose weights come `from` the checkpoint.
 std::string PrintLayerGraph(const MoeLayer& layer);

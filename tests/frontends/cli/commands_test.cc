@@ -109,7 +109,7 @@ TEST_F(Commands, PackRunsOnPackedWeights) {
 
 TEST_F(Commands, BenchRedrawsInputsButNotWeights) {
   const std::string file = Write("g.tj", "input x: f32[4]\nweight w: f32[4]\noutput y = x * w");
-  ASSERT_OK_AND_ASSIGN(const ir::Graph graph, cli::ReadGraph(file));
+  ASSERT_OK_AND_ASSIGN(const ir::Graph graph, cli::ReadGraph({.file = file}));
   ASSERT_OK_AND_ASSIGN(cli::Inputs inputs, cli::Inputs::Load(graph, {.seed = 1}));
   const auto bytes = [&](int input) {
     return std::string(static_cast<const char*>(inputs.tensors()[input].data), 16);

@@ -39,6 +39,37 @@ TEST_F(GraphCommand, OtherCommandsTakeAModelForAGraph) {
   EXPECT_THAT(Tool("warm config.json --dim tokens=1"), Prints("ready"));
 }
 
+TEST_F(GraphCommand, AFolderGivesTheWeightsOfTheChosenLayer) {
+  WriteConfig(R"("hidden_size": 1, "moe_intermediate_size": 1, "num_experts": 1,
+                 "num_experts_per_tok": 1, "hidden_act": "linear")");
+  std::vector<Sample> weights;
+  for (const int layer : {3, 5}) {
+    for (const char* name :
+         {"gate", "experts.0.gate_proj", "experts.0.up_proj", "experts.0.down_proj"}) {
+      weights.push_back({absl::StrCat("model.layers.", layer, ".mlp.", name, ".weight"), "F32",
+                         "[1, 1]", Floats({static_cast<float>(layer)})});
+    }
+  }
+  Write("model.safetensors", Safetensors(weights));
+  Write("x.npy", Npy("<f4", "(1, 1)", Floats({2})));
+  ASSERT_THAT(Tool("run . --in x.npy --out y"), Prints(""));
+  EXPECT_THAT(Values("y", "y"), ::testing::ElementsAre(2 * 2 * 3 * 3 * 3));
+  ASSERT_THAT(Tool("run . --layer 5 --in x.npy --random 1 --out y"), Prints(""));
+  EXPECT_THAT(Values("y", "y"), ::testing::ElementsAre(2 * 2 * 5 * 5 * 5));
+}
+
+TEST_F(GraphCommand, AShardThatIsNotDownloadedIsNamedOrDrawn) {
+  WriteConfig(R"("num_experts": 1, "num_experts_per_tok": 1)");
+  std::string index = R"({"weight_map": {"model.layers.3.mlp.gate.weight": "absent")";
+  for (const char* name : {"gate", "up", "down"}) {
+    absl::StrAppend(&index, R"(, "model.layers.3.mlp.experts.0.)", name,
+                    R"(_proj.weight": "absent")");
+  }
+  Write("model.safetensors.index.json", index + "}}");
+  EXPECT_THAT(Tool("run . --dim tokens=1"), Exits(2, "absent"));
+  EXPECT_THAT(Tool("run . --dim tokens=1 --random 1"), Prints("random"));
+}
+
 TEST_F(GraphCommand, ReadsNumbersAsPythonWritesThem) {
   WriteConfig(R"("limit": [0.0, Infinity, -Infinity], "loss": NaN, "note": "\"NaN\\")");
   EXPECT_THAT(Tool("graph ."), Prints("output y"));
