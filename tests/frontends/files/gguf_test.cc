@@ -23,7 +23,7 @@ std::string ModelFile() {
   const std::string words = U32(8) + U64(2) + GgufString("a") + GgufString("bc");
   const std::string nested = U32(9) + U64(1) + U32(2) + U64(3) + "123456";
   return Gguf({{"experts", 2, {32, 1, 2}, std::string(36, 'q')},
-               {"head", 14, {256}, std::string(210, 'k')},
+               {"head", 15, {256}, std::string(292, 'k')},
                {"norm", 0, {2}, test::Floats({1, 2})}},
               {GgufKey("general.name", 8, GgufString("tiny")), GgufKey("tokens", 9, words),
                GgufKey("nested", 9, nested), GgufKey("flag", 7, "\1"),
@@ -39,7 +39,7 @@ TEST(Gguf, PointsIntoTheFileAndPutsUpWithUnusedTypes) {
   EXPECT_THAT(tensors.at("experts").shape, testing::ElementsAre(2, 1, 32));
   EXPECT_EQ(tensors.at("experts").data - bytes.data(), bytes.find("qqqq"));
   EXPECT_EQ(std::string(tensors.at("norm").data, 8), test::Floats({1, 2}));
-  EXPECT_THAT(tensors.at("head").dtype, IsBadInput("it holds Q6_K"));
+  EXPECT_THAT(tensors.at("head").dtype, IsBadInput("it holds Q8_K"));
   EXPECT_OK(ReadGguf({"a", Gguf({}).substr(0, 24)})) << "a first part may hold only metadata";
 }
 
