@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <numeric>
 #include <string>
 #include <vector>
@@ -43,6 +44,25 @@ TEST(Repack, JoinsSlices) {
                          tj::Tensor(packed.data(), {2, 2, 4}).packed(kTwoByTwo))
                   .ok());
   EXPECT_THAT(packed, ElementsAre(8, 9, 12, 13, 10, 11, 14, 15, 0, 1, 4, 5, 2, 3, 6, 7));
+}
+
+// A block is cut into words of 4 bytes, and a short one where its scale is.
+TEST(Repack, CutsQuantizedBlocksIntoWords) {
+  const auto packed = [](tj::DType dtype, int64_t values, size_t bytes) {
+    std::vector<uint8_t> memory = Counting<uint8_t>(2 * bytes);
+    const tj::Tensor matrix(memory.data(), dtype, {2, values});
+    EXPECT_STREQ(tj::repack(matrix, matrix.packed(TILEJIT_TENSOR_PACKED(2, 4))).message(), "");
+    const std::vector<uint8_t> result = memory;
+    EXPECT_STREQ(tj::repack(matrix.packed(TILEJIT_TENSOR_PACKED(2, 4)), matrix).message(), "");
+    EXPECT_EQ(memory, Counting<uint8_t>(2 * bytes));
+    return result;
+  };
+  const std::vector<uint8_t> scale_first = packed(tj::q4_0, 32, 18);
+  EXPECT_THAT(std::vector(scale_first.begin(), scale_first.begin() + 13),
+              ElementsAre(0, 1, 18, 19, 2, 3, 4, 5, 20, 21, 22, 23, 6));
+  const std::vector<uint8_t> scale_last = packed(tj::tq1_0, 256, 54);
+  EXPECT_THAT(std::vector(scale_last.end() - 12, scale_last.end()),
+              ElementsAre(48, 49, 50, 51, 102, 103, 104, 105, 52, 53, 106, 107));
 }
 
 TEST(Repack, NamesWhatIsWrongAndWritesNothing) {
@@ -96,6 +116,27 @@ TEST_F(PackedCall, RunsOnAWeightPackedInPlaceAndIsRecorded) {
   EXPECT_EQ(warmed({x_, w_}, {y_}).code(), TILEJIT_REFUSED);
 }
 
+TEST_F(PackedCall, GivesAQuantizedWeightsVeryValues) {
+  const tj::Function layer(
+      engine_, tj::Graph("input x: f32[1, 256]\nweight w: q6_k[64, 256]\noutput y = linear(x, w)"));
+  std::vector<float> one_column(256);
+  one_column[201] = 1;
+  std::vector<uint8_t> blocks = Counting<uint8_t>(size_t{64} * 210);
+  for (size_t row = 0; row < 64; ++row) blocks[row * 210 + 209] = 0x3C;  // A scale near 1.
+  const tj::Tensor x(one_column.data(), {1, 256});
+  const tj::Tensor w(blocks.data(), tj::q6_k, {64, 256});
+  ASSERT_TRUE(layer({x, w}, {y_}).ok());
+  const std::vector<float> unpacked = result_;
+  std::ranges::fill(result_, 0);
+
+  uint64_t packings[2] = {};
+  ASSERT_TRUE(layer.packing({x, w}, packings).ok());
+  ASSERT_NE(packings[1], 0);
+  ASSERT_TRUE(tj::repack(w, w.packed(packings[1])).ok());
+  ASSERT_STREQ(layer({x, w.packed(packings[1])}, {y_}).message(), "");
+  EXPECT_EQ(result_, unpacked);
+}
+
 TEST_F(PackedCall, IsNeitherAskedForNorTakenWhereItCannotBeRead) {
   EXPECT_EQ(PackingOfW(Make(engine_, "output y = linear(x, w)"), /*rows=*/63), 0);
   uint64_t packings[2] = {1, 1};
@@ -103,7 +144,7 @@ TEST_F(PackedCall, IsNeitherAskedForNorTakenWhereItCannotBeRead) {
   EXPECT_TRUE(Make(engine_, "output y = linear(x, w)").packing({x_, transposed}, packings).ok());
   EXPECT_THAT(packings, Each(0));
   const std::pair<const char*, const char*> graphs[] = {
-      {"output y = linear(x, abs(w))", "abs does not take it as a plain weight"},
+      {"output y = linear(x, abs(w))", "abs does not take it as the weight of a matmul"},
       {"output y = linear(x, slice(w, 1, 33, axis=0))", "does not read whole panels"},
       {"output y = linear(x, slice(w, 0, 64, step=2, axis=0))", "does not read whole panels"},
       {"output y = matmul(x, reshape(w, [8, 64]))", "does not read whole panels"}};

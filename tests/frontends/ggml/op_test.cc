@@ -1,7 +1,9 @@
 #include <ggml-cpp.h>
 #include <ggml-cpu.h>
 
+#include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <filesystem>
 #include <functional>
 #include <iterator>
@@ -89,7 +91,65 @@ TEST_P(GgmlExperts, MatchMulMatId) {
 
 INSTANTIATE_TEST_SUITE_P(Types, GgmlExperts,
                          testing::Values(GGML_TYPE_Q8_0, GGML_TYPE_Q4_0, GGML_TYPE_Q4_K,
-                                         GGML_TYPE_MXFP4, GGML_TYPE_F16),
+                                         GGML_TYPE_Q6_K, GGML_TYPE_MXFP4, GGML_TYPE_F16),
+                         [](const auto& info) { return ggml_type_name(info.param); });
+
+// The quantized types that both libraries have.
+std::vector<ggml_type> SharedTypes() {
+  std::vector<ggml_type> types;
+  for (const auto& [theirs, ours] : detail::kTypes) {
+    const auto type = static_cast<ggml_type>(theirs);
+    if (theirs < GGML_TYPE_COUNT && (ggml_is_quantized(type) || ours == e4m3))
+      types.push_back(type);
+  }
+  return types;
+}
+
+class GgmlType : public GgmlOp, public testing::WithParamInterface<ggml_type> {
+ protected:
+  // Random bytes reach codes that ggml's quantizers never write, and take less time than those do.
+  // A block is drawn again until ggml decodes it to values of order 1, which go to `values`.
+  ggml_tensor* RandomBlocks(int64_t columns, int64_t rows, std::vector<float>& values) {
+    ggml_tensor* tensor = ggml_new_tensor_2d(c_, GetParam(), columns, rows);
+    const ggml_type_traits& traits = *ggml_get_type_traits(GetParam());
+    std::vector<float> block(traits.blck_size);
+    for (auto* bytes = static_cast<uint8_t*>(tensor->data); values.size() < columns * rows;) {
+      std::generate_n(bytes, traits.type_size, std::ref(random_));
+      traits.to_float(bytes, block.data(), traits.blck_size);
+      if (!std::ranges::all_of(block, [](float value) { return std::abs(value) < 8; }) ||
+          std::ranges::all_of(block, [](float value) { return std::abs(value) < 0.5; })) {
+        continue;
+      }
+      values.insert(values.end(), block.begin(), block.end());
+      bytes += traits.type_size;
+    }
+    return tensor;
+  }
+};
+
+TEST_P(GgmlType, IsDecodedAndMultipliedAsInGgml) {
+  std::vector<float> values;
+  ggml_tensor* w = RandomBlocks(kHidden, 40, values);
+  ggml_tensor* x = Random(GGML_TYPE_F32, kHidden, 3);
+  ggml_tensor* y = nullptr;
+
+  Graph decode;
+  decode.output("y", cast(decode.weight("w", detail::DTypeOf(w), {40, kHidden}), f32));
+  Op decoder(engine_, decode);
+  ASSERT_STREQ(decoder.add(c_, {w}, &y).message(), "");
+  EXPECT_EQ(Compute(y, 2), values);
+
+  Graph multiply;
+  const Value left = multiply.input("x", f32, {3, kHidden});
+  const Value right = multiply.weight("w", detail::DTypeOf(w), {40, kHidden});
+  multiply.output("y", linear(left, right, "quantize_x"_a = ggml_is_quantized(w->type)));
+  Op matmul(engine_, multiply);
+  ASSERT_STREQ(matmul.add(c_, {x, w}, &y).message(), "");
+  // Each side rounds its activations to int8 once.
+  EXPECT_LT(Error(Compute(y, 2), Compute(ggml_mul_mat(c_, w, x), 1)), 2.0 / 127);
+}
+
+INSTANTIATE_TEST_SUITE_P(Types, GgmlType, testing::ValuesIn(SharedTypes()),
                          [](const auto& info) { return ggml_type_name(info.param); });
 
 TEST_F(GgmlOp, ServesManyNodesOfAnyGraphAndStartsNoThread) {
@@ -139,10 +199,10 @@ TEST_F(GgmlOp, NamesWhatItCannotRun) {
   ggml_tensor* ids = ggml_set_zero(ggml_new_tensor_2d(c_, GGML_TYPE_I32, kSlots, 3));
   ggml_tensor* weights = Random(GGML_TYPE_F32, kSlots, 3);
   ggml_tensor* y = nullptr;
-  ggml_tensor* other = Random(GGML_TYPE_Q5_0, 64, 64, kExperts);
+  ggml_tensor* other = ggml_new_tensor_3d(c_, GGML_TYPE_F64, 64, 64, kExperts);
   EXPECT_THAT(
       Op(engine_, experts_graph(w, w, other)).add(c_, {x, ids, weights, w, w, other}, &y).message(),
-      HasSubstr("'down' is q5_0"));
+      HasSubstr("'down' is f64"));
   Op op(engine_, experts_graph(w, w, w));
   EXPECT_THAT(op.add(c_, {x, ids}, &y).message(), HasSubstr("one tensor for each input"));
   EXPECT_THAT(op.add(c_, {w, ids, weights, w, w, w}, &y).message(), HasSubstr("'x' has more axes"));
