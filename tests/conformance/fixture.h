@@ -20,13 +20,16 @@ inline testing::AssertionResult Passes(const Target& target, const std::string& 
   return testing::AssertionFailure() << status.message();
 }
 
-// `Param` is a Target, or a tuple that starts with one. A target that cannot run here is skipped.
+// `Param` is a Target, or holds one as `target` or first in a tuple. A target that cannot run here
+// is skipped.
 template <typename Param>
 class TestOnTarget : public testing::TestWithParam<Param> {
  protected:
   const Target& target() const {
     if constexpr (std::is_same_v<Param, Target>) {
       return this->GetParam();
+    } else if constexpr (requires { this->GetParam().target; }) {
+      return this->GetParam().target;
     } else {
       return std::get<0>(this->GetParam());
     }

@@ -8,6 +8,7 @@
 #include "tests/conformance/harness/compare.h"
 #include "tests/conformance/harness/data.h"
 #include "tests/conformance/harness/memory.h"
+#include "tests/conformance/reference/grids.h"
 #include "tests/conformance/reference/interpret.h"
 #include "tests/support/status_matchers.h"
 
@@ -91,6 +92,23 @@ TEST(ReferenceTest, ChoiceIsOpenOnlyWhereRoundingCouldDecideIt) {
   const Array below = Evaluate("exp(x) < 2.7182818", x);
   EXPECT_FALSE(below.data[0].is_exact());
   EXPECT_TRUE(below.data[2].is_exact());
+}
+
+// Each number is the FNV-1a hash of the bytes of a table in ggml 1.0.0's ggml-common.h, computed
+// from that header: iq1s_grid, iq2xxs_grid and so on.
+TEST(ReferenceTest, GridsAreGgmls) {
+  const auto checksum = [](const reference::Grid& grid) {
+    uint32_t hash = 0x811C9DC5;
+    for (const uint8_t byte : grid.values) hash = (hash ^ byte) * 0x01000193;
+    return hash;
+  };
+  const reference::Grids& grids = reference::IqGrids();
+  EXPECT_EQ(checksum(grids.iq1), 0x2FE8CBCE);
+  EXPECT_EQ(checksum(grids.iq2_xxs), 0x3DB4A16E);
+  EXPECT_EQ(checksum(grids.iq2_xs), 0xEBEB17DD);
+  EXPECT_EQ(checksum(grids.iq2_s), 0x82981110);
+  EXPECT_EQ(checksum(grids.iq3_xxs), 0x49A45035);
+  EXPECT_EQ(checksum(grids.iq3_s), 0x71CC6C89);
 }
 
 TEST(MemoryTest, StoresTheStandardBitPatterns) {

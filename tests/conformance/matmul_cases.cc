@@ -45,11 +45,13 @@ std::vector<Case> MatmulCases() {
         input x: $0[m, 96]
         weight w: i4[n, 96]
         weight of_blocks: $0[n, 2]
+        weight zero_of_blocks: i32[n, 2]
         weight fp8: e4m3[n, 96]
         weight of_rows: $0[n]
         weight of_groups: e8m0[n, 3]
         output mx = linear(x, fp8, w_scale=of_groups, block=[1, 32], mx=true)
         output y = linear(x, w, w_scale=of_blocks, block=[1, 64], quantize_x=true)
+        output shifted = linear(x, w, w_scale=of_blocks, block=[1, 64], w_zero=zero_of_blocks)
         output z = linear(x, fp8, w_scale=of_rows))"},
       {"scale_shapes", {"i8"}, R"(
         input q: $0[m, 33]

@@ -1,4 +1,6 @@
-// Matmuls on packed weights. The tests pack by the documented order, not by the library's call.
+// Matmuls on packed weights of the plain types. The formats' tests pack the quantized ones.
+
+#include "tests/conformance/harness/packing.h"
 
 #include <string>
 #include <vector>
@@ -7,48 +9,10 @@
 
 #include "ir/support/status.h"
 #include "tests/conformance/fixture.h"
-#include "tests/conformance/harness/subject.h"
-#include "tests/conformance/reference/interpret.h"
 #include "tests/support/status_matchers.h"
 
 namespace tilejit::conformance {
 namespace {
-
-// No target asks for this one.
-constexpr ir::Packing kForeignPacking{8, 8};
-
-reference::Array InPackedOrder(const reference::Array& plain, ir::Packing packing) {
-  reference::Array packed = plain;
-  const int64_t width = plain.shape.back();
-  auto next = packed.data.begin();
-  for (int64_t panel = 0; panel < std::ssize(plain.data) / width; panel += packing.rows) {
-    for (int64_t block = 0; block < width; block += packing.depth) {
-      for (int64_t row = panel; row < panel + packing.rows; ++row) {
-        next = std::copy_n(plain.data.begin() + row * width + block, packing.depth, next);
-      }
-    }
-  }
-  return packed;
-}
-
-// Packs the inputs whose names start with "packed", as the target asks or else as kForeignPacking.
-absl::StatusOr<Arrays> RunPacked(Subject& subject, const Arrays& inputs, Layout layout,
-                                 bool foreign = false) {
-  std::vector<StoredTensor> stored;
-  std::vector<engine::Tensor> views;
-  for (const reference::Array& input : inputs) {
-    views.push_back(stored.emplace_back(StoredTensor::Input(input, Layout::kDense)).view());
-  }
-  TJ_ASSIGN_OR_RETURN(const std::vector<ir::Packing> asked, subject.function().Packings(views));
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (!subject.graph().inputs()[i].name.starts_with("packed")) continue;
-    const ir::Packing packing = asked[i] && !foreign ? asked[i] : kForeignPacking;
-    stored[i] = StoredTensor::Input(InPackedOrder(inputs[i], packing), layout);
-    views[i] = stored[i].view();
-    views[i].packing = packing;
-  }
-  return subject.RunOnViews(views, {Layout::kDense});
-}
 
 absl::Status CheckPacked(const Target& target, const std::string& text, Sizes sizes,
                          const std::vector<int64_t>& token_counts, Layout layout) {
@@ -57,11 +21,10 @@ absl::Status CheckPacked(const Target& target, const std::string& text, Sizes si
     sizes["tokens"] = tokens;
     Random random(tokens);
     const Arrays inputs = RandomInputs(subject.graph(), sizes, random);
-    TJ_ASSIGN_OR_RETURN(
-        const Arrays wanted,
-        reference::Interpret(subject.graph(), DimValues(subject.graph(), sizes), inputs));
-    TJ_ASSIGN_OR_RETURN(const Arrays got, RunPacked(subject, inputs, layout));
-    TJ_RETURN_IF_ERROR(Prefixed(subject.CompareOutputs(got, wanted), text, tokens, " tokens: "));
+    Sharpness sharpness;
+    const absl::Status status =
+        CheckWithPacking(subject, sizes, inputs, {.packed = layout}, sharpness);
+    TJ_RETURN_IF_ERROR(Prefixed(status, text, tokens, " tokens: "));
   }
   return absl::OkStatus();
 }
@@ -79,13 +42,11 @@ constexpr char kPackedLinear[] = R"(
 TEST_P(PackingTest, LinearOnPackedWeights) {
   const std::pair<std::string, std::string> types[] = {
       {"bf16", "bf16"}, {"i8", "i8"}, {"f32", "f32"}, {"f16", "f16"}, {"f32", "bf16"}};
-  const engine::Target name = target().options.target;
-  const bool on_ascend = name == engine::Target::kA2a3Sim || name == engine::Target::kA5Sim;
   for (int i = 0; i < std::ssize(types); ++i) {
     // Thinned targets take turns at the types that have no instructions of their own.
     if (target().thinning > 2 && i >= 2 && i != 2 + target().name.size() % 3) continue;
     // Ascend reads a weight of another type from a copy, so it has no packing for one.
-    if (on_ascend && types[i].first != types[i].second) continue;
+    if (target().is_ascend() && types[i].first != types[i].second) continue;
     const std::string text =
         absl::StrReplaceAll(kPackedLinear, {{"$0", types[i].first}, {"$1", types[i].second}});
     // Several tasks along the rows and the columns; then several steps along the depth.
@@ -121,7 +82,7 @@ TEST_P(PackingTest, OnlyTheFallbackReadsAnotherMachinesPacking) {
   Random random(1);
   const Arrays inputs =
       RandomInputs(subject.graph(), {{"tokens", 2}, {"n", 128}, {"k", 32}}, random);
-  const absl::Status status = RunPacked(subject, inputs, Layout::kDense, /*foreign=*/true).status();
+  const absl::Status status = RunPacked(subject, inputs, {.foreign = true}).status();
   if (target().options.target == engine::Target::kEigen) {
     EXPECT_OK(status);
   } else {

@@ -97,8 +97,8 @@ TEST(RowOrder, WhatIsInTheSameOrderMayMeet) {
             "output y = combine(c * d, gc)"),
            ("again, same = route(linear(x, slice(dense, 0, 4, axis=0)), k=2, renormalize=true)\n"
             "d, gd = dispatch(x, same, experts=4)\noutput y = c + d"),
-           "d, gd = dispatch(a, row_argmax(a), experts=8)\noutput y = combine(combine(d, gd) + a, "
-           "ga)",
+           ("d, gd = dispatch(a, row_argmax(a), experts=8)\n"
+            "output y = combine(combine(d, gd) + a, ga)"),
            ("d, gd = dispatch(x, first, experts=4, map=map)\n"
             "e, ge = dispatch(-x, first, experts=4, map=map)\noutput y = combine(d * e, ge) + x"),
            // Ids that the caller gives may ascend.

@@ -7,8 +7,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 
+#include "tests/conformance/reference/blocks.h"
 #include "tests/conformance/reference/interpret.h"
-#include "tests/conformance/reference/quantized.h"
 
 namespace tilejit::conformance {
 namespace {
@@ -66,6 +66,7 @@ Number RandomElement(const ir::Graph::Input& input, int64_t width, const Sizes& 
     return FromDouble(dtype,
                       random.OneIn(width) ? rare : random.Pick({-kInfinity, -2.0, -0.0, 0.0}));
   }
+  if (absl::StartsWith(name, "zero_of")) return FromDouble(dtype, random.Between(-8, 8));
   if (!FormatOf(dtype).is_float()) return AnyInteger(dtype, random);
   if (absl::StartsWith(name, "wild")) return FromDouble(dtype, WildFloat(random));
   if (absl::StartsWith(name, "sparse") && !random.OneIn(32)) return Number::Float(0);
@@ -85,23 +86,44 @@ Array FullRange(DType dtype, const reference::Shape& shape, Random& random) {
   });
 }
 
+// The bits of an f16 scale, of which a third are the largest or its negative.
+int64_t RandomHalf(double largest, Random& random) {
+  const double scale = largest * std::clamp(random.Between(-1.5, 1.5), -1.0, 1.0);
+  return reference::ToBits(DType::kF16, FromDouble(DType::kF16, scale));
+}
+
+// An e4m3 from 1/32 to 1/4, of either sign.
+int64_t ModestE4M3(Random& random) { return 0x10 + random.Below(24) + 0x80 * random.Below(2); }
+
 // A row's scales are alike in size, since one large block would hide the errors of the others.
-void AppendQuantizedRow(DType dtype, int64_t blocks, bool wild, Random& random, Array& array) {
+void AppendQuantizedRow(absl::string_view name, int64_t blocks, Random& random, Array& array) {
+  const reference::Block& layout = *reference::BlockOf(array.dtype);
+  const absl::string_view type = layout.type;
+  const bool wild = absl::StartsWith(name, "wild");
   const int code =
       wild ? random.Pick({-1, -1, 0x00, 0x77, 0x7E, 0x7F, 0x80, 0x81, 0xFE, 0xFF}) : -1;
   const int exponent = wild ? random.Pick({0, 1, 100, 220}) : 120;
   const double largest = wild ? random.Pick({0x1p-22, 0x1p-14, 1.0, 65504.0}) : 0x1p-9;
-  const int halves = dtype == DType::kQ4_K ? 2 : dtype == DType::kQ8_0 || dtype == DType::kQ4_0;
   for (int64_t i = 0; i < blocks; ++i) {
-    std::vector<int64_t> block(reference::BlockOf(dtype)->bytes);
+    std::vector<int64_t> block(layout.bytes);
     for (int64_t& byte : block) byte = code < 0 ? random.Below(256) : code;
-    if (dtype == DType::kE4M3 && code < 0 && block[0] % 128 == 127) block[0] = 0;
-    if (dtype == DType::kMxfp4 || dtype == DType::kE8M0) block[0] = exponent + random.Below(3);
-    for (int half = 0; half < halves; ++half) {
-      const double scale = largest * std::clamp(random.Between(-1.5, 1.5), -1.0, 1.0);
-      const int64_t bits = reference::ToBits(DType::kF16, FromDouble(DType::kF16, scale));
-      block[2 * half] = bits % 256;
-      block[2 * half + 1] = bits / 256;
+    for (int at : layout.halves) {
+      const int64_t bits = RandomHalf(largest, random);
+      block[at] = bits % 256;
+      block[at + 1] = bits / 256;
+    }
+    if (type == "mxfp4" || type == "e8m0") {
+      block[0] = exponent + random.Below(3);
+    } else if (type == "e4m3" && absl::StartsWith(name, "scale_of")) {
+      block[0] = ModestE4M3(random);
+    } else if (type == "e4m3" && code < 0 && block[0] % 128 == 127) {
+      block[0] = 0;
+    } else if (type == "nvfp4" && !wild) {
+      std::generate_n(block.begin(), 4, [&] { return ModestE4M3(random); });
+    } else if (type == "iq1_m") {
+      // Its f16 is the top nibbles of the last four u16.
+      int64_t bits = RandomHalf(largest, random);
+      for (int at = 49; at < 56; at += 2, bits /= 16) block[at] = block[at] % 16 + bits % 16 * 16;
     }
     for (int64_t byte : block) array.data.push_back(Number::Integer(byte));
   }
@@ -118,11 +140,11 @@ Array RandomMap(DType dtype, const reference::Shape& shape, int64_t experts, Ran
 
 Array RandomArray(const ir::Graph::Input& input, const reference::Shape& shape, const Sizes& sizes,
                   Random& random) {
-  if (const auto block = reference::BlockOf(input.dtype)) {
+  if (const reference::Block* block = reference::BlockOf(input.dtype)) {
     const int64_t blocks = shape.back() / block->values;
     Array array{input.dtype, reference::WithWidth(shape, blocks * block->bytes)};
     for (int64_t row = 0; row < array.rows(); ++row) {
-      AppendQuantizedRow(input.dtype, blocks, absl::StartsWith(input.name, "wild"), random, array);
+      AppendQuantizedRow(input.name, blocks, random, array);
     }
     return array;
   }

@@ -46,6 +46,8 @@ std::vector<int64_t> DimValues(const ir::Graph& graph, const Sizes& sizes);
 // - sparse: mostly zeros, which keeps the bounds of a long sum narrow.
 // - tied: a few distinct values, NaN and both zeros among them.
 // - full: the ends of an integer's range, or 1 and -1. Every other row repeats one value.
+// - scale_of: of e4m3, values that are alike in size.
+// - zero_of: zero points, from -8 to 8.
 // - ids_of_X: ids below X, which is a number or a dimension.
 // - slots_of_X: the same, and the two ids of an empty slot.
 // - map_of_X: each id below the number X once, in any order, and -1 elsewhere.

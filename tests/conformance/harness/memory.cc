@@ -7,7 +7,7 @@
 #include <cstring>
 #include <new>
 
-#include "tests/conformance/reference/quantized.h"
+#include "tests/conformance/reference/blocks.h"
 
 namespace tilejit::conformance {
 namespace {
@@ -18,7 +18,7 @@ using reference::FormatOf;
 
 // The bytes of a quantized type stay together in their rows, and its gaps are whole blocks.
 reference::Shape StridesOf(DType dtype, const reference::Shape& shape, Layout layout) {
-  const auto block = reference::BlockOf(dtype);
+  const reference::Block* block = reference::BlockOf(dtype);
   if (block && (layout == Layout::kScattered || layout == Layout::kColumnMajor)) {
     layout = Layout::kPadded;
   }
@@ -92,7 +92,7 @@ engine::Tensor StoredTensor::view() const {
                       .data = sliced_ ? static_cast<const void*>(bases_.data()) : bases_[0],
                       .strides = {strides_.begin(), strides_.end()},
                       .sliced = sliced_};
-  if (const auto block = reference::BlockOf(dtype_)) {
+  if (const reference::Block* block = reference::BlockOf(dtype_)) {
     const auto in_values = [&](int64_t bytes) { return bytes / block->bytes * block->values; };
     view.shape.back() = in_values(view.shape.back());
     std::transform(view.strides.begin(), view.strides.end() - 1, view.strides.begin(), in_values);

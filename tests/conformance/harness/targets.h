@@ -21,6 +21,9 @@ struct Target {
   std::set<std::string> refuses;
 
   bool on_qemu() const { return options.cpu_isa.ends_with("-qemu"); }
+  bool is_ascend() const {
+    return options.target == engine::Target::kA2a3Sim || options.target == engine::Target::kA5Sim;
+  }
 
   // Returns the indices below `count` that the target runs, and at least one. They differ with
   // `turn`.

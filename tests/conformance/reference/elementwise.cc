@@ -2,6 +2,7 @@
 #include <numbers>
 
 #include "tests/conformance/reference/ops.h"
+#include "tests/conformance/reference/quantized.h"
 
 namespace tilejit::reference {
 namespace {
@@ -153,7 +154,8 @@ Ops ElementwiseOps() {
       {"where", Where},
       {"cast",
        [](const Arguments& args) {
-         return Values{Cast(args.Get("x"), *ir::ParseDType(args.Get<std::string>("dtype")))};
+         return Values{
+             Cast(Dequantized(args.Get("x")), *ir::ParseDType(args.Get<std::string>("dtype")))};
        }},
   };
 }

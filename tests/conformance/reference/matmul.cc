@@ -5,6 +5,7 @@
 
 #include "tests/conformance/reference/ops.h"
 #include "tests/conformance/reference/quantized.h"
+#include "tests/conformance/reference/small_floats.h"
 
 namespace tilejit::reference {
 namespace {
@@ -25,6 +26,12 @@ Number Pick(const Array& array, int64_t position) {
   return array.data[position % array.data.size()];
 }
 
+// As Pick, for a column of all the experts' `columns` each. One value may also serve an expert.
+Number PickForColumn(const Array& array, int64_t column, int64_t columns, bool grouped) {
+  const bool per_expert = grouped && array.rank() > 1 && array.data.size() == array.shape[0];
+  return Pick(array, per_expert ? column / columns : column);
+}
+
 // Each 32 values become their codes times their scale.
 Array QuantizeGroups(Array x) {
   const Shape shape = std::exchange(x.shape, {std::ssize(x.data) / 32, 32});
@@ -34,15 +41,27 @@ Array QuantizeGroups(Array x) {
   return x;
 }
 
-Array TimesBlockScales(const Array& w, const Array& given_scales, const Shape& block) {
-  const Array scales =
-      BlockOf(given_scales.dtype) ? Decode(given_scales).scaled : Rounded(given_scales);
-  return Array::Generate(DType::kF32, w.shape, [&](const Shape& index) {
-    Shape of_block = index;
-    of_block.end()[-2] /= block[0];
-    of_block.end()[-1] /= block[1];
-    return w.At(index) * scales.At(of_block);
+// The scale or the zero point of each value of a weight.
+Array ForEachValue(const Array& given, const Shape& block, const Shape& shape) {
+  const Array per_block = Rounded(AsFloats(Dequantized(given)));
+  return Array::Generate(DType::kF32, shape, [&](Shape index) {
+    index.end()[-2] /= block[0];
+    index.end()[-1] /= block[1];
+    return per_block.At(index);
   });
+}
+
+// The values are (code - zero) * scale. Integer instructions multiply the codes as they are stored,
+// so with `quantize_x` the zero points are summed apart.
+Decoded WithBlockScales(const Arguments& args, const Array& codes, const Shape& block) {
+  const Array scales = ForEachValue(args.Get("w_scale"), block, codes.shape);
+  const auto scaled = [&](const Array& a) {
+    return Zip(DType::kF32, a, scales, std::multiplies());
+  };
+  if (!args.Find("w_zero")) return {scaled(codes)};
+  const Array zeros = ForEachValue(args.Get("w_zero"), block, codes.shape);
+  if (args.Integer("quantize_x")) return {scaled(codes), scaled(zeros)};
+  return {scaled(Zip(DType::kF32, codes, zeros, std::minus()))};
 }
 
 // Each row of `a`, then that row of `b` times `sign`.
@@ -60,19 +79,18 @@ std::pair<Array, Array> DecodedOperands(const Arguments& args, Array x, const Ar
   x = Cast(Rounded(AsFloats(x)), DType::kF32);
   if (args.Integer("quantize_x")) x = QuantizeGroups(x);
   if (args.Integer("mx")) x = RoundedToMx(x, quantized.dtype);
-  auto [w, offsets] = Decode(quantized);
-  if (const Shape* block = args.Find<Shape>("block")) {
-    w = TimesBlockScales(w, args.Get("w_scale"), *block);
-  }
-  if (offsets) return {Joined(x, x, 1), Joined(w, *offsets, -1)};
-  return {x, w};
+  Decoded w = BlockOf(quantized.dtype) ? Decode(quantized) : Decoded{AsFloats(quantized)};
+  if (const Shape* block = args.Find<Shape>("block")) w = WithBlockScales(args, w.scaled, *block);
+  if (w.offsets) return {Joined(x, x, 1), Joined(w.scaled, *w.offsets, -1)};
+  return {x, w.scaled};
 }
 
 // `w` is [N, K] or [E, N, K].
 Results Matmul(const Arguments& args, const Array& given_x, const Array& given_w) {
   const Array* bias = args.Find("bias");
   const Groups* groups = args.Find<Groups>("groups");
-  const bool quantized = BlockOf(given_w.dtype).has_value();
+  const bool quantized = BlockOf(given_w.dtype) || args.Find<Shape>("block") ||
+                         (args.Find("quantize_x") && args.Integer("quantize_x"));
   DType sum_type = quantized ? FloatType(given_x) : Promote({&given_x, &given_w});
   if (sum_type == DType::kI8) sum_type = DType::kI32;
   const Array* x_scale = args.Find("x_scale");
@@ -94,13 +112,16 @@ Results Matmul(const Arguments& args, const Array& given_x, const Array& given_w
     return FormatOf(dtype).is_float() ? Cast(number, from, DType::kF32) : number;
   };
   const auto element = [&](int64_t row, int64_t column) {
+    const auto of_column = [&](const Array& array) {
+      return PickForColumn(array, column, columns, groups != nullptr);
+    };
     Number y = as_result(Dot(sum_type, x.row(row), w.row(column)), sum_type);
     if (quantized) y = y + Number{-underflow, underflow};
     if (x_scale) y = y * as_result(Pick(*x_scale, row), x_scale->dtype);
-    if (w_scale) y = y * as_result(Pick(*w_scale, column), w_scale->dtype);
+    if (w_scale) y = y * as_result(of_column(*w_scale), w_scale->dtype);
     if (bias == nullptr) return y;
     const Number one = Number::Integer(1);
-    const Number term = as_result(Pick(*bias, column), bias->dtype);
+    const Number term = as_result(of_column(*bias), bias->dtype);
     return FormatOf(dtype).is_float() ? y + term : Dot(dtype, {y, term}, {one, one});
   };
 

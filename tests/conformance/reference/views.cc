@@ -4,6 +4,7 @@
 
 #include "ir/support/status.h"
 #include "tests/conformance/reference/ops.h"
+#include "tests/conformance/reference/quantized.h"
 
 namespace tilejit::reference {
 namespace {
@@ -71,7 +72,7 @@ Number Take(const Array& x, Shape index, int64_t axis, Number id) {
 }
 
 Results Gather(const Arguments& args) {
-  const Array& x = args.Get("x");
+  const Array x = Dequantized(args.Get("x"));
   const Array& ids = args.Get("ids");
   const int64_t axis = FromEnd(args.Integer("axis"), x.rank());
   TJ_RETURN_IF_ERROR(CheckIds(ids, x.shape[axis]));
