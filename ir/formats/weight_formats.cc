@@ -143,6 +143,7 @@ std::vector<WeightFormat> Table() {
     {"tq2_0", 35, 256, 66, Unsigned(Packed(0, 2, 32), 1), {F16(64)}},
     {"nvfp4", 40, 64, 36, E2M1(Packed(4, 4, 8)), {Encoded(kUE4M3, Packed(0, 8).Per(16))}},
     {"q1_0", 41, 128, 18, Levels({{Packed(2, 1)}}, {-1, 1}), {F16(0)}},
+    {"q2_0", 42, 64, 18, Unsigned(Packed(2, 2), 1), {F16(0)}},
   };
   // clang-format on
 }

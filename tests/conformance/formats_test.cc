@@ -49,6 +49,7 @@ std::vector<FormatCase> AllFormats() {
       {"tq2_0"},
       {"nvfp4"},
       {"q1_0"},
+      {"q2_0"},
   };
 }
 

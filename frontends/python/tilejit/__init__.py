@@ -56,4 +56,5 @@ tq1_0 = DType.tq1_0
 tq2_0 = DType.tq2_0
 nvfp4 = DType.nvfp4
 q1_0 = DType.q1_0
+q2_0 = DType.q2_0
 # End of generated lines.

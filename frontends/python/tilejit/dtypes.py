@@ -48,6 +48,7 @@ class DType(StrEnum):
     tq2_0 = "tq2_0"
     nvfp4 = "nvfp4"
     q1_0 = "q1_0"
+    q2_0 = "q2_0"
     # End of generated lines.
 
     @classmethod
@@ -89,6 +90,7 @@ BLOCKS = {
     DType.tq2_0: (256, 66),
     DType.nvfp4: (64, 36),
     DType.q1_0: (128, 18),
+    DType.q2_0: (64, 18),
     # End of generated lines.
 }
 

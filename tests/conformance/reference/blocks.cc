@@ -39,6 +39,7 @@ int SignOf(int bit) { return bit == 0 ? 1 : -1; }
 
 // d, codes.
 Terms Q1_0(const Bytes& b, int i) { return {Half(b, 0) * (Item(b, 2, 1, i) == 1 ? 1 : -1)}; }
+Terms Q2_0(const Bytes& b, int i) { return {Half(b, 0) * (Item(b, 2, 2, i) - 1)}; }
 Terms Q4_0(const Bytes& b, int i) { return {Half(b, 0) * (Striped(b, 2, 4, 16, i) - 8)}; }
 Terms Q8_0(const Bytes& b, int i) { return {Half(b, 0) * SignedByte(b[2 + i])}; }
 
@@ -200,6 +201,7 @@ const Block* BlockOf(ir::DType dtype) {
       {"mxfp4", 32, 17, Mxfp4},
       {"nvfp4", 64, 36, Nvfp4},
       {"q1_0", 128, 18, Q1_0, {0}},
+      {"q2_0", 64, 18, Q2_0, {0}},
       {"q4_0", 32, 18, Q4_0, {0}},
       {"q4_1", 32, 20, Q4_1, {0, 2}},
       {"q5_0", 32, 22, Q5_0, {0}},

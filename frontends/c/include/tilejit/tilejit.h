@@ -94,6 +94,7 @@ enum {
   TILEJIT_TQ2_0 = 35,
   TILEJIT_NVFP4 = 36,
   TILEJIT_Q1_0 = 37,
+  TILEJIT_Q2_0 = 38,
   /* End of generated lines. */
 };
 

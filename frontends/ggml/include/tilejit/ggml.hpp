@@ -57,6 +57,7 @@ inline constexpr std::pair<int, DType> kTypes[] = {
     {35, tq2_0},
     {40, nvfp4},
     {41, q1_0},
+    {42, q2_0},
     // End of generated lines.
 };
 

@@ -50,6 +50,7 @@ inline constexpr DType tq1_0{TILEJIT_TQ1_0};
 inline constexpr DType tq2_0{TILEJIT_TQ2_0};
 inline constexpr DType nvfp4{TILEJIT_NVFP4};
 inline constexpr DType q1_0{TILEJIT_Q1_0};
+inline constexpr DType q2_0{TILEJIT_Q2_0};
 // End of generated lines.
 
 // For parameters only: a view of a list in braces, an array or a contiguous container.
