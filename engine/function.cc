@@ -56,7 +56,8 @@ absl::StatusOr<std::vector<ir::Packing>> Function::Packings(absl::Span<const Ten
     std::vector<ir::Packing> packings =
         ChoosePackings(state_->runtime->compiler->backend(), state_->graph, choice.primitives());
     for (size_t i = 0; i < packings.size(); ++i) {
-      TJ_ASSIGN_OR_RETURN(const Layout layout, LayoutOf(state_->graph.inputs()[i].name, inputs[i]));
+      TJ_ASSIGN_OR_RETURN(const TensorLayout layout,
+                          LayoutOf(state_->graph.inputs()[i].name, inputs[i]));
       if (layout.storage.strided_axes != 0) packings[i] = {};  // Repack takes only dense ones.
     }
     return packings;
@@ -101,7 +102,7 @@ absl::StatusOr<int64_t> Function::PrepareUpTo(absl::Span<const Tensor> inputs,
       const bool dynamic = state_->graph.is_dynamic(static_cast<int>(call.dims.size()));
       call.dims.push_back({dynamic ? WarmSize::kUpTo : WarmSize::kExactly, size});
     }
-    for (const Layout& layout : operands.layouts()) {
+    for (const TensorLayout& layout : operands.layouts()) {
       (call.inputs.size() < inputs.size() ? call.inputs : call.outputs).push_back(layout.storage);
     }
     TJ_RETURN_IF_ERROR(WarmUp(*state_, call, state_->runtime->WorkersOf(context), prepared));

@@ -12,7 +12,7 @@ constexpr int64_t kMaxBytes = int64_t{1} << 57;
 
 // The bytes from the first element to the end of the last, along the axes that `counts` picks.
 template <typename Predicate>
-int64_t Reach(const Layout& layout, Predicate counts) {
+int64_t Reach(const TensorLayout& layout, Predicate counts) {
   int64_t elements = 1;
   for (int axis = 0; axis < layout.rank; ++axis) {
     if (layout.sizes[axis] == 1 || !counts(axis)) continue;
@@ -23,14 +23,14 @@ int64_t Reach(const Layout& layout, Predicate counts) {
 }
 
 // Modulo `period` bytes, the tensor lies within this many bytes of its first element.
-int64_t WidthModulo(const Layout& layout, int64_t period) {
+int64_t WidthModulo(const TensorLayout& layout, int64_t period) {
   return Reach(layout,
                [&](int axis) { return layout.strides[axis] * layout.element_bytes % period != 0; });
 }
 
 // Whether the two are separate columns of one buffer whose pitch is one of the strides of `first`.
 // `second` starts `distance` bytes after it.
-bool Interleaved(const Layout& first, const Layout& second, int64_t distance) {
+bool Interleaved(const TensorLayout& first, const TensorLayout& second, int64_t distance) {
   for (int axis = 0; axis < first.rank; ++axis) {
     if (first.sizes[axis] == 1 || first.strides[axis] == 0) continue;
     const int64_t pitch = first.strides[axis] * first.element_bytes;
@@ -55,7 +55,7 @@ absl::Status CheckForm(absl::string_view name, const Tensor& tensor) {
   return absl::OkStatus();
 }
 
-absl::Status CheckPacked(absl::string_view name, const Tensor& tensor, const Layout& layout) {
+absl::Status CheckPacked(absl::string_view name, const Tensor& tensor, const TensorLayout& layout) {
   const int rows = tensor.packing.rows;
   const int rank = layout.rank;
   if (rank >= 2 + tensor.sliced && rows > 0 && tensor.shape[rank - 2] % rows == 0 &&
@@ -112,12 +112,12 @@ absl::Status CheckSizes(absl::string_view name, const Extents& shape) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Layout> LayoutOf(absl::string_view name, const Tensor& tensor) {
+absl::StatusOr<TensorLayout> LayoutOf(absl::string_view name, const Tensor& tensor) {
   TJ_RETURN_IF_ERROR(CheckForm(name, tensor));
   if (tensor.packing != ir::Packing()) {
     Tensor plain = tensor;
     plain.packing = {};
-    TJ_ASSIGN_OR_RETURN(Layout layout, LayoutOf(name, plain));
+    TJ_ASSIGN_OR_RETURN(TensorLayout layout, LayoutOf(name, plain));
     TJ_RETURN_IF_ERROR(CheckPacked(name, tensor, layout));
     layout.storage.packing = tensor.packing;
     return layout;
@@ -126,9 +126,9 @@ absl::StatusOr<Layout> LayoutOf(absl::string_view name, const Tensor& tensor) {
     TJ_ASSIGN_OR_RETURN(const Tensor bytes, AsBytes(name, tensor));
     return LayoutOf(name, bytes);
   }
-  Layout layout{.storage = {.sliced = tensor.sliced},
-                .rank = static_cast<int>(tensor.shape.size()),
-                .element_bytes = ByteSize(tensor.dtype)};
+  TensorLayout layout{.storage = {.sliced = tensor.sliced},
+                      .rank = static_cast<int>(tensor.shape.size()),
+                      .element_bytes = ByteSize(tensor.dtype)};
   std::ranges::copy(tensor.shape, layout.sizes.begin());
   if (std::ranges::count(tensor.shape, 0) > 0) return layout;
   if (tensor.sliced) layout.sizes[0] = 1;
@@ -154,11 +154,11 @@ absl::StatusOr<Layout> LayoutOf(absl::string_view name, const Tensor& tensor) {
   return layout;
 }
 
-Layout PlainBytes(int64_t bytes) {
+TensorLayout PlainBytes(int64_t bytes) {
   return {.rank = 1, .element_bytes = 1, .sizes = {bytes}, .strides = {1}, .bytes = bytes};
 }
 
-bool MayOverlapItself(const Layout& layout) {
+bool MayOverlapItself(const TensorLayout& layout) {
   if (layout.storage.strided_axes == 0) return false;
   // Each axis must step over all that the finer axes reach.
   for (int axis = 0; axis < layout.rank; ++axis) {
@@ -172,7 +172,8 @@ bool MayOverlapItself(const Layout& layout) {
   return false;
 }
 
-bool MayOverlap(const void* a_data, const Layout& a, const void* b_data, const Layout& b) {
+bool MayOverlap(const void* a_data, const TensorLayout& a, const void* b_data,
+                const TensorLayout& b) {
   if (a.bytes == 0 || b.bytes == 0) return false;
   const auto a_start = reinterpret_cast<uintptr_t>(a_data);
   const auto b_start = reinterpret_cast<uintptr_t>(b_data);

@@ -12,7 +12,7 @@
 namespace tilejit::engine {
 
 // Where the elements of a tensor, or of one slice of a sliced tensor, lie after the first.
-struct Layout {
+struct TensorLayout {
   ir::Storage storage;
   int rank = 0;
   int element_bytes = 0;
@@ -26,11 +26,12 @@ struct Layout {
 // Fails if a size is negative, or the tensor has more axes or elements than any may have.
 absl::Status CheckSizes(absl::string_view name, const Extents& shape);
 
-absl::StatusOr<Layout> LayoutOf(absl::string_view name, const Tensor& tensor);
-Layout PlainBytes(int64_t bytes);
+absl::StatusOr<TensorLayout> LayoutOf(absl::string_view name, const Tensor& tensor);
+TensorLayout PlainBytes(int64_t bytes);
 
 // These two err on the safe side: false is a proof, true is not.
-bool MayOverlapItself(const Layout& layout);
-bool MayOverlap(const void* a_data, const Layout& a, const void* b_data, const Layout& b);
+bool MayOverlapItself(const TensorLayout& layout);
+bool MayOverlap(const void* a_data, const TensorLayout& a, const void* b_data,
+                const TensorLayout& b);
 
 }  // namespace tilejit::engine

@@ -119,7 +119,7 @@ absl::Status Operands::AddLayouts(int count) {
       return BadInput("'", name(i), "' is on Ascend device ", given.device.index,
                       ", but an earlier tensor is on device ", *device_, "; a call uses one");
     }
-    TJ_ASSIGN_OR_RETURN(const Layout layout, LayoutOf(name(i), given));
+    TJ_ASSIGN_OR_RETURN(const TensorLayout layout, LayoutOf(name(i), given));
     layouts_.push_back(layout);
     buffers_.push_back({.data = const_cast<void*>(given.data),
                         .bytes = layout.bytes,
@@ -178,7 +178,7 @@ absl::Status Operands::CheckWritable(int index) const {
   return absl::OkStatus();
 }
 
-bool Operands::Touches(int index, const void* data, const Layout& layout) const {
+bool Operands::Touches(int index, const void* data, const TensorLayout& layout) const {
   const Tensor& given = tensor(index);
   const auto overlaps = [&](const void* first) {
     return MayOverlap(first, layouts_[index], data, layout);

@@ -52,7 +52,7 @@ class Operands {
 
   const Dims& dims() const { return dims_; }
   // Inputs, then the bound outputs.
-  absl::Span<const Layout> layouts() const { return layouts_; }
+  absl::Span<const TensorLayout> layouts() const { return layouts_; }
   absl::Span<const Buffer> buffers() const { return buffers_; }
   int input_count() const { return inputs_.size(); }
   bool IsOnHost(int index) const { return tensor(index).device.kind == Device::kHost; }
@@ -66,13 +66,13 @@ class Operands {
   absl::Status AddLayouts(int count);
   absl::Status CheckData(int index) const;
   absl::Status CheckWritable(int index) const;
-  bool Touches(int index, const void* data, const Layout& layout) const;
+  bool Touches(int index, const void* data, const TensorLayout& layout) const;
 
   const ir::Graph& graph_;
   Dims dims_;
   absl::Span<const Tensor> inputs_;
   absl::Span<const Tensor> outputs_;
-  absl::InlinedVector<Layout, kInlineTensors> layouts_;
+  absl::InlinedVector<TensorLayout, kInlineTensors> layouts_;
   Buffers buffers_;
   bool any_on_host_ = false;
   std::optional<int> device_;

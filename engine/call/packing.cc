@@ -28,8 +28,8 @@ ir::Packing ChoosePacking(const Backend& backend, const ir::PrimitiveGraph& grap
              : ir::Packing();
 }
 
-absl::StatusOr<Layout> DenseHostLayout(absl::string_view name, const Tensor& tensor) {
-  TJ_ASSIGN_OR_RETURN(const Layout layout, LayoutOf(name, tensor));
+absl::StatusOr<TensorLayout> DenseHostLayout(absl::string_view name, const Tensor& tensor) {
+  TJ_ASSIGN_OR_RETURN(const TensorLayout layout, LayoutOf(name, tensor));
   if (tensor.device.kind != Device::kHost) {
     return Refused("'", name, "' is on a device; pack on the host, and copy the result there");
   }
@@ -101,8 +101,8 @@ absl::Status Repack(const Tensor& from, const Tensor& to) {
     return BadInput("'from' is ", Name(from.dtype), ToString(from.shape), " but 'to' is ",
                     Name(to.dtype), ToString(to.shape), "; packing keeps the type and the shape");
   }
-  TJ_ASSIGN_OR_RETURN(const Layout source, DenseHostLayout("from", from));
-  TJ_ASSIGN_OR_RETURN(const Layout target, DenseHostLayout("to", to));
+  TJ_ASSIGN_OR_RETURN(const TensorLayout source, DenseHostLayout("from", from));
+  TJ_ASSIGN_OR_RETURN(const TensorLayout target, DenseHostLayout("to", to));
   if (source.bytes == 0) return absl::OkStatus();
   const int64_t parts = from.sliced || to.sliced ? from.shape[0] : 1;
   const int64_t part_bytes = std::min(source.bytes, target.bytes);

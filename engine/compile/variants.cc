@@ -119,7 +119,7 @@ Variants::Signature Variants::Sign(const Operands& operands, Dynamism dynamism,
     if (dynamic) choice.symbols.push_back(size);
     choice.adapted |= adapted && dynamic;
   }
-  for (const Layout& layout : operands.layouts()) {
+  for (const TensorLayout& layout : operands.layouts()) {
     const bool is_input = signature.inputs.size() < graph_.inputs().size();
     (is_input ? signature.inputs : signature.outputs).push_back(layout.storage);
     for (int axis = 0; axis < layout.rank; ++axis) {

@@ -12,7 +12,7 @@ namespace {
 // Transfers are fastest from such a boundary, and CANN asks for a spare block after each tensor.
 int64_t RoomFor(int64_t bytes) { return ir::RoundUp(bytes + 32, 512); }
 
-void CopyElements(const Layout& layout, int axis, const std::byte* from, std::byte* to) {
+void CopyElements(const TensorLayout& layout, int axis, const std::byte* from, std::byte* to) {
   const int64_t size = layout.element_bytes;
   if (axis == layout.rank) {
     std::memcpy(to, from, size);
@@ -65,7 +65,7 @@ absl::Status Staging::Upload(std::byte* memory) {
 
 absl::Status Staging::Download() const {
   for (int i = operands_.input_count(); i < buffers_.size(); ++i) {
-    const Layout& layout = operands_.layouts()[i];
+    const TensorLayout& layout = operands_.layouts()[i];
     if (!operands_.IsOnHost(i) || layout.bytes == 0) continue;
     auto* original = static_cast<std::byte*>(operands_.buffers()[i].data);
     std::vector<std::byte> with_gaps(layout.storage.strided_axes == 0 ? 0 : layout.bytes);

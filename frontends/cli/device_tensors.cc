@@ -11,7 +11,7 @@ absl::StatusOr<DeviceTensors> DeviceTensors::Allocate(std::shared_ptr<Accelerato
                                                       absl::Span<const engine::Tensor> on_host) {
   DeviceTensors tensors;
   for (engine::Tensor view : on_host) {
-    TJ_ASSIGN_OR_RETURN(const engine::Layout layout, engine::LayoutOf("a tensor", view));
+    TJ_ASSIGN_OR_RETURN(const engine::TensorLayout layout, engine::LayoutOf("a tensor", view));
     Copy& copy = tensors.copies_.emplace_back(Copy{layout.bytes});
     for (int64_t slice = 0; slice < (view.sliced ? view.shape[0] : 1); ++slice) {
       TJ_ASSIGN_OR_RETURN(tensors.memory_.emplace_back(), device->Allocate(layout.bytes));

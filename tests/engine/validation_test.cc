@@ -209,7 +209,7 @@ TEST(LayoutTest, MissesNoOverlap) {
   for (int round = 0; round < 30'000; ++round) {
     const Tensor a = draw(), b = draw();
     const auto a_bytes = BytesOf(a), b_bytes = BytesOf(b);
-    const Layout a_layout = *LayoutOf("a", a), b_layout = *LayoutOf("b", b);
+    const TensorLayout a_layout = *LayoutOf("a", a), b_layout = *LayoutOf("b", b);
     if (std::ranges::adjacent_find(a_bytes) != a_bytes.end()) {
       ASSERT_TRUE(MayOverlapItself(a_layout)) << round;
     }
@@ -221,8 +221,8 @@ TEST(LayoutTest, MissesNoOverlap) {
 
 TEST(LayoutTest, AllowsNeighboursColumnsAndTransposes) {
   const float memory[100] = {};
-  const Layout dense = *LayoutOf("", F32(memory, {3, 4}));
-  const Layout columns = *LayoutOf("", F32(memory, {3, 4}, {8, 1}));
+  const TensorLayout dense = *LayoutOf("", F32(memory, {3, 4}));
+  const TensorLayout columns = *LayoutOf("", F32(memory, {3, 4}, {8, 1}));
   EXPECT_FALSE(MayOverlap(memory, dense, memory + 12, dense));
   EXPECT_FALSE(MayOverlap(memory + 4, columns, memory, columns));
   EXPECT_FALSE(MayOverlapItself(columns));

@@ -120,7 +120,7 @@ class Dequantizer {
   }
 
   static Vec Decode(const ir::Encoding& encoding, const Vec& bits) {
-    return RunProgram(encoding.Decoder(), {Lanes{ir::DType::kI32, bits}}).wide;
+    return RunProgram(encoding.Decoder(), {VecValue{ir::DType::kI32, bits}}).wide;
   }
 
   // It is computed once for each group, and then spread over the group's columns.

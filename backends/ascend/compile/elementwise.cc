@@ -23,7 +23,7 @@ bool Holds(DType dtype, int64_t lowest, int64_t highest) {
   return ir::Lowest(dtype) <= lowest && highest <= ir::Highest(dtype);
 }
 
-Vec AsFloat(const Lanes& x) {
+Vec AsFloat(const VecValue& x) {
   return Convert(ir::IsFloat(x.dtype) ? x.wide : x.stored.value_or(x.wide), Type::kF32);
 }
 
@@ -32,7 +32,7 @@ Vec ZeroForNan(const Vec& x, const Vec& value) {
   return Select(Compare(x, Comparison::kEq, x), value, x.Number(0));
 }
 
-Lanes FloatToInteger(const Lanes& lanes, DType to) {
+VecValue FloatToInteger(const VecValue& lanes, DType to) {
   const Vec x = Materialized(lanes.unrounded.value_or(lanes.wide));
   const Vec numbers = lanes.numbers ? *lanes.numbers : ZeroForNan(x, x);
   const Rounding rounding = lanes.unrounded ? Rounding::kNearestEven : Rounding::kTruncate;
@@ -43,20 +43,20 @@ Lanes FloatToInteger(const Lanes& lanes, DType to) {
   return {to, Clamp(whole, ir::Lowest(to), ir::Highest(to)), narrow};
 }
 
-Lanes ExtremeOf(Op op, const Vec& a, const Vec& b, DType dtype) {
-  Lanes lanes{dtype, Extreme(op, a, b)};
+VecValue ExtremeOf(Op op, const Vec& a, const Vec& b, DType dtype) {
+  VecValue lanes{dtype, Extreme(op, a, b)};
   if (IsFloat(a.type) && a.kind == Vec::kTile && IsOrdinaryNumber(b)) {
     lanes.numbers = ZeroForNan(a, Binary(op, a, b));
   }
   return lanes;
 }
 
-Lanes Compare(const Lanes& a, Comparison comparison, const Lanes& b) {
-  return Lanes::FromMask(Compare(a.wide, comparison, b.wide));
+VecValue Compare(const VecValue& a, Comparison comparison, const VecValue& b) {
+  return VecValue::FromMask(Compare(a.wide, comparison, b.wide));
 }
 
 // Brings exact i32 lanes back into the range of `dtype`, by wrapping.
-Lanes Wrap(const Vec& wide, DType dtype) {
+VecValue Wrap(const Vec& wide, DType dtype) {
   const auto* scalar = std::get_if<Expr>(&wide.source);
   const bool fits = scalar && scalar->constant() && Holds(dtype, scalar->value, scalar->value);
   if (fits || ir::ByteSize(dtype) >= 4) return {dtype, wide};
@@ -66,7 +66,7 @@ Lanes Wrap(const Vec& wide, DType dtype) {
 }
 
 // Encodes bf16 values. The codes are only ever stored.
-Lanes Encode(const Lanes& x, DType format) {
+VecValue Encode(const VecValue& x, DType format) {
   const Type type = TypeOf(format);
   const TileId source = TileOf(type == Type::kE4M3 ? x.wide : x.Stored());
   Extent extent = x.wide.extent;
@@ -76,43 +76,43 @@ Lanes Encode(const Lanes& x, DType format) {
   return {format, codes, codes};
 }
 
-Lanes Cast(const Lanes& x, DType to) {
+VecValue Cast(const VecValue& x, DType to) {
   if (x.dtype == to) return x;
   if (ir::IsQuantized(to)) return Encode(x, to);
   if (to == DType::kBool) {
-    return Lanes::FromMask(IsNotZero(x.dtype == DType::kI64 ? AsFloat(x) : x.wide));
+    return VecValue::FromMask(IsNotZero(x.dtype == DType::kI64 ? AsFloat(x) : x.wide));
   }
-  if (ir::IsFloat(to)) return Lanes::FromStored(to, Convert(AsFloat(x), TypeOf(to)));
+  if (ir::IsFloat(to)) return VecValue::FromStored(to, Convert(AsFloat(x), TypeOf(to)));
   if (ir::IsFloat(x.dtype)) return FloatToInteger(x, to);
   const Vec wide = Convert(x.wide, WideType(to));
-  return Holds(to, ir::Lowest(x.dtype), ir::Highest(x.dtype)) ? Lanes{to, wide} : Wrap(wide, to);
+  return Holds(to, ir::Lowest(x.dtype), ir::Highest(x.dtype)) ? VecValue{to, wide} : Wrap(wide, to);
 }
 
 }  // namespace
 
-Lanes Lanes::FromWide(DType dtype, const Vec& wide) {
+VecValue VecValue::FromWide(DType dtype, const Vec& wide) {
   if (dtype != DType::kBool) return {dtype, wide};
   return {dtype, wide, std::nullopt, IsNotZero(wide)};
 }
 
-Lanes Lanes::FromStored(DType dtype, const Vec& stored) {
+VecValue VecValue::FromStored(DType dtype, const Vec& stored) {
   const Vec wide = Convert(stored, WideType(dtype));
-  return dtype == DType::kBool ? FromMask(IsNotZero(wide)) : Lanes{dtype, wide, stored};
+  return dtype == DType::kBool ? FromMask(IsNotZero(wide)) : VecValue{dtype, wide, stored};
 }
 
-Lanes Lanes::FromMask(const Mask& mask) {
+VecValue VecValue::FromMask(const Mask& mask) {
   const Vec one{mask.out, mask.extent, Type::kI32, Vec::kScalar, Expr(1)};
   return {DType::kBool, Select(mask, one, one.Number(0)), std::nullopt, mask};
 }
 
-Vec Lanes::Stored() const { return stored ? *stored : Convert(wide, TypeOf(dtype)); }
+Vec VecValue::Stored() const { return stored ? *stored : Convert(wide, TypeOf(dtype)); }
 
 Vec BroadcastLane(const Vec& x, const Extent& extent) {
   const Vec row{x.out, {1, extent.cols, 1, extent.valid_cols}, x.type, Vec::kColumn, TileOf(x)};
   return extent.rows == 1 ? row : Vec{x.out, extent, x.type, Vec::kRow, TileOf(row)};
 }
 
-Lanes SplatIndex(Emitter& out, const Expr& index, DType dtype, const Extent& extent) {
+VecValue SplatIndex(Emitter& out, const Expr& index, DType dtype, const Extent& extent) {
   const auto splat = [&](DType as, Operand number) {
     return Cast({as, {&out, extent, TypeOf(as), Vec::kScalar, std::move(number)}}, dtype);
   };
@@ -124,7 +124,7 @@ Lanes SplatIndex(Emitter& out, const Expr& index, DType dtype, const Extent& ext
   return Cast({DType::kF32, BroadcastLane(Convert(lane, Type::kF32), extent)}, dtype);
 }
 
-Lanes Reduce(ScalarOp op, const Lanes& x, bool may_have_nans) {
+VecValue Reduce(ScalarOp op, const VecValue& x, bool may_have_nans) {
   if (x.dtype == DType::kI64) return {x.dtype, ReduceWideRows(op, x.wide)};
   const Op binary = op == ScalarOp::kAdd ? Op::kAdd : op == ScalarOp::kMax ? Op::kMax : Op::kMin;
   if (binary == Op::kMax && x.magnitudes) {
@@ -134,15 +134,15 @@ Lanes Reduce(ScalarOp op, const Lanes& x, bool may_have_nans) {
   return Wrap(ReduceRows(binary, x.wide, may_have_nans), x.dtype);
 }
 
-Lanes Map(ScalarOp op, absl::Span<const Lanes> operands, DType result) {
-  const Lanes& first = operands.front();
-  const Lanes& last = operands.back();
+VecValue Map(ScalarOp op, absl::Span<const VecValue> operands, DType result) {
+  const VecValue& first = operands.front();
+  const VecValue& last = operands.back();
   const Vec& a = first.wide;
   const Vec& b = last.wide;
   if (last.dtype == DType::kI64 && op != ScalarOp::kCast && op != ScalarOp::kDiv) {
     std::vector<Vec> lanes;
-    for (const Lanes& operand : operands) lanes.push_back(operand.wide);
-    return Lanes::FromWide(result, MapWide(op, lanes));
+    for (const VecValue& operand : operands) lanes.push_back(operand.wide);
+    return VecValue::FromWide(result, MapWide(op, lanes));
   }
   switch (op) {
     case ScalarOp::kNeg:
@@ -189,41 +189,41 @@ Lanes Map(ScalarOp op, absl::Span<const Lanes> operands, DType result) {
     case ScalarOp::kOr: {
       const Op bitwise = op == ScalarOp::kAnd ? Op::kAnd : Op::kOr;
       if (result != DType::kBool) return {result, Binary(bitwise, a, b)};
-      return Lanes::FromMask(Combine(bitwise, *first.mask, *last.mask));
+      return VecValue::FromMask(Combine(bitwise, *first.mask, *last.mask));
     }
     case ScalarOp::kXor:
-      return Lanes::FromWide(result, Binary(Op::kOr, a, b) - Binary(Op::kAnd, a, b));
+      return VecValue::FromWide(result, Binary(Op::kOr, a, b) - Binary(Op::kAnd, a, b));
     case ScalarOp::kShiftLeft:
       return Wrap(Shift(Op::kShiftLeft, a, b, 8 * ir::ByteSize(result)), result);
     case ScalarOp::kShiftRight:
       return {result, Shift(Op::kShiftRight, a, b, 8 * ir::ByteSize(result))};
     case ScalarOp::kSelect:
-      return Lanes::FromWide(result, Select(*first.mask, operands[1].wide, b));
+      return VecValue::FromWide(result, Select(*first.mask, operands[1].wide, b));
     case ScalarOp::kCast:
       return Cast(first, result);
     case ScalarOp::kBitcast:
       if (ir::ByteSize(result) == 4) return {result, Bitcast(a, TypeOf(result))};
-      return Lanes::FromStored(result, Bitcast(first.Stored(), TypeOf(result)));
+      return VecValue::FromStored(result, Bitcast(first.Stored(), TypeOf(result)));
     default:  // A function for which the chips have no instruction.
       return RunProgram(ir::FunctionOf(op).program, {operands.begin(), operands.end()});
   }
 }
 
-Lanes LookUp(absl::Span<const int32_t> table, const Lanes& indices) {
+VecValue LookUp(absl::Span<const int32_t> table, const VecValue& indices) {
   const Vec& x = indices.wide;
   const Vec wrapped = Binary(Op::kAnd, x, x.Number(static_cast<double>(table.size() - 1)));
   return {DType::kI32, GatherLanes(ConstantRow(*x.out, "table", table), wrapped)};
 }
 
-Lanes RunProgram(const ir::ScalarProgram& program, const std::vector<Lanes>& inputs) {
+VecValue RunProgram(const ir::ScalarProgram& program, const std::vector<VecValue>& inputs) {
   struct Machine {
-    Lanes Constant(DType dtype, double number) const {
+    VecValue Constant(DType dtype, double number) const {
       return {dtype, Vec{like.out, like.extent, WideType(dtype)}.Number(number)};
     }
-    static Lanes Map(ScalarOp op, const std::vector<Lanes>& operands, DType, DType result) {
+    static VecValue Map(ScalarOp op, const std::vector<VecValue>& operands, DType, DType result) {
       return compile::Map(op, operands, result);
     }
-    static Lanes LookUp(absl::Span<const int32_t> table, const Lanes& indices) {
+    static VecValue LookUp(absl::Span<const int32_t> table, const VecValue& indices) {
       return compile::LookUp(table, indices);
     }
 

@@ -14,11 +14,11 @@ namespace tilejit::ascend::compile {
 
 // A vec tile of the tile IR. Its forms are all emitted when it is made, and those that nothing
 // reads are pruned afterwards.
-struct Lanes {
+struct VecValue {
   // Each makes the other forms from the one given.
-  static Lanes FromWide(ir::DType dtype, const Vec& wide);
-  static Lanes FromStored(ir::DType dtype, const Vec& stored);
-  static Lanes FromMask(const Mask& mask);
+  static VecValue FromWide(ir::DType dtype, const Vec& wide);
+  static VecValue FromStored(ir::DType dtype, const Vec& stored);
+  static VecValue FromMask(const Mask& mask);
 
   // As global memory holds it.
   Vec Stored() const;
@@ -35,13 +35,13 @@ struct Lanes {
 };
 
 // An integer of the scalar unit in every lane.
-Lanes SplatIndex(Emitter& out, const Expr& index, ir::DType dtype, const Extent& extent);
+VecValue SplatIndex(Emitter& out, const Expr& index, ir::DType dtype, const Extent& extent);
 // Repeats the first lane of a one-row tile.
 Vec BroadcastLane(const Vec& x, const Extent& extent);
-Lanes Map(ir::ScalarOp op, absl::Span<const Lanes> operands, ir::DType result);
-Lanes LookUp(absl::Span<const int32_t> table, const Lanes& indices);
-Lanes RunProgram(const ir::ScalarProgram& program, const std::vector<Lanes>& inputs);
+VecValue Map(ir::ScalarOp op, absl::Span<const VecValue> operands, ir::DType result);
+VecValue LookUp(absl::Span<const int32_t> table, const VecValue& indices);
+VecValue RunProgram(const ir::ScalarProgram& program, const std::vector<VecValue>& inputs);
 // As ReduceRows.
-Lanes Reduce(ir::ScalarOp op, const Lanes& x, bool may_have_nans);
+VecValue Reduce(ir::ScalarOp op, const VecValue& x, bool may_have_nans);
 
 }  // namespace tilejit::ascend::compile

@@ -121,9 +121,11 @@ class Legalizer {
   bool IsVec(Value value) const {
     return kernel_.IsTile(value) && kernel_.type(value).space == ir::tile::Space::kVec;
   }
-  const Lanes& lanes(Value value) const { return *lanes_[value]; }
+  const VecValue& lanes(Value value) const { return *lanes_[value]; }
   ir::DType dtype(Value value) const { return kernel_.type(value).dtype; }
-  void Define(Value value, const Vec& wide) { lanes_[value] = Lanes::FromWide(dtype(value), wide); }
+  void Define(Value value, const Vec& wide) {
+    lanes_[value] = VecValue::FromWide(dtype(value), wide);
+  }
 
   template <typename Shaped>
   Shaped AsHeld(Value value, const Shaped& shaped) const {
@@ -231,7 +233,7 @@ class Legalizer {
     const Vec stored = LoadVec(out_, scope_.NameOf(load),
                                AsHeld(load.result, scope_.WindowOf(load.from, load.result)),
                                HeldExtent(load.result), ids);
-    lanes_[load.result] = Lanes::FromStored(dtype(load.result), stored);
+    lanes_[load.result] = VecValue::FromStored(dtype(load.result), stored);
   }
 
   void Lower(const op::Store& store) {
@@ -285,7 +287,7 @@ class Legalizer {
     if (side_ && ir::IsQuantized(dtype(map.result))) {
       return scope_.Fail(Refused("an epilogue makes no codes; store bf16 for the next kernel"));
     }
-    std::vector<Lanes> operands;
+    std::vector<VecValue> operands;
     for (Value operand : map.operands) operands.push_back(lanes(operand));
     lanes_[map.result] = Map(map.op, operands, dtype(map.result));
   }
@@ -295,7 +297,7 @@ class Legalizer {
   }
 
   void Lower(const op::Reduce& reduce) {
-    const Lanes& x = lanes(reduce.tile);
+    const VecValue& x = lanes(reduce.tile);
     lanes_[reduce.result] =
         kernel_.type(reduce.tile).cols == 1 ? x : Reduce(reduce.op, x, nans_.contains(reduce.tile));
   }
@@ -314,7 +316,7 @@ class Legalizer {
   Emitter out_;
   Scope scope_;
   Cube cube_;
-  ir::tile::ValueMap<std::optional<Lanes>> lanes_;
+  ir::tile::ValueMap<std::optional<VecValue>> lanes_;
   std::set<Value> nans_;
   std::vector<VariableId> starts_;
   int loop_depth_ = 0;

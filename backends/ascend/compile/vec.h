@@ -8,8 +8,8 @@
 // The vector unit as functions of values. Each emits an instruction or a few, into a fresh tile.
 namespace tilejit::ascend::compile {
 
-// Lanes in UB. Lanes that repeat are not written out until an instruction needs them so: most have
-// forms that take a number, a column or a row.
+// Lanes in UB. Lanes that repeat are not written out until an instruction needs them so: most
+// have forms that take a number, a column or a row.
 struct Vec {
   enum Kind : uint8_t {
     kTile,

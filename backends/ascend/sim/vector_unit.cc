@@ -155,7 +155,7 @@ class VectorStep {
   }
 
   // Operand i, which is a scalar or a tile.
-  absl::StatusOr<Values<T>> Lanes(int i, const Surface& result) {
+  absl::StatusOr<Values<T>> VecValue(int i, const Surface& result) {
     if (Info(op_).roles[i] == Role::kScalar) return Splat(i);
     TJ_ASSIGN_OR_RETURN(const Surface source, SourceOrResult(i, result));
     return Decode<T>(source);
@@ -173,9 +173,9 @@ class VectorStep {
       shape_ = {1, shape_.rows * shape_.cols};  // As the library does, whatever the box's width.
     }
     TJ_ASSIGN_OR_RETURN(const Surface result, Result(shape_));
-    TJ_ASSIGN_OR_RETURN(Values<T> a, Lanes(1, result));
+    TJ_ASSIGN_OR_RETURN(Values<T> a, VecValue(1, result));
     if (operands() == 3) {
-      TJ_ASSIGN_OR_RETURN(const Values<T> b, Lanes(2, result));
+      TJ_ASSIGN_OR_RETURN(const Values<T> b, VecValue(2, result));
       Apply(LaneOp(op_), type_, a, b);
     } else {
       Apply(op_, type_, a, a);
@@ -235,7 +235,7 @@ class VectorStep {
     }
     TJ_ASSIGN_OR_RETURN(const Surface first, Source(1, shape_));
     const Values<T> a = Decode<T>(first);
-    TJ_ASSIGN_OR_RETURN(const Values<T> b, Lanes(2, first));
+    TJ_ASSIGN_OR_RETURN(const Values<T> b, VecValue(2, first));
     const int64_t row_bytes = std::max(result_.type->cols, CeilDiv(shape_.cols, 8));
     TJ_ASSIGN_OR_RETURN(const Surface mask, Result({shape_.rows, row_bytes}));
     Poison(mask);
@@ -310,7 +310,7 @@ class VectorStep {
       Copy(spread, result);
       return absl::OkStatus();
     }
-    TJ_ASSIGN_OR_RETURN(Values<T> a, Lanes(1, result));
+    TJ_ASSIGN_OR_RETURN(Values<T> a, VecValue(1, result));
     Copy(spread, result);
     Apply(LaneOp(op_), type_, a, Decode<T>(result));
     Encode(a, result);
