@@ -186,7 +186,9 @@ absl::StatusOr<TensorStore::Found> TensorStore::Get(const std::string& name, siz
   const std::string origin = absl::StrCat("'", location.name, "' in ", location.path);
   TJ_RETURN_IF_ERROR(Prefixed(stored.dtype.status(), origin, ": "));
   engine::Extents shape = stored.shape;
-  while (stored.omits_leading_ones && shape.size() < declared_rank) shape.insert(shape.begin(), 1);
+  // Checkpoints store the scale of a whole tensor with no axis, and a graph's inputs need one.
+  const bool lacks_ones = stored.omits_leading_ones || shape.empty();
+  while (lacks_ones && shape.size() < declared_rank) shape.insert(shape.begin(), 1);
   return Found{{*stored.dtype, shape, stored.data}, origin};
 }
 

@@ -32,6 +32,10 @@ class MatmulExpansion {
       TJ_ASSIGN_OR_RETURN(const Tensor scale, PerColumn("w_scale"));
       y = {y.AsFloat() * scale.AsFloat(), DType::kF32};
     }
+    if (call_.Has("tensor_scale")) {
+      TJ_ASSIGN_OR_RETURN(const Tensor scale, PerMatrix("tensor_scale"));
+      y = {y.AsFloat() * scale.AsFloat(), DType::kF32};
+    }
     if (call_.Has("bias")) {
       TJ_ASSIGN_OR_RETURN(const Tensor bias, PerColumn("bias"));
       dtype = ResultType({y, bias});
@@ -219,6 +223,20 @@ class MatmulExpansion {
     return tensor;
   }
 
+  absl::StatusOr<Tensor> PerMatrix(absl::string_view param) {
+    Tensor tensor = call_.tensor(param);
+    TJ_RETURN_IF_ERROR(CheckComputable(tensor.dtype));
+    const Shape wanted = {groups_ ? groups_->experts : Dim(1)};
+    Shape shape = tensor.shape();
+    while (shape.size() > 1 && shape.back() == 1) shape.pop_back();
+    if (!call_.BroadcastsTo(shape, wanted)) {
+      return BadInput("'", param, "' must hold one value, or one per expert: ", call_.Text(wanted));
+    }
+    if (shape.empty() || shape[0] == 1) return Tensor{Reshape(tensor.held, shape), tensor.dtype};
+    tensor.held = Gather(Reshape(tensor.held, {shape[0], 1}), groups_->expert, 0);
+    return tensor;
+  }
+
   Expansion& call_;
   Tensor x_;
   Tensor w_;
@@ -255,15 +273,15 @@ OpGroup MatmulOps() {
            {Required("x"), MaybeQuantized(Required("w")), Optional("bias"),
             Optional("groups", kGroups), Optional("x_scale"), MaybeQuantized(Optional("w_scale")),
             Optional("block", kList), Defaulted("quantize_x", kFlag, false),
-            Defaulted("mx", kFlag, false), Optional("w_zero")},
+            Defaulted("mx", kFlag, false), Optional("w_zero"), Optional("tensor_scale")},
            {"y"},
            "`x` [.., K] times `w` [N, K], as checkpoints store it, plus `bias` [N]. With "
            "`groups`, `w` is [E, N, K], `bias` is [E, N], and rows of empty slots are 0. Two i8 "
            "operands give i32. With `x_scale` (per row) or `w_scale` (per column, shaped like "
            "`bias`) the result is f32: `sum * x_scale * w_scale + bias`. "
+           "`tensor_scale`, which is [1] or [E], is one more such factor. "
            "For a `w` of a [quantized type](formats.md), see there for `block`, `w_zero`, "
-           "`quantize_x` and "
-           "`mx`.",
+           "`quantize_x` and `mx`.",
            ExpandMatmul<true>},
           {"matmul",
            {Required("a"), Required("b"), Optional("bias"), Optional("groups", kGroups),

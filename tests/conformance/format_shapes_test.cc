@@ -95,7 +95,13 @@ TEST_P(BytesTest, OneScaleServesAMatrix) {
     weight scale: f32[1]
     weight experts: nvfp4[3, 5, 64]
     weight scales: f32[3, 1]
+    weight fp4: e2m1[3, 5, 64]
+    weight scale_of_w: e4m3[3, 5, 4]
+    weight s: f32[3]
     rows, groups = dispatch(x, slots_of_3, experts=3)
+    output a = linear(rows, fp4, groups=groups, w_scale=scale_of_w, block=[1, 16], tensor_scale=s)
+    output b = linear(rows, experts, groups=groups, tensor_scale=scales)
+    output c = linear(x, w, tensor_scale=scale)
     output y = linear(x, w, w_scale=scale)
     output z = linear(rows, experts, groups=groups, w_scale=scales))"));
   Sharpness sharpness;

@@ -12,7 +12,7 @@ from safetensors.numpy import save_file
 
 from benchmarks.ggml_types import Array, GgmlType
 
-DEPTH = 512
+DEPTH = 768  # An odd number of the largest blocks.
 # The rows of a GGUF weight: from ggml's quantizer; random blocks whose values are finite; and any
 # bytes. The random ones have codes that no quantizer would choose, and reach every entry of a grid.
 QUANTIZED_ROWS, FINITE_ROWS, ARBITRARY_ROWS = 72, 256, 64

@@ -95,7 +95,8 @@ Results Matmul(const Arguments& args, const Array& given_x, const Array& given_w
   if (sum_type == DType::kI8) sum_type = DType::kI32;
   const Array* x_scale = args.Find("x_scale");
   const Array* w_scale = args.Find<Shape>("block") ? nullptr : args.Find("w_scale");
-  const Array no_bias{x_scale || w_scale ? DType::kF32 : sum_type};
+  const Array* tensor_scale = args.Find("tensor_scale");
+  const Array no_bias{x_scale || w_scale || tensor_scale ? DType::kF32 : sum_type};
   const DType dtype = Promote({&no_bias, bias});
 
   const auto operand = [&](const Array& a) {
@@ -119,6 +120,7 @@ Results Matmul(const Arguments& args, const Array& given_x, const Array& given_w
     if (quantized) y = y + Number{-underflow, underflow};
     if (x_scale) y = y * as_result(Pick(*x_scale, row), x_scale->dtype);
     if (w_scale) y = y * as_result(of_column(*w_scale), w_scale->dtype);
+    if (tensor_scale) y = y * as_result(Pick(*tensor_scale, column / columns), tensor_scale->dtype);
     if (bias == nullptr) return y;
     const Number one = Number::Integer(1);
     const Number term = as_result(of_column(*bias), bias->dtype);

@@ -86,8 +86,8 @@ TEST(BuilderTest, OffersEveryOpOfTheTable) {
     tilejit_graph_dim(x.graph, "rows", 0, &rows.id);
     return reshape(x, {2 * rows, -1});
   });
-  ops.Check("linear", "x, 1, 2, x, 3, 4, [1, 32], true, true, 5", 10,
-            [](tj::Value x) { return linear(x, 1, 2, x, 3, 4, {1, 32}, true, true, 5); });
+  ops.Check("linear", "x, 1, 2, x, 3, 4, [1, 32], true, true, 5, 6", 11,
+            [](tj::Value x) { return linear(x, 1, 2, x, 3, 4, {1, 32}, true, true, 5, 6); });
   ops.Check("transpose", "x, [1, 0]", 2, [](tj::Value x) { return transpose(x, {1, 0}); });
 
   std::set<std::string> table;

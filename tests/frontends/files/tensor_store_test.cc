@@ -152,6 +152,18 @@ TEST_F(Store, IntegersHoldOnlyTheCodesThatCheckpointsKeepInThem) {
   EXPECT_EQ(read_as("signed", kI4), "i8[2, 16]") << "these would be in two's complement";
 }
 
+TEST_F(Store, AScaleWithNoAxisGetsThoseThatAreDeclared) {
+  ASSERT_OK(store_.Add(
+      Write("m", Safetensors({{"s.0", "F32", "[]", "aaaa"}, {"s.1", "F32", "[]", "bbbb"}}))));
+  const auto shape_of = [&](const std::string& source, ir::Shape declared) {
+    const auto found =
+        store_.Find({.name = "s", .dtype = ir::DType::kF32, .shape = declared, .source = source});
+    return Describe(found.value()->tensor.dtype, found.value()->tensor.shape);
+  };
+  EXPECT_EQ(shape_of("s.0", {1}), "f32[1]");
+  EXPECT_EQ(shape_of("s.{e}", {2, 1}), "f32[2, 1]");
+}
+
 TEST_F(Store, NamesTheCause) {
   Write("lfs/model.safetensors", "version https://git-lfs.github.com/spec/v1\noid sha256:0\n");
   EXPECT_THAT(ReadAfresh("lfs"), HasSubstr("run 'git lfs pull'"));

@@ -112,7 +112,7 @@ enum {
 };
 
 /* More flags, for a dense weight whose matrices [N, K] are each stored as
- * [N / rows, K / depth, rows, depth]; for a quantized type, see docs/formats.md. Its shape stays
+ * [N / rows, K / depth, rows, depth]; for a quantized type, see docs/embedding.md. Its shape stays
  * the same. See tilejit_function_packing. */
 #define TILEJIT_TENSOR_PACKED(rows, depth) ((uint64_t)(rows) << 16 | (uint64_t)(depth) << 32)
 

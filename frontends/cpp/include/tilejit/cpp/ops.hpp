@@ -182,9 +182,10 @@ inline std::array<Value, 2> quantize(const Arg& x) {
 // Matmuls
 inline Value linear(const Arg& x, const Arg& w, const Arg& bias = {}, const Arg& groups = {},
     const Arg& x_scale = {}, const Arg& w_scale = {}, const Arg& block = {},
-    const Arg& quantize_x = {}, const Arg& mx = {}, const Arg& w_zero = {}) {
+    const Arg& quantize_x = {}, const Arg& mx = {}, const Arg& w_zero = {},
+    const Arg& tensor_scale = {}) {
   return apply_op<1>("linear", x, w, bias, groups, x_scale, w_scale, block, quantize_x, mx,
-      w_zero)[0];
+      w_zero, tensor_scale)[0];
 }
 inline Value matmul(const Arg& a, const Arg& b, const Arg& bias = {}, const Arg& groups = {},
     const Arg& x_scale = {}, const Arg& w_scale = {}) {
