@@ -64,8 +64,8 @@ def _grouped_experts(given: Tensors, w: Tensors) -> Tensors:
     clamped = "up_bias" in w
 
     def project(rows: Tensor, name: str) -> Tensor:
-        matmul = functional.grouped_mm(rows, w[name].transpose(1, 2), offs=ends)
-        return matmul + w[f"{name}_bias"][experts] if clamped else matmul
+        product = functional.grouped_mm(rows, w[name].transpose(1, 2), offs=ends)
+        return product + w[f"{name}_bias"][experts] if clamped else product
 
     rows = x[order // top_k]
     out = project(_activate(project(rows, "gate"), project(rows, "up"), clamped), "down")
@@ -74,14 +74,14 @@ def _grouped_experts(given: Tensors, w: Tensors) -> Tensors:
 
 
 def _linear(given: Tensors, w: Tensors) -> Tensors:
-    matmul = functional.linear(given["x"], w["up"], w["up_bias"])
-    return {"y": functional.gelu(matmul, approximate="tanh")}
+    product = functional.linear(given["x"], w["up"], w["up_bias"])
+    return {"y": functional.gelu(product, approximate="tanh")}
 
 
 def _fbgemm_linear(given: Tensors, w: Tensors) -> Tensors:
     # Without VNNI, x is cut to 7 bits so that no sum saturates.
-    matmul = torch.ops.quantized.linear_dynamic(given["x"], w["packed"], not HAS_VNNI)
-    return {"y": functional.gelu(matmul, approximate="tanh")}
+    product = torch.ops.quantized.linear_dynamic(given["x"], w["packed"], not HAS_VNNI)
+    return {"y": functional.gelu(product, approximate="tanh")}
 
 
 def _rms_norm(given: Tensors, w: Tensors) -> Tensors:

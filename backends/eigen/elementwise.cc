@@ -1,9 +1,9 @@
 #include "backends/eigen/elementwise.h"
 
 #include <algorithm>
-#include <utility>
 #include <atomic>
 #include <new>
+#include <utility>
 
 #include "absl/container/inlined_vector.h"
 

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.ascend import choices, quantized, layers, matmul
+from benchmarks.ascend import choices, layers, matmul, quantized
 from benchmarks.ascend.tool import Tool
 
 # Each prints its tables, and returns the goals that it has missed.

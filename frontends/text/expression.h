@@ -10,7 +10,7 @@
 
 namespace tilejit::text {
 
-// Reads expressions, and adds the calls in them to the graph. Sums, differences and matmuls of
+// Reads expressions, and adds the calls in them to the graph. Sums, differences and products of
 // whole numbers and dimensions add no call: they fold into one ir::Dim.
 class ExpressionParser {
  public:

@@ -52,7 +52,7 @@ std::vector<Case> MatmulCases() {
         output mx = linear(x, fp8, w_scale=of_groups, block=[1, 32], mx=true)
         output y = linear(x, w, w_scale=of_blocks, block=[1, 64], quantize_x=true)
         output shifted = linear(x, w, w_scale=of_blocks, block=[1, 64], w_zero=zero_of_blocks)
-        output z = linear(x, fp8, w_scale=of_rows))"},
+        output z = linear(x, fp8, w_scale=of_rows, tensor_scale=0.5))"},
       {"scale_shapes", {"i8"}, R"(
         input q: $0[m, 33]
         input x_scale: f32[m]

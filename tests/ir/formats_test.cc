@@ -51,6 +51,11 @@ struct OneLane {
     switch (op) {
       case ScalarOp::kAdd:
         return real ? Bits(Real(x[0]) + Real(x[1])) : x[0] + x[1];
+      case ScalarOp::kSub:
+        return real ? Bits(Real(x[0]) - Real(x[1])) : x[0] - x[1];
+      case ScalarOp::kMax:
+        if (real) break;
+        return std::max(x[0], x[1]);
       case ScalarOp::kMul:
         return real ? Bits(Real(x[0]) * Real(x[1])) : x[0] * x[1];
       case ScalarOp::kLess:

@@ -17,7 +17,7 @@ namespace {
 
 using absl::StrCat;
 
-// These keep recursion, and matmuls of box sizes, within bounds.
+// These keep recursion, and products of box sizes, within bounds.
 constexpr int kMaxNesting = 32;
 constexpr int kMaxExprNodes = 512;
 constexpr int64_t kMaxBoxSide = 1 << 20;

@@ -112,4 +112,4 @@ def packed_copy(tensor: Any, name: str, declared: DType, packing: int) -> Any:
     stored_as = BY_CODE[view(storage, name).dtype]
     copy = Packed(library_of(tensor).empty(stored_as, list(storage.shape)), packing)
     repack(view(tensor, name, declared), view(copy, name, declared, writable=True))
-return copy
+    return copy

@@ -148,7 +148,7 @@ def _layout(has_gate: bool, has_bias: bool, is_transposed: bool, has_norm: bool)
     return _Layout(activate, (up, "down_proj", *biases), is_transposed, has_norm)
 
 
-_LAYOUTS = {flags: _layout(*flags) for flags in matmul((False, True), repeat=4)}
+_LAYOUTS = {flags: _layout(*flags) for flags in product((False, True), repeat=4)}
 
 
 def _registered_layout(module: torch.nn.Module) -> _Layout:
