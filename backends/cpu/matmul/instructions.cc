@@ -54,6 +54,8 @@ Value* Apply(Emitter& e, const Multiply& row, Value* left, Value* right, Value* 
   }
   llvm::Function* instruction = llvm::Intrinsic::getDeclaration(&e.module(), id, overloads);
   LlvmValues operands = {right, left};
+  // Only the last operand can come from memory, and a float weight needs no decoding on its way.
+  if (IsFloat(row.right)) std::swap(operands[0], operands[1]);
   if (row.accumulates) operands.insert(operands.begin(), sum);
   for (const auto [operand, parameter] : llvm::zip(operands, instruction->args())) {
     operand = e.CreateBitCast(operand, parameter.getType());
