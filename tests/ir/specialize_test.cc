@@ -114,6 +114,35 @@ TEST(Specialize, RoutingArgumentsAreChecked) {
   }
 }
 
+TEST(Specialize, ScalesAndZeroPointsAreChecked) {
+  const std::string inputs = R"(input x: f32[2, 96]
+weight w: i4[4, 96]
+weight fp4: e2m1[4, 96]
+weight blocks: q4_0[4, 96]
+weight plain: f32[4, 96]
+weight s: f32[4, 3]
+weight whole: i32[4, 3]
+weight four: f32[4, 4]
+)";
+  const std::pair<const char*, const char*> kCases[] = {
+      {"w, w_zero=s", "'w_zero' needs 'block'"},
+      {"fp4, w_scale=s, block=[1, 32], w_zero=s", "'w_zero' is for a weight of i4 or i8"},
+      {"w, w_scale=s, block=[1, 32], w_zero=four", "'w_zero' must hold one"},
+      {"blocks, w_zero=s", "q4_0 holds its own scales"},
+      {"plain, w_zero=s", "are for floats times a weight of i8"},
+      {"w, w_scale=four, block=[1, 24]", "a multiple of 16 values"},
+      {"w, w_scale=whole, block=[1, 32]", "one float, e8m0 or e4m3 per block"},
+      {"w, tensor_scale=s", "'tensor_scale' must hold one value, or one per expert"},
+  };
+  const auto linear = [&](const char* arguments) {
+    return Specialized(inputs + "output y = linear(x, " + arguments + ")");
+  };
+  EXPECT_OK(linear("w, w_scale=s, block=[1, 32], w_zero=whole, tensor_scale=2.0"));
+  for (const auto& [arguments, message] : kCases) {
+    EXPECT_THAT(linear(arguments), FailsWith(absl::StatusCode::kInvalidArgument, message));
+  }
+}
+
 TEST(Specialize, SizesThatOverflowAreRefused) {
   const char* outer = "input a: f32[n, 1]\ninput b: f32[1, n]\noutput y = a * b";
   EXPECT_THAT(Specialized(outer, {{"n", int64_t{1} << 33}}),
