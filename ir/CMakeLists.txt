@@ -7,12 +7,13 @@ tilejit_layer(ir
     formats/weight_format.cc formats/weight_formats.cc
     graph/builder.cc graph/expr.cc graph/graph.cc graph/microscaling.cc graph/packed_weights.cc
     graph/primitives.cc graph/print.cc graph/ranks.cc graph/specialize.cc graph/view.cc
-    ops/activations.cc ops/bind.cc ops/elementwise.cc ops/expansion.cc ops/experts.cc ops/ids.cc
+    ops/activations.cc ops/attention.cc ops/bind.cc ops/elementwise.cc ops/expansion.cc ops/experts.cc ops/ids.cc
     ops/matmul.cc ops/op_table.cc ops/quantized.cc ops/ranks.cc ops/row_order.cc ops/rows.cc
     ops/views.cc
     tile/builder.cc tile/parse.cc tile/pitch.cc tile/print.cc tile/ranges.cc
     tile/structure.cc tile/tile_ir.cc tile/verify.cc
     plan/plan.cc
+    lower/attention.cc lower/attention_kernel.cc
     lower/context.cc lower/dequantize_kernel.cc lower/domain.cc lower/encode_kernel.cc
     lower/evaluator.cc lower/fusion.cc lower/id_kernels.cc lower/lower.cc lower/matmul_kernel.cc
     lower/row_kernel.cc lower/slots.cc

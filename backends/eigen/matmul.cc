@@ -59,6 +59,18 @@ bool IsShorter(Offset a, Offset b) {
   return std::tie(a.slices, a.bytes) < std::tie(b.slices, b.bytes);
 }
 
+// Both count in row-major order over the leading axes.
+int64_t MatrixOfBatch(const Tensor& w, const Tensor& out, int64_t batch) {
+  int64_t matrix = 0, matrices = 1;
+  for (int back = 3; back <= w.rank(); ++back) {
+    const int64_t batches = out.sizes[out.rank() - back], own = w.sizes[w.rank() - back];
+    matrix += batch % batches / (batches / own) * matrices;
+    matrices *= own;
+    batch /= batches;
+  }
+  return matrix;
+}
+
 class MatmulTasks {
  public:
   MatmulTasks(Machine& machine, const Tensor& x, const Tensor& w, const QuantizedWeights* quantized,
@@ -143,7 +155,7 @@ class MatmulTasks {
                           .x_stride = x_.width(),
                           .out_stride = out_.width(),
                           .w_transposed = transposed_};
-        const Offset matrix = w_.origin + w_.steps[0] * task.group;
+        const Offset matrix = w_.RowStart(task.group * out_.width());
         if (quantized_) {
           DecodePanel(task.group, column, k, reinterpret_cast<float*>(scratch), block);
         } else if (packing_) {
@@ -230,9 +242,17 @@ void Matmul(Machine& machine, const ir::Node& node, absl::Span<const Tensor> ope
   std::optional<QuantizedWeights> quantized;
   if (op.quantization) quantized.emplace(node, operands);
   if (op.left == ir::primitive::Matmul::Left::kQuantized) x = QuantizeGroups(machine, x);
-  MatmulTasks tasks(machine, x, w, quantized ? &*quantized : nullptr, op.packing, out);
-  if (w.rank() == 2) {
+  Sizes left = out.sizes;
+  left.back() = x.width();
+  MatmulTasks tasks(machine, x.sizes == left ? x : x.Broadcast(left), w,
+                    quantized ? &*quantized : nullptr, op.packing, out);
+  if (w.rows() == out.width() && !ir::MatmulOperands(node).offsets) {
     tasks.AddGroup(0, 0, out.rows());
+  } else if (!ir::MatmulOperands(node).offsets) {
+    const int64_t rows = out.sizes[out.rank() - 2];
+    for (int64_t batch = 0; batch * rows < out.rows(); ++batch) {
+      tasks.AddGroup(MatrixOfBatch(w, out, batch), batch * rows, (batch + 1) * rows);
+    }
   } else {
     const Tensor dense_offsets = Densify(machine, operands[2], DType::kI32);
     const int32_t* const begins = dense_offsets.elements<int32_t>();

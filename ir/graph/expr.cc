@@ -2,9 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace tilejit::ir {
 namespace {
+
+bool IsExactIn(DType wide, DType narrow) { return wide == DType::kF32 && IsFloat(narrow); }
+
+}  // namespace
 
 // Sizes that differ are equal by a guard. Of those, a constant makes the better code.
 Shape BroadcastShape(const std::vector<Shape>& shapes) {
@@ -20,10 +25,6 @@ Shape BroadcastShape(const std::vector<Shape>& shapes) {
   }
   return result;
 }
-
-bool IsExactIn(DType wide, DType narrow) { return wide == DType::kF32 && IsFloat(narrow); }
-
-}  // namespace
 
 Shape Expr::WithWidth(Dim width) const {
   Shape result = shape();
@@ -121,6 +122,13 @@ Expr Transpose(Expr x, std::vector<int> axes) {
   Shape shape;
   for (int axis : axes) shape.push_back(from[axis]);
   return x.Apply(primitive::Transpose{std::move(axes)}, {}, x.dtype(), std::move(shape));
+}
+
+Expr SwapLastAxes(Expr x) {
+  std::vector<int> axes(x.rank());
+  std::iota(axes.begin(), axes.end(), 0);
+  std::swap(axes.end()[-2], axes.back());
+  return Transpose(x, std::move(axes));
 }
 
 Expr Slice(Expr x, int axis, const Dim& start, const Dim& size, int64_t step) {

@@ -36,6 +36,8 @@ class Expr {
   NodeId id_ = -1;
 };
 
+Shape BroadcastShape(const std::vector<Shape>& shapes);
+
 Expr Constant(PrimitiveBuilder& builder, const Dim& value, DType dtype);
 Expr Constant(PrimitiveBuilder& builder, double value);
 Expr Iota(PrimitiveBuilder& builder, const Dim& size);
@@ -50,6 +52,7 @@ Expr TopK(Expr x, int64_t k);
 Expr Gather(Expr source, Expr ids, int axis);
 Expr Reshape(Expr x, Shape shape);
 Expr Transpose(Expr x, std::vector<int> axes);
+Expr SwapLastAxes(Expr x);
 Expr Slice(Expr x, int axis, const Dim& start, const Dim& size, int64_t step = 1);
 
 inline Expr operator-(Expr x) { return Map(ScalarOp::kNeg, {x}); }

@@ -1,5 +1,7 @@
 #include "ir/graph/packed_weights.h"
 
+#include <algorithm>
+
 #include "ir/graph/view.h"
 #include "ir/support/status.h"
 
@@ -15,11 +17,13 @@ absl::Status CannotReadPacked(const PrimitiveGraph& graph, int input, const Node
 
 bool IsWholePanels(const Node& weight, const View& view, const Dim& width, Packing packing) {
   const int64_t panel = packing.rows * width.constant().value_or(0);
-  const auto is_whole = [&](const Dim& elements) { return elements.DivideExactly(panel); };
+  const auto is_whole = [&](const Dim& elements) {
+    return elements.DivideExactly(panel).has_value();
+  };
   return panel > 0 && weight.shape.back() == width && view.strides.back() == 1 &&
          view.strides.end()[-2] == width && is_whole(view.offset) &&
          is_whole(weight.shape.end()[-2] * width) &&
-         (weight.shape.size() == 2 || is_whole(view.strides[0]));
+         std::all_of(view.strides.begin(), view.strides.end() - 2, is_whole);
 }
 
 }  // namespace

@@ -48,6 +48,19 @@ std::optional<NodeId> SortBehindGather(const PrimitiveGraph& graph, const Node& 
   return ids.operands[0];
 }
 
+bool IsBatched(const PrimitiveGraph& graph, const Node& matmul) {
+  const MatmulOperands operands(matmul);
+  return !operands.offsets && graph.nodes[operands.w].shape.size() > 2;
+}
+
+int64_t BatchesPerMatrix(const PrimitiveGraph& graph, const Node& matmul) {
+  if (matmul.shape.size() < 3) return 1;
+  const Dim matrices =
+      IsBatched(graph, matmul) ? graph.nodes[MatmulOperands(matmul).w].shape.end()[-3] : 1;
+  const std::optional<int64_t> batches = matmul.shape.end()[-3].constant();
+  return batches && matrices.constant() ? *batches / *matrices.constant() : 1;
+}
+
 DType WeightType(const PrimitiveGraph& graph, const Node& matmul) {
   const std::optional<Quantization>& quantization = matmul.As<primitive::Matmul>()->quantization;
   return quantization ? quantization->format : graph.nodes[MatmulOperands(matmul).w].dtype;

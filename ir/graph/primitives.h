@@ -97,6 +97,8 @@ struct Gather {
 
 // (x [.., K], w [N, K]) gives [.., N]. Floats of any types accumulate in f32; integers up to i32
 // accumulate in i32 and wrap. K is at least 1.
+// Batched: (x [.., M, K], w [.., N, K]), whose leading axes broadcast. On the last of those, w may
+// also have a constant size that divides x's, and each of its matrices then serves so many in turn.
 // Grouped: (x [R, K], w [E, N, K], offsets i32 [E + 1]). Rows offsets[e] to offsets[e + 1] meet
 // w[e]. Rows from offsets[E] on are unspecified.
 // MatmulOperands names the operands.
@@ -283,6 +285,12 @@ struct PrimitiveGraph {
 // If the node gathers a row for each sorted row, by this result of a GroupBy: that GroupBy.
 std::optional<NodeId> SortBehindGather(const PrimitiveGraph& graph, const Node& node,
                                        primitive::GroupBy::Result by);
+
+// Whether a Matmul has a matrix of weights for each index of its leading axes.
+bool IsBatched(const PrimitiveGraph& graph, const Node& matmul);
+// How many consecutive indices of its last leading axis share a matrix, if that is a constant;
+// or 1.
+int64_t BatchesPerMatrix(const PrimitiveGraph& graph, const Node& matmul);
 
 // The type of a Matmul's weight, which for a quantized one is its format.
 DType WeightType(const PrimitiveGraph& graph, const Node& matmul);

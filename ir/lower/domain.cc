@@ -33,6 +33,17 @@ std::vector<Shape> AllStrides(LoweringContext& context, const FusionGroup& group
   return all;
 }
 
+// Whether a matmul of the group has other weights at other indices of the axis.
+bool WeightsVary(const LoweringContext& context, const FusionGroup& group, int axis) {
+  const int back = std::ssize(group.shape) - axis;
+  return std::ranges::any_of(group.nodes, [&](NodeId id) {
+    const Node& node = context.node(id);
+    if (!node.As<primitive::Matmul>() || !IsBatched(context.graph(), node)) return false;
+    const Shape& shape = context.node(MatmulOperands(node).w).shape;
+    return back > 2 && back <= std::ssize(shape) && shape.end()[-back] != 1;
+  });
+}
+
 // Whether nothing in the group cares where a row ends.
 bool IsFlat(const LoweringContext& context, const FusionGroup& group) {
   return group.kind == FusionGroup::Kind::kElementwise &&
@@ -77,9 +88,11 @@ Domain ChooseDomain(LoweringContext& context, const FusionGroup& group) {
   for (int axis = first; axis < end; ++axis) {
     const Dim& extent = group.shape[axis];
     if (extent == 1) continue;
-    const bool merges = !axes.empty() && std::ranges::all_of(all, [&](const Shape& strides) {
-      return strides[axes.back().source] == strides[axis] * extent;
-    });
+    const bool merges = !axes.empty() && !WeightsVary(context, group, axis) &&
+                        !WeightsVary(context, group, axes.back().source) &&
+                        std::ranges::all_of(all, [&](const Shape& strides) {
+                          return strides[axes.back().source] == strides[axis] * extent;
+                        });
     if (!merges) axes.emplace_back();
     axes.back() = {axes.back().extent * extent, axis};
   }
@@ -99,7 +112,7 @@ Domain ChooseDomain(LoweringContext& context, const FusionGroup& group) {
       IsTallerBefore(context, axes) && std::ranges::all_of(all, has_dense_rows)) {
     std::swap(axes.back(), axes.end()[-2]);
   }
-  domain.rows = take_last();
+  if (axes.empty() || !WeightsVary(context, group, axes.back().source)) domain.rows = take_last();
   domain.outer = std::move(axes);
   if (first == 1) domain.outer.insert(domain.outer.begin(), {group.shape[0], 0});
   return domain;

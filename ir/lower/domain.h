@@ -12,7 +12,8 @@ namespace tilejit::ir {
 struct Domain {
   struct Axis {
     Dim extent = 1;
-    int source = -1;  // The innermost of the group's axes that it covers; -1 for none.
+    int source = -1;   // The innermost of the group's axes that it covers; -1 for none.
+    int64_t step = 1;  // Of an outer axis, from one task to the next.
   };
 
   std::vector<Axis> outer;

@@ -8,7 +8,13 @@ using tile::Value;
 Evaluator::Evaluator(LaunchBuilder& out, const FusionGroup& group, const Domain& domain)
     : out_(out), context_(out.context()), group_(group), domain_(domain) {
   for (const Domain::Axis& axis : domain.outer)
-    outer_.push_back(out.Spread(axis.extent, {1}).start);
+    outer_.push_back(out.Spread(axis.extent, {axis.step}).start);
+}
+
+void Evaluator::SetRowsInRuns(const Piece& rows, int64_t run) {
+  rows_ = {rows.start, out_.Mul(rows.size, run), rows.box * run};
+  run_ = run;
+  tiles_.clear();
 }
 
 tile::Address Evaluator::Locate(const Placement& placement, const Piece& cols,
@@ -24,6 +30,30 @@ tile::Address Evaluator::Locate(const Placement& placement, const Piece& cols,
   out_.Advance(address, rows_.start, address.row_stride);
   out_.Advance(address, cols.start, address.col_stride);
   if (out_.kernel().buffers[address.buffer].sliced) address.slice = outer_[0];
+  if (run_ > 1) {
+    const Dim& within = placement.strides[domain_.outer.back().source];
+    if (rows_.box > run_ && placement.strides[domain_.rows.source] != within * run_) {
+      address.runs = {run_, address.row_stride};
+    }
+    address.row_stride = out_.Size(within);
+  }
+  return address;
+}
+
+tile::Address Evaluator::LocateMatrix(NodeId weight) {
+  const Placement from = context_.Stored(weight);
+  tile::Address address{out_.Bind(from.buffer, tile::Access::kIn), out_.Size(from.offset),
+                        out_.Size(from.strides.back()), out_.Size(from.strides.end()[-2])};
+  const Shape& shape = context_.node(weight).shape;
+  for (size_t i = 0; i < outer_.size(); ++i) {
+    const int back = std::ssize(group_.shape) - domain_.outer[i].source;
+    if (back <= 2 || back > std::ssize(shape) || shape.end()[-back] == 1) continue;
+    const std::optional<int64_t> batches = domain_.outer[i].extent.constant();
+    const std::optional<int64_t> matrices = shape.end()[-back].constant();
+    const int64_t share = batches && matrices ? *batches / *matrices : 1;
+    out_.Advance(address, out_.Arith(ScalarOp::kDiv, {outer_[i], share}),
+                 out_.Size(from.strides.end()[-back]));
+  }
   return address;
 }
 
@@ -31,7 +61,8 @@ Value Evaluator::Load(const Placement& from, DType dtype, const Piece& cols,
                       std::optional<Value> ids, const Dim& id_stride,
                       std::optional<tile::Index> id_limit) {
   const tile::Address address = Locate(from, cols, tile::Access::kIn);
-  const bool has_rows = address.row_stride != 0 || (ids && out_.type(*ids).rows > 1);
+  const bool has_rows =
+      address.row_stride != 0 || address.runs || (ids && out_.type(*ids).rows > 1);
   const bool has_cols = address.col_stride != 0 || (ids && out_.type(*ids).cols > 1);
   return out_.Load(
       TileOver(dtype, has_rows ? rows_ : Piece{}, has_cols ? cols : Piece{}),

@@ -19,6 +19,9 @@ class Evaluator {
 
   const tile::Piece& rows() const { return rows_; }
   void set_rows(const tile::Piece& rows) { rows_ = rows; }
+  // Gives each of `rows` a run of the tiles' rows: `run` indices of the last outer axis, from the
+  // task's own on. Tiles that were computed before are forgotten.
+  void SetRowsInRuns(const tile::Piece& rows, int64_t run);
 
   void Define(NodeId id, const tile::Piece& cols, tile::Value tile) { tiles_[id] = {cols, tile}; }
   tile::Value Evaluate(NodeId id, const tile::Piece& cols);
@@ -30,6 +33,8 @@ class Evaluator {
 
   // The address of the task's rows of an aligned placement, from the column `cols.start` on.
   tile::Address Locate(const Placement& placement, const tile::Piece& cols, tile::Access access);
+  // The task's matrix of a matmul's weight, or of its scales or zero points, with K along the rows.
+  tile::Address LocateMatrix(NodeId weight);
 
  private:
   struct Known {
@@ -50,6 +55,7 @@ class Evaluator {
   const Domain& domain_;
   std::vector<tile::Index> outer_;
   tile::Piece rows_;
+  int64_t run_ = 1;
   std::map<NodeId, Known> tiles_;  // The latest tile of each node.
 };
 

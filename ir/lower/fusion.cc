@@ -53,6 +53,10 @@ class Fuser {
       : graph_(graph), views_(views), abilities_(abilities), facts_(graph.nodes.size()) {}
 
   std::vector<FusionGroup> Run() && {
+    if (abilities_.fuse_attention) {
+      for (const Attention& found : FindAttention(graph_, views_))
+        facts_[found.result].attention = found;
+    }
     for (NodeId id = 0; id < std::ssize(facts_); ++id) Study(id);
     for (size_t i = 0; i < graph_.results.size(); ++i)
       facts_[graph_.results[i]].outputs.push_back(i);
@@ -70,6 +74,7 @@ class Fuser {
     NodeId matmul = -1;          // A matmul whose epilogue this group could be.
     bool joins_matmuls = false;  // It is where two that could share a pass meet, or that narrowed.
     bool gathers = false;        // It is made from a gather of its own shape, other than by expert.
+    std::optional<Attention> attention;  // That it is the second matmul of.
     std::vector<int> outputs;
     Uses uses;
   };
@@ -133,7 +138,12 @@ class Fuser {
     const Node& n = node(id);
     const bool walks_rows = group.kind == Kind::kRows || group.kind == Kind::kTopK;
     if (group.nodes.size() >= kMaxGroupNodes || (walks_rows && facts_[id].joins_matmuls)) return {};
+    if (facts_[id].attention) {
+      const bool is_epilogue = group.kind == Kind::kElementwise && n.shape == group.shape;
+      return is_epilogue ? std::optional(Kind::kAttention) : std::nullopt;
+    }
     const Kind kind = OwnKind(n);
+    if (group.kind == Kind::kAttention && (kind != Kind::kElementwise || stored)) return {};
     if (kind == Kind::kMatmul) {
       return !walks_rows && TakesMatmul(group, n) ? std::optional(kind) : std::nullopt;
     }
@@ -206,7 +216,16 @@ class Fuser {
     group.nodes.push_back(id);
     if (joined ? uses.later : loaded) group.stores.push_back({id});
     for (int output : facts.outputs) group.stores.push_back({id, output});
-    UseOperands(n, index);
+    facts.attention ? AddAttention(*facts.attention, index) : UseOperands(n, index);
+  }
+
+  // The group computes the scores and all that they are made of, even what others need too.
+  void AddAttention(const Attention& attention, int index) {
+    FusionGroup& group = groups_[index];
+    group.kind = Kind::kAttention;
+    group.attention = attention;
+    group.nodes.insert(group.nodes.end(), attention.nodes.begin(), attention.nodes.end());
+    for (NodeId operand : attention.operands) Use(operand, index, /*from_memory=*/true);
   }
 
   void AddRepeatedNodes(FusionGroup& group) const {
@@ -221,6 +240,7 @@ class Fuser {
       }
     }
     std::ranges::sort(group.nodes);
+    group.nodes.erase(std::unique(group.nodes.begin(), group.nodes.end()), group.nodes.end());
     std::ranges::stable_sort(group.stores, {}, &FusionGroup::Store::node);
   }
 
@@ -240,7 +260,7 @@ const Node* FoldedGather(const PrimitiveGraph& graph, const Node& matmul,
   if (!abilities.gather_left_operands || !matmul.As<primitive::Matmul>()) return nullptr;
   const Node& left = graph.nodes[matmul.operands[0]];
   const auto* gather = left.As<primitive::Gather>();
-  const bool picks_rows = gather && gather->axis == 0 && left.shape.size() == 2 &&
+  const bool picks_rows = gather && gather->axis == 0 && matmul.shape.size() == 2 &&
                           graph.nodes[left.operands[1]].shape[1] == 1;
   return picks_rows ? &left : nullptr;
 }

@@ -5,6 +5,7 @@
 
 #include "ir/graph/primitives.h"
 #include "ir/graph/view.h"
+#include "ir/lower/attention.h"
 #include "ir/lower/target.h"
 
 namespace tilejit::ir {
@@ -16,6 +17,7 @@ struct FusionGroup {
     kRows,         // Maps, gathers and reductions, so a task walks whole rows.
     kTopK,         // Rows, ending in a top-k.
     kMatmul,       // Matmuls that share their left operand, and maps on the results.
+    kAttention,    // Matmuls, maps and a softmax that feed another matmul, and maps on its result.
     kDequantize,
     kStack,  // A copy of a tensor that is stored as a pointer table.
     kCheckIds,
@@ -32,6 +34,7 @@ struct FusionGroup {
   Shape shape;                // Of its last node. All its stores share the sizes but the last.
   std::vector<NodeId> nodes;  // Computed here, in order. Other operands are loaded.
   std::vector<Store> stores;
+  std::optional<Attention> attention;
 
   bool Computes(NodeId id) const;
 };

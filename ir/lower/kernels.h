@@ -11,6 +11,8 @@ namespace tilejit::ir {
 
 // Elementwise, row-wise, top-k and stack groups.
 void EmitRowKernel(LoweringContext& context, const FusionGroup& group, std::string name);
+void EmitAttentionKernel(LoweringContext& context, const FusionGroup& group,
+                         const std::string& name);
 void EmitDequantizeKernel(LoweringContext& context, const FusionGroup& group);
 void EmitIdCheck(LoweringContext& context, NodeId check);
 void EmitCountingSort(LoweringContext& context, NodeId group_by);

@@ -59,6 +59,8 @@ void Emit(LoweringContext& context, const FusionGroup& group) {
       return EmitRowKernel(context, group, "stack");
     case kMatmul:
       return EmitMatmuls(context, group);
+    case kAttention:
+      return EmitAttentionKernel(context, group, KernelName(context.graph(), group));
     case kDequantize:
       return EmitDequantizeKernel(context, group);
     case kCheckIds:

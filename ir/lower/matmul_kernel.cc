@@ -22,7 +22,8 @@ std::vector<NodeId> MatmulsOf(const LoweringContext& context, const FusionGroup&
   return matmuls;
 }
 
-// The weight's K, in values and not bytes.
+}  // namespace
+
 Dim DepthOf(const LoweringContext& context, const Node& matmul) {
   const Dim& stored = context.node(MatmulOperands(matmul).w).shape.back();
   const auto& quantization = matmul.As<primitive::Matmul>()->quantization;
@@ -30,7 +31,49 @@ Dim DepthOf(const LoweringContext& context, const Node& matmul) {
   return *stored.DivideExactly(ByteSize(quantization->format)) * BlockValues(quantization->format);
 }
 
-}  // namespace
+Placement LeftOperand(LoweringContext& context, const Node& matmul) {
+  const Placement stored = context.Stored(matmul.operands[0]);
+  if (!IsBatched(context.graph(), matmul)) return stored;
+  Placement aligned = Aligned(stored, context.node(matmul.operands[0]).shape, matmul.shape.size());
+  aligned.strides.back() = stored.strides.back();
+  return aligned;
+}
+
+tile::op::Load WeightLoad(LaunchBuilder& out, const Node& matmul,
+                          absl::FunctionRef<tile::Address(NodeId)> matrix, const Piece& depth,
+                          const Piece& cols) {
+  const MatmulOperands operands(matmul);
+  const DType dtype = WeightType(out.context().graph(), matmul);
+  tile::op::Load load{.from = matrix(operands.w)};
+  out.Advance(load.from, cols.start, load.from.col_stride);
+  if (const Packing packing = matmul.As<primitive::Matmul>()->packing) {
+    load.from.row_stride = packing.rows;
+    load.packed = {packing.depth, std::min<int64_t>(packing.rows, cols.box)};
+    if (cols.box < packing.rows) {
+      // Within a panel, columns are a block's depth apart.
+      const Index panel = out.Arith(ScalarOp::kDiv, {cols.start, packing.rows});
+      const Index within = out.Add(cols.start, out.Mul(panel, -int64_t{packing.rows}));
+      out.Advance(load.from, within,
+                  out.Arith(ScalarOp::kSub, {packing.depth, load.from.col_stride}));
+    }
+  }
+  const Index blocks = out.Arith(ScalarOp::kDiv, {depth.start, BlockValues(dtype)});
+  out.Advance(load.from, IsQuantized(dtype) ? out.Mul(blocks, ByteSize(dtype)) : blocks,
+              load.from.row_stride);
+  if (const auto& quantization = matmul.As<primitive::Matmul>()->quantization) {
+    load.format = dtype;
+    if (operands.scales) {
+      load.scales = {matrix(*operands.scales),
+                     quantization->scale_type,
+                     quantization->scale_depth,
+                     quantization->scale_rows,
+                     depth.start,
+                     cols.start};
+    }
+    if (operands.zeros) load.scales->zeros = matrix(*operands.zeros);
+  }
+  return load;
+}
 
 MatmulKernel::MatmulKernel(LoweringContext& context, const FusionGroup& group)
     : context_(context),
@@ -152,7 +195,7 @@ Value MatmulKernel::LoadMxLeft(const Piece& depth) {
 Value MatmulKernel::LoadLeft(const Piece& depth, std::optional<Value> ids) {
   if (mx_codes_) return LoadMxLeft(depth);
   const Node& left = context_.node(operands_.x);
-  Placement from = context_.Stored(ids ? left.operands[0] : operands_.x);
+  Placement from = ids ? context_.Stored(left.operands[0]) : LeftOperand(context_, first_);
   const Index id_stride = ids ? out_.Size(std::exchange(from.strides[0], 0)) : 0;
   return LoadOperand(
       TileOver(left.dtype, rows(), depth, Space::kLeft, tiles_.left), tiles_.left_stage,
@@ -162,52 +205,22 @@ Value MatmulKernel::LoadLeft(const Piece& depth, std::optional<Value> ids) {
 Value MatmulKernel::StageLeft(const Piece& depth) {
   return out_.Make<tile::op::Load>(
       TileOver(context_.node(operands_.x).dtype, rows(), depth, Space::kMat, *tiles_.left_stage),
-      evaluator_.Locate(context_.Stored(operands_.x), depth, Access::kIn));
+      evaluator_.Locate(LeftOperand(context_, first_), depth, Access::kIn));
 }
 
-// The task's matrix of a weight, or of its scales or zero points, with K along the rows.
 tile::Address MatmulKernel::Matrix(NodeId weight) {
-  const Placement from = context_.Stored(weight);
-  tile::Address address{out_.Bind(from.buffer, Access::kIn), out_.Size(from.offset),
-                        out_.Size(from.strides.back()), out_.Size(from.strides.end()[-2])};
-  if (operands_.offsets) out_.Advance(address, expert_, out_.Size(from.strides[0]));
+  tile::Address address = evaluator_.LocateMatrix(weight);
+  if (operands_.offsets)
+    out_.Advance(address, expert_, out_.Size(context_.views()[weight].strides[0]));
   if (out_.kernel().buffers[address.buffer].sliced) address.slice = expert_;
   return address;
 }
 
 Value MatmulKernel::LoadRight(NodeId id, const Piece& depth, const Piece& cols, Layout layout) {
-  const Node& matmul = context_.node(id);
-  const MatmulOperands operands(matmul);
-  const DType dtype = RightType(id);
-  tile::op::Load load{.from = Matrix(operands.w)};
-  out_.Advance(load.from, cols.start, load.from.col_stride);
-  if (const Packing packing = matmul.As<primitive::Matmul>()->packing) {
-    load.from.row_stride = packing.rows;
-    load.packed = {packing.depth, std::min<int64_t>(packing.rows, cols.box)};
-    if (cols.box < packing.rows) {
-      // Within a panel, columns are a block's depth apart.
-      const Index panel = out_.Arith(ScalarOp::kDiv, {cols.start, packing.rows});
-      const Index within = out_.Add(cols.start, out_.Mul(panel, -int64_t{packing.rows}));
-      out_.Advance(load.from, within,
-                   out_.Arith(ScalarOp::kSub, {packing.depth, load.from.col_stride}));
-    }
-  }
-  const Index blocks = out_.Arith(ScalarOp::kDiv, {depth.start, BlockValues(dtype)});
-  out_.Advance(load.from, IsQuantized(dtype) ? out_.Mul(blocks, ByteSize(dtype)) : blocks,
-               load.from.row_stride);
-  if (const auto& quantization = op().quantization) {
-    load.format = dtype;
-    if (operands.scales) {
-      load.scales = {Matrix(*operands.scales),
-                     quantization->scale_type,
-                     quantization->scale_depth,
-                     quantization->scale_rows,
-                     depth.start,
-                     cols.start};
-    }
-    if (operands.zeros) load.scales->zeros = Matrix(*operands.zeros);
-  }
-  return LoadOperand(TileOver(dtype, depth, cols, Space::kRight, layout), tiles_.right_stage, load);
+  const auto matrix = [this](NodeId weight) { return Matrix(weight); };
+  const tile::op::Load load = WeightLoad(out_, context_.node(id), matrix, depth, cols);
+  return LoadOperand(TileOver(RightType(id), depth, cols, Space::kRight, layout),
+                     tiles_.right_stage, load);
 }
 
 MatmulKernel::Values MatmulKernel::Zeros(const Piece& cols) {

@@ -23,6 +23,15 @@ struct MatmulTiles {
   std::optional<tile::Layout> right_stage;
 };
 
+// A matmul's K, in values and not bytes.
+Dim DepthOf(const LoweringContext& context, const Node& matmul);
+// Where a matmul's left operand lies, aligned with its result.
+Placement LeftOperand(LoweringContext& context, const Node& matmul);
+// The load of a block of a matmul's weight. `matrix` is Evaluator::LocateMatrix, or the like.
+tile::op::Load WeightLoad(LaunchBuilder& out, const Node& matmul,
+                          absl::FunctionRef<tile::Address(NodeId)> matrix, const tile::Piece& depth,
+                          const tile::Piece& cols);
+
 // The parts from which a target builds the loop nest of a fusion group's matmuls: see
 // Target::EmitMatmul. A block of the result carries one accumulator for each matmul through a loop
 // over the depth, which loads each piece of the left operand once for all, and then runs the

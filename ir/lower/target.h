@@ -4,6 +4,7 @@
 #include <string>
 
 #include "ir/formats/packing.h"
+#include "ir/tile/tile_ir.h"
 #include "ir/types/dim.h"
 #include "ir/types/dtype.h"
 
@@ -44,6 +45,25 @@ struct RowSchedule {
   bool strikes_out = false;
 };
 
+struct AttentionProblem {
+  int64_t matrices;  // Of keys, counting one again for each set of `heads` that reads it.
+  int64_t heads;     // How many share each, and so the rows of a tile.
+  int64_t queries;
+  int64_t depth;  // Of a key.
+  int64_t width;  // Of a value.
+  DType key_type;
+};
+
+struct AttentionSchedule {
+  int64_t queries;  // Of a task.
+  int64_t keys;     // Of a block.
+  int64_t parts;    // So many tasks share a query's keys, and a second kernel merges their sums.
+  tile::Layout key_layout;  // If each key is adjacent elements.
+  // Blocks begin at multiples of `keys` and are summed alike whatever their length, so that no
+  // query's bits depend on another.
+  bool fixed_order = false;
+};
+
 class MatmulKernel;
 
 // All that lowering needs to know of a machine.
@@ -65,6 +85,9 @@ class Target {
     // Start a task for a few rows at little cost. Without this, a tile takes its rows from a long
     // axis, however far apart they are.
     bool run_small_tasks = true;
+    // Pass tiles from a matmul through the vector unit to a second one, in a loop. Without this,
+    // attention keeps its scores in memory.
+    bool fuse_attention = false;
   };
 
   virtual ~Target() = default;
@@ -74,6 +97,10 @@ class Target {
   virtual RowSchedule Schedule(const RowProblem& problem) const = 0;
   // Chooses the tiles for kernel.Problem(), and writes the loop nest with one kernel.ForEachTask.
   virtual void EmitMatmul(MatmulKernel& kernel) const = 0;
+  // For a target that can fuse attention.
+  virtual AttentionSchedule ScheduleAttention(const AttentionProblem& /*problem*/) const {
+    return {};
+  }
   // The one packing of a weight that it can read beside this left operand, if there is any.
   virtual Packing PackingFor(DType /*left*/, DType /*right*/) const { return {}; }
   // How many tasks share the checking or the sorting of this many ids.

@@ -13,6 +13,7 @@ OpGroup MatmulOps();
 OpGroup ExpertOps();
 OpGroup RankOps();
 OpGroup ViewOps();
+OpDef AttentionOp();
 
 inline constexpr int64_t kMaxExperts = 1 << 20;
 
@@ -45,6 +46,11 @@ OpDef FloatFunction(absl::string_view name, absl::string_view doc) {
 absl::StatusOr<int64_t> QuantizedDepth(Expansion& call, const Tensor& w);
 // A quantized tensor as f32, and any other as it is.
 absl::StatusOr<Tensor> Dequantized(Expansion& call, const Tensor& x);
+
+// `linear` of operands whose shapes are known to fit. `batch` is the result's without its last
+// size.
+absl::StatusOr<Tensor> BatchedLinear(Expansion& call, const Tensor& x, const Tensor& w,
+                                     Shape batch);
 
 // Formulas on f32.
 Expr Sigmoid(Expr x);

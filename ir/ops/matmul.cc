@@ -5,14 +5,16 @@
 namespace tilejit::ir {
 namespace {
 
-// A matmul with its weight as [N, K] or [E, N, K], whichever way the op spells it.
+// A matmul with its weight as [.., N, K] or [E, N, K], whichever way the op spells it.
 class MatmulExpansion {
  public:
-  MatmulExpansion(Expansion& call, Tensor x, Tensor w) : call_(call), x_(x), w_(w) {
+  // `batch` is the result's shape without its last size.
+  MatmulExpansion(Expansion& call, Tensor x, Tensor w, Shape batch)
+      : call_(call), x_(x), w_(w), batch_(std::move(batch)) {
     if (call.Has("groups")) groups_ = &call.groups("groups");
   }
 
-  absl::Status Expand(absl::string_view other_op) {
+  absl::StatusOr<Tensor> Expand(absl::string_view other_op) {
     TJ_RETURN_IF_ERROR(CheckShapes(other_op));
     TJ_RETURN_IF_ERROR(ChooseQuantization());
     if (call_.Has("mx") && call_.flag("mx")) TJ_RETURN_IF_ERROR(ChooseMx());
@@ -45,12 +47,17 @@ class MatmulExpansion {
       const Expr empty = Less(groups_->expert, groups_->expert.Number(0.0));
       y.held = Select(empty, y.held.Number(0.0), y.held);
     }
-    return call_.Return({y});
+    return y;
   }
 
  private:
   Dim columns() const { return w_.shape()[w_.rank() - 2]; }
   Dim depth() const { return w_.shape().back(); }
+  Shape ResultWithWidth(const Dim& width) const {
+    Shape shape = batch_;
+    shape.push_back(width);
+    return shape;
+  }
 
   absl::Status CheckShapes(absl::string_view other_op) {
     if (!call_.Equal(x_.held.width(), depth())) {
@@ -167,7 +174,7 @@ class MatmulExpansion {
       if (IsFloat(dtype) && !IsFloat(tensor.dtype)) return tensor.AsFloat();
       return tensor.dtype == DType::kBool ? tensor.For(DType::kI8) : tensor.Rounded();
     };
-    const Shape shape = x_.held.WithWidth(columns());
+    const Shape shape = ResultWithWidth(columns());
     std::vector<Expr> others = {quantization_ ? w_.Rounded() : operand(w_)};
     if (groups_) others.push_back(groups_->offsets);
     if (block_scales_) others.push_back(*block_scales_);
@@ -192,7 +199,7 @@ class MatmulExpansion {
   absl::StatusOr<Tensor> PerRow(absl::string_view param) {
     Tensor tensor = call_.tensor(param);
     TJ_RETURN_IF_ERROR(CheckComputable(tensor.dtype));
-    const Shape wanted = x_.held.WithWidth(1);
+    const Shape wanted = ResultWithWidth(1);
     Shape shape = tensor.shape();
     if (tensor.rank() > 0 && tensor.rank() < x_.rank()) shape.emplace_back(1);
     if (!call_.BroadcastsTo(shape, wanted)) {
@@ -218,8 +225,10 @@ class MatmulExpansion {
           "'", param, "' must hold one value per output column: ", call_.Text(wanted),
           quantization_ && param == "w_scale" ? "; for scales that vary along K, pass block=" : "");
     }
+    if (!groups_ && shape.size() > 1) shape.insert(shape.end() - 1, 1);
     tensor.held = Reshape(tensor.held, shape);
-    if (shape.size() == 2 && shape[0] != 1) tensor.held = Gather(tensor.held, groups_->expert, 0);
+    if (groups_ && shape.size() == 2 && shape[0] != 1)
+      tensor.held = Gather(tensor.held, groups_->expert, 0);
     return tensor;
   }
 
@@ -240,6 +249,7 @@ class MatmulExpansion {
   Expansion& call_;
   Tensor x_;
   Tensor w_;
+  Shape batch_;
   const Groups* groups_ = nullptr;
   std::optional<Quantization> quantization_;
   primitive::Matmul::Left left_ = primitive::Matmul::Left::kAsItIs;
@@ -250,19 +260,43 @@ class MatmulExpansion {
 
 template <bool kLinear>
 absl::Status ExpandMatmul(Expansion& call) {
-  TJ_ASSIGN_OR_RETURN(const Tensor x, call.Rows(kLinear ? "x" : "a"));
+  TJ_ASSIGN_OR_RETURN(Tensor x, call.Rows(kLinear ? "x" : "a"));
   TJ_ASSIGN_OR_RETURN(Tensor w, call.Rows(kLinear ? "w" : "b"));
-  const bool grouped = call.Has("groups");
-  if (w.rank() != (grouped ? 3 : 2)) {
+  const bool grouped = call.Has("groups"), batched = !grouped && w.rank() > 2;
+  if (grouped ? w.rank() != 3 : w.rank() < 2) {
     const char* matrix = kLinear ? "N, K]" : "K, N]";
-    return BadInput("the right operand must be [", matrix, ", or [experts, ", matrix,
+    return BadInput("the right operand must be [.., ", matrix, ", or [experts, ", matrix,
                     " together with groups=");
   }
-  if (!kLinear) w.held = Transpose(w.held, grouped ? std::vector{0, 2, 1} : std::vector{1, 0});
-  return MatmulExpansion(call, x, w).Expand(kLinear ? "matmul" : "linear");
+  if (!kLinear) w.held = SwapLastAxes(w.held);
+  // As in NumPy, a vector is a matrix of one row, and that axis is dropped again.
+  const bool is_vector = batched && x.rank() == 1;
+  if (is_vector) x.held = Reshape(x.held, {1, x.held.width()});
+  Shape batch = x.shape();
+  batch.pop_back();
+  if (batched) {
+    Shape matrices = w.shape();
+    matrices.pop_back();
+    matrices.back() = 1;
+    TJ_RETURN_IF_ERROR(Prefixed(call.CheckBroadcast({batch, matrices}),
+                                "with no groups=, the leading axes are batch axes, but "));
+    batch = BroadcastShape({batch, matrices});
+  }
+  TJ_ASSIGN_OR_RETURN(Tensor y,
+                      MatmulExpansion(call, x, w, batch).Expand(kLinear ? "matmul" : "linear"));
+  if (is_vector) {
+    batch.back() = y.held.width();
+    y.held = Reshape(y.held, batch);
+  }
+  return call.Return({y});
 }
 
 }  // namespace
+
+absl::StatusOr<Tensor> BatchedLinear(Expansion& call, const Tensor& x, const Tensor& w,
+                                     Shape batch) {
+  return MatmulExpansion(call, x, w, std::move(batch)).Expand("matmul");
+}
 
 OpGroup MatmulOps() {
   using enum ParamKind;
@@ -275,7 +309,9 @@ OpGroup MatmulOps() {
             Optional("block", kList), Defaulted("quantize_x", kFlag, false),
             Defaulted("mx", kFlag, false), Optional("w_zero"), Optional("tensor_scale")},
            {"y"},
-           "`x` [.., K] times `w` [N, K], as checkpoints store it, plus `bias` [N]. With "
+           "`x` [.., K] times `w` [N, K], as checkpoints store it, plus `bias` [N]. If `w` has "
+           "leading axes, they and those of `x` [.., M, K] are batch axes, and broadcast as in "
+           "NumPy. With "
            "`groups`, `w` is [E, N, K], `bias` is [E, N], and rows of empty slots are 0. Two i8 "
            "operands give i32. With `x_scale` (per row) or `w_scale` (per column, shaped like "
            "`bias`) the result is f32: `sum * x_scale * w_scale + bias`. "
@@ -287,8 +323,9 @@ OpGroup MatmulOps() {
            {Required("a"), Required("b"), Optional("bias"), Optional("groups", kGroups),
             Optional("x_scale"), Optional("w_scale")},
            {"y"},
-           "`linear`, with `b` stored as [K, N] or [E, K, N].",
+           "`linear`, with `b` stored as [.., K, N] or [E, K, N].",
            ExpandMatmul<false>},
+          AttentionOp(),
       }};
 }
 

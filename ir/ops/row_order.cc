@@ -176,7 +176,8 @@ RowOrder RowOrders::Infer(NodeId id, int axis) {
         return axis == op.axis ? At(node.operands[1], axis) : paired();
       },
       [&](const primitive::Matmul&) {
-        return from_end == -1 ? At(node.operands[1], -2) : first(axis);
+        if (from_end == -1) return At(node.operands[1], -2);
+        return from_end == -2 ? first(-2) : Align(first(from_end), At(node.operands[1], from_end));
       },
       [&](const primitive::Dequantize&) { return first(axis); },
       [&](const primitive::Stored&) { return first(axis); },

@@ -83,6 +83,12 @@ Value KernelBuilder::AsValue(Index index) {
   return *(index.value() ? index : Arith(ScalarOp::kCast, {index})).value();
 }
 
+Index KernelBuilder::Collapse(ScalarOp op, Value column) {
+  const Value result = NewValue();
+  Append(op::Collapse{result, op, column});
+  return result;
+}
+
 Index KernelBuilder::Read(int buffer, Index offset) {
   const Value result = NewValue();
   Append(op::Read{result, buffer, offset});

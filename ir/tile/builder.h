@@ -50,6 +50,7 @@ class KernelBuilder {
   }
   // The index as a value, which a carry needs.
   Value AsValue(Index index);
+  Index Collapse(ScalarOp op, Value column);
   Index Read(int buffer, Index offset);
   void Write(int buffer, Index offset, Index value) { Append(op::Write{buffer, offset, value}); }
 

@@ -92,6 +92,9 @@ void Ranges::Visit(const Kernel& kernel, const Region& region) {
           const DType dtype = kernel.buffers[read.buffer].dtype;
           ranges_[read.result] = {Lowest(dtype), Highest(dtype)};
         },
+        [&](const op::Collapse& collapse) {
+          ranges_[collapse.result] = {Lowest(DType::kI32), Highest(DType::kI32)};
+        },
         [&](const op::For& loop) {
           const Range begin = Of(loop.begin);
           const Range end = Of(loop.end);

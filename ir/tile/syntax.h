@@ -24,8 +24,9 @@ inline constexpr std::array<absl::string_view, 3> kAccessNames = {"in", "out", "
 
 // In the order of Op::kind. Arithmetic on indices goes by its scalar op's name.
 inline constexpr std::array<absl::string_view, std::variant_size_v<decltype(Op::kind)>> kOpNames = {
-    "symbol", "block", "",          "read",   "write", "for",    "if",     "load", "store",
-    "splat",  "iota",  "broadcast", "narrow", "map",   "lookup", "reduce", "mma",  "move"};
+    "symbol", "block",  "",         "read", "write",     "for",    "if",
+    "load",   "store",  "splat",    "iota", "broadcast", "narrow", "map",
+    "lookup", "reduce", "collapse", "mma",  "move"};
 
 template <typename Io, typename I>
 void PairSyntax(Io& io, absl::string_view name, I& first, I& second) {
@@ -45,6 +46,8 @@ void AddressSyntax(Io& io, A& address) {
   io.Token("]");
   io.Optional("slice", address.slice, [&](auto& slice) { io.Use(slice); });
   PairSyntax(io, "strides", address.row_stride, address.col_stride);
+  io.Optional("runs", address.runs,
+              [&](auto& runs) { PairSyntax(io, "of", runs.rows, runs.stride); });
 }
 
 template <typename Io, typename K>
@@ -72,6 +75,10 @@ void Syntax(Io& io, K& op) {
       io.Token(",");
       io.Use(op.value);
     }
+  } else if constexpr (std::is_same_v<Kind, op::Collapse>) {
+    io.Scalar(op.op);
+    io.UseTile(op.tile);
+    io.Define(op.result);
   } else if constexpr (std::is_same_v<Kind, op::Store>) {
     AddressSyntax(io, op.to);
     io.Token(",");

@@ -64,13 +64,21 @@ struct TileType {
   bool operator==(const TileType&) const = default;
 };
 
+// Rows that cover two axes of a tensor, such as the heads of several queries. Row r is
+// (r / rows) * stride + (r % rows) * row_stride from the first.
+struct RowRuns {
+  Index rows;  // A positive constant.
+  Index stride;
+};
+
 // Element (r, c) is at offset + r * row_stride + c * col_stride, in elements of the buffer.
 struct Address {
   int buffer;
   Index offset;
   Index row_stride;
   Index col_stride;
-  std::optional<Index> slice;  // Which pointer of a sliced buffer.
+  std::optional<Index> slice;   // Which pointer of a sliced buffer.
+  std::optional<RowRuns> runs;  // Only for a plain vec or left tile.
 };
 
 // The scales of a quantized tile, where they are not in its own bytes. Element (r, c) of the tile
@@ -231,6 +239,14 @@ struct Reduce {
   Value tile;
 };
 
+// The greatest (kMax) or least (kMin) of a column of i32, as an index. Needs at least one valid
+// row.
+struct Collapse {
+  Value result;
+  ScalarOp op;
+  Value tile;
+};
+
 // acc [m, n] + left [m, k] x right [k, n]. The result takes the place of `acc`, which is used by
 // nothing afterwards. Floats accumulate in f32, integers in i32.
 struct Mma {
@@ -256,7 +272,7 @@ struct Move {
 struct Op {
   std::variant<op::Symbol, op::Block, op::Arith, op::Read, op::Write, op::For, op::If, op::Load,
                op::Store, op::Splat, op::Iota, op::Broadcast, op::Narrow, op::Map, op::Lookup,
-               op::Reduce, op::Mma, op::Move>
+               op::Reduce, op::Collapse, op::Mma, op::Move>
       kind;
   int line = 0;  // In the text that it was parsed from.
 

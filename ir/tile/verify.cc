@@ -152,7 +152,9 @@ class TypeChecker {
             "an nz accumulator's rows must be a multiple of 16; round the box up");
   }
 
-  void CheckAddress(const Address& address, Access access, DType dtype) {
+  void CheckAddress(const Address& address, Access access, DType dtype, bool takes_runs = false) {
+    Require(!address.runs || (takes_runs && address.runs->rows.constant().value_or(0) > 0),
+            "only a plain vec or left tile has its rows in runs, of a positive constant length");
     const BufferDecl& buffer = kernel_.buffers[address.buffer];
     Require(buffer.access == access, "tiles are loaded from 'in' buffers and stored to 'out' ones");
     Require(buffer.dtype == dtype, buffer.name, " holds ", Name(buffer.dtype),
@@ -273,7 +275,8 @@ class TypeChecker {
 
   void Check(const op::Load& load) {
     const TileType& result = type(load.result);
-    CheckAddress(load.from, Access::kIn, StoredAs(load.format.value_or(result.dtype)));
+    CheckAddress(load.from, Access::kIn, StoredAs(load.format.value_or(result.dtype)),
+                 !load.format && (result.space == Space::kVec || result.space == Space::kLeft));
     Require(load.format || (!load.scales && !IsQuantized(result.dtype)),
             "a quantized tile, or one with scales, is loaded 'as' its format");
     if (load.format) CheckQuantized(load);
@@ -290,7 +293,8 @@ class TypeChecker {
 
   void Check(const op::Store& store) {
     const bool quantized = IsQuantized(type(store.tile).dtype);
-    CheckAddress(store.to, Access::kOut, quantized ? DType::kU8 : type(store.tile).dtype);
+    CheckAddress(store.to, Access::kOut, quantized ? DType::kU8 : type(store.tile).dtype,
+                 !quantized && type(store.tile).space == Space::kVec);
     Require(!quantized || store.to.col_stride == 1, "a row of codes is adjacent bytes");
     if (type(store.tile).space != Space::kAcc) RequireVec(store.tile);
     Require(!store.adds || type(store.tile).layout == Layout::kNz,
@@ -366,6 +370,15 @@ class TypeChecker {
     Require(SameRows(source, result) && IsColumn(result),
             "a reduction gives one column, with the valid rows of its source");
     Require(ranges_.AtMost(1, source.valid_cols), "the rows may be empty; skip empty tiles");
+  }
+
+  void Check(const op::Collapse& collapse) {
+    const TileType& source = type(collapse.tile);
+    RequireVec(collapse.tile);
+    Require((collapse.op == ScalarOp::kMax || collapse.op == ScalarOp::kMin) &&
+                source.dtype == DType::kI32 && IsColumn(source),
+            "an index is the max or the min of one column of i32; reduce the rows first");
+    Require(ranges_.AtMost(1, source.valid_rows), "the column may be empty; skip empty tiles");
   }
 
   void Check(const op::Mma& mma) {

@@ -20,6 +20,7 @@ inline void PrintTo(const Case& one, std::ostream* out) { *out << one.name; }
 std::vector<Case> ElementwiseCases();
 std::vector<Case> RowCases();
 std::vector<Case> MatmulCases();
+std::vector<Case> AttentionCases();
 std::vector<Case> ExpertCases();
 std::vector<Case> ViewCases();
 

@@ -69,6 +69,23 @@ std::vector<Case> MatmulCases() {
         output y1 = linear(vector, w)
         output y3 = linear(rank_3, w)
         output y4 = matmul(rank_4, transpose(w)))"},
+      {"batched_matmul", {"f32", "bf16", "i8"}, R"(
+        input a: $0[2, 1, m, k]
+        input b: $0[3, k, n]
+        output y = matmul(a, b))"},
+      {"batched_linear", {"f32", "f16", "i8"}, R"(
+        input x: $0[2, 2, m, k]
+        input matrix: $0[m, k]
+        input vector: $0[k]
+        weight w: $0[2, 1, n, k]
+        weight b: f32[2, 1, n]
+        output y = relu(linear(x, w, bias=b))
+        output of_matrix = linear(matrix, w)
+        output of_vector = linear(vector, w))"},
+      {"batches_of_one_row", {"f32 f32", "f32 q4_0"}, R"(
+        input x: $0[m, 1, 64]
+        weight w: $1[m, 17, 64]
+        output y = linear(x, w))"},
       {"grouped_linear", {"f32", "f16", "bf16", "i8"}, R"(
         input x: $0[m, k]
         input slots_of_3: i32[m, 2]

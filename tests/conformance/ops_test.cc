@@ -24,7 +24,8 @@ constexpr int kPoints = std::size(kEdgeSizes);
 
 std::vector<Case> AllCases() {
   std::vector<Case> all;
-  for (auto family : {ElementwiseCases, RowCases, MatmulCases, ExpertCases, ViewCases}) {
+  for (auto family :
+       {ElementwiseCases, RowCases, MatmulCases, AttentionCases, ExpertCases, ViewCases}) {
     for (const Case& one : family()) all.push_back(one);
   }
   return all;

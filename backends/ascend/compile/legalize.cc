@@ -63,6 +63,11 @@ class Legalizer {
   void Visit(const ir::tile::Op& op) {
     if (!scope_.status().ok()) return;
     const int outer = std::exchange(scope_.line(), op.line);
+    const auto* load = op.As<op::Load>();
+    const auto* store = op.As<op::Store>();
+    if ((load && load->from.runs) || (store && store->to.runs)) {
+      scope_.Fail(Refused("a transfer's rows have one stride; move each run by itself"));
+    }
     std::visit([&](const auto& kind) { Lower(kind); }, op.kind);
     scope_.line() = outer;
   }
@@ -300,6 +305,10 @@ class Legalizer {
     const VecValue& x = lanes(reduce.tile);
     lanes_[reduce.result] =
         kernel_.type(reduce.tile).cols == 1 ? x : Reduce(reduce.op, x, nans_.contains(reduce.tile));
+  }
+
+  void Lower(const op::Collapse&) {
+    scope_.Fail(Refused("a tile cannot steer a core; store it, and read it in the next kernel"));
   }
 
   void Lower(const op::Mma& mma) { cube_.Multiply(mma); }

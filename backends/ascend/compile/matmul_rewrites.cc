@@ -69,7 +69,7 @@ class MatmulRewriter {
     const ir::MatmulOperands operands(matmul);
     const ir::Shape& strides = out_.view(*operands.scales).strides;
     const int64_t stride = strides.end()[-2].constant().value_or(ir::kOverflow);
-    return Allows(chip_, Op::kMatmulMx, TypeOf(format)) &&
+    return Allows(chip_, Op::kMatmulMx, TypeOf(format)) && !IsBatched(out_.graph(), matmul) &&
            node(operands.x).shape.back().KnownMultiple() % ir::kMxDepth == 0 &&
            strides.back() == 1 && stride <= MaxStride(chip_, Space::kL1, Type::kE8M0);
   }

@@ -6,6 +6,7 @@
 #include "backends/cpu/jit/kernel_table.h"
 #include "backends/cpu/matmul/matmul.h"
 #include "backends/cpu/rows/loop_nest.h"
+#include "backends/cpu/rows/row_reader.h"
 #include "backends/cpu/weights/row_decoder.h"
 
 namespace tilejit::cpu {
@@ -31,6 +32,11 @@ class KernelWriter {
 
  private:
   Value* Index(tile::Index index) const { return frame_.Index(index); }
+
+  void SetIndex(tile::Value index, Value* single) {
+    frame_.SetIndex(index,
+                    e_.CreateSExt(e_.CreateExtractElement(single, uint64_t{0}), e_.getInt64Ty()));
+  }
 
   Value* Size(const ir::Dim& size) {
     Value* sum = e_.Int(0);
@@ -67,8 +73,8 @@ class KernelWriter {
     std::vector<Ahead> upcoming;
     const auto add = [&](tile::Value tile, const tile::Address& at, int64_t rows_on) {
       const auto is_known = [&](tile::Index index) { return Index(index) != nullptr; };
-      if (at.col_stride != 1 || at.slice || !is_known(at.offset) || !is_known(at.row_stride) ||
-          !HaveSameExtents(frame_.type(tile), type))
+      if (at.col_stride != 1 || at.slice || at.runs || !is_known(at.offset) ||
+          !is_known(at.row_stride) || !HaveSameExtents(frame_.type(tile), type))
         return;
       upcoming.push_back({frame_.RowsAt(at).From(e_, e_.Int(rows_on)), frame_.type(tile).dtype});
     };
@@ -82,13 +88,8 @@ class KernelWriter {
 
   void Copy(tile::Value tile, Rows to) { WriteLoopNest(frame_, {{tile, to}}); }
 
-  Rows Allocate(tile::Value tile) {
-    const tile::TileType& type = frame_.type(tile);
-    return frame_.AllocateRows(type.rows, type.cols, type.dtype);
-  }
-
   Rows CopyToScratch(tile::Value tile) {
-    const Rows rows = Allocate(tile);
+    const Rows rows = frame_.AllocateLike(tile);
     Copy(tile, rows);
     return rows;
   }
@@ -124,10 +125,8 @@ class KernelWriter {
   }
 
   void Write(const op::Read& read) {
-    Value* single = e_.Load(frame_.kernel().buffers[read.buffer].dtype, 1,
-                            frame_.Element(read.buffer, read.offset));
-    frame_.SetIndex(read.result,
-                    e_.CreateSExt(e_.CreateExtractElement(single, uint64_t{0}), e_.getInt64Ty()));
+    SetIndex(read.result, e_.Load(frame_.kernel().buffers[read.buffer].dtype, 1,
+                                  frame_.Element(read.buffer, read.offset)));
   }
 
   void Write(const op::Write& write) {
@@ -152,12 +151,14 @@ class KernelWriter {
         continue;
       }
       const bool in_place = frame_.type(carry.init).space == tile::Space::kAcc;
-      const Rows home = in_place ? *frame_.stored(carry.init) : CopyToScratch(carry.init);
+      const bool moves_in = frame_.stored(carry.init) && (in_place || IsLastUseOfCarry(carry.init));
+      const Rows home = moves_in ? *frame_.stored(carry.init) : CopyToScratch(carry.init);
       frame_.SetStored(carry.inside, home);
       frame_.SetStored(carry.result, home);
       if (!in_place) copied.push_back(carry);
     }
     Value* end = Index(loop.end);
+    const op::For* outer = std::exchange(loop_, &loop);
     const LlvmValues results =
         e_.Loop(Index(loop.begin), end, loop.step, inits, [&](Value* start, LlvmValues carried) {
           frame_.SetIndex(loop.start, start);
@@ -169,17 +170,49 @@ class KernelWriter {
           for (size_t i = 0; i < indices.size(); ++i) carried[i] = Index(indices[i].next);
           return carried;
         });
+    loop_ = outer;
     for (size_t i = 0; i < indices.size(); ++i) frame_.SetIndex(indices[i].result, results[i]);
   }
 
-  // One carry's recipe may read another, so none is overwritten until all are evaluated.
-  void HandOver(const std::vector<op::Carry>& carries) {
-    for (const op::Carry& carry : carries) {
-      if (carries.size() > 1 && !frame_.stored(carry.next)) {
-        frame_.SetStored(carry.next, CopyToScratch(carry.next));
+  // Whether the tile is what the loop at hand carries, and has no second user.
+  bool IsLastUseOfCarry(tile::Value tile) const {
+    return loop_ && frame_.residency(tile).users == 1 &&
+           std::ranges::count(loop_->carries, tile, &op::Carry::inside) > 0;
+  }
+
+  // Whether evaluating the tile reads these rows of scratch.
+  bool Reads(tile::Value tile, const Rows& rows) const {
+    std::vector<tile::Value> tiles = {tile};
+    for (size_t next = 0; next < tiles.size(); ++next) {
+      if (const std::optional<Rows>& stored = frame_.stored(tiles[next])) {
+        if (stored->base == rows.base) return true;
+        continue;
+      }
+      for (tile::Value operand : TileOperands(frame_.kernel(), frame_.recipe(tiles[next]))) {
+        if (!llvm::is_contained(tiles, operand)) tiles.push_back(operand);
       }
     }
-    for (const op::Carry& carry : carries) Copy(carry.next, *frame_.stored(carry.inside));
+    return false;
+  }
+
+  // A carry is overwritten once no other reads it. Where they read each other, all are set aside.
+  void HandOver(const std::vector<op::Carry>& carries) {
+    std::vector<Sink> waiting;
+    for (const op::Carry& carry : carries)
+      waiting.push_back({carry.next, *frame_.stored(carry.inside)});
+    const auto is_read = [&](const Sink& sink) {
+      return llvm::any_of(waiting, [&](const Sink& other) {
+        return &other != &sink && Reads(other.tile, sink.to);
+      });
+    };
+    for (auto sink = llvm::find_if_not(waiting, is_read); sink != waiting.end();
+         sink = llvm::find_if_not(waiting, is_read)) {
+      const std::optional<Rows>& stored = frame_.stored(sink->tile);
+      if (!stored || stored->base != sink->to.base) Copy(sink->tile, sink->to);
+      waiting.erase(sink);
+    }
+    for (const Sink& sink : waiting) frame_.SetStored(sink.tile, CopyToScratch(sink.tile));
+    for (const Sink& sink : waiting) Copy(sink.tile, sink.to);
   }
 
   // What was computed here and stored is read back, which is cheaper than computing it again.
@@ -191,10 +224,22 @@ class KernelWriter {
   }
 
   void Write(const op::Reduce& reduce) {
-    Add({reduce.tile, Allocate(reduce.result), 1, reduce.op, reduce.result});
+    Add({reduce.tile, frame_.AllocateLike(reduce.result), 1, reduce.op, reduce.result});
     const bool busy =
         llvm::any_of(waiting_, [&](const Sink& sink) { return frame_.residency(sink.tile).kept; });
     Flush(busy ? Upcoming(frame_.type(reduce.tile)) : std::vector<Ahead>());
+  }
+
+  void Write(const op::Collapse& collapse) {
+    const DType dtype = frame_.type(collapse.tile).dtype;
+    Value* none =
+        llvm::ConstantInt::getSigned(e_.VectorOf(dtype, 1), IntegerIdentity(collapse.op, dtype));
+    const auto step = [&](Value* row, const LlvmValues& so_far) {
+      Value* element = RowReader(frame_, collapse.tile, row).Read(e_.Int(0), 1);
+      return LlvmValues{EmitScalarOp(e_, collapse.op, {element, so_far[0]}, dtype, dtype)};
+    };
+    SetIndex(collapse.result,
+             e_.Loop(e_.Int(0), Index(frame_.type(collapse.tile).valid_rows), 1, {none}, step)[0]);
   }
 
   void Write(const op::Mma& mma) { matmuls_.Write(mma); }
@@ -204,10 +249,10 @@ class KernelWriter {
     frame_.SetRecipe(tile, recipe);
     const auto* load = recipe.As<op::Load>();
     if (load && load->format && frame_.type(tile).space == tile::Space::kVec) {
-      frame_.SetStored(tile, Allocate(tile));
+      frame_.SetStored(tile, frame_.AllocateLike(tile));
       WriteDequantized(frame_, *load, *frame_.stored(tile));
-    } else if (frame_.residency(tile).kept || frame_.type(tile).space == tile::Space::kAcc) {
-      Add({.tile = tile, .to = Allocate(tile), .defines = tile});
+    } else if (frame_.residency(tile).kept) {
+      Add({.tile = tile, .to = frame_.AllocateLike(tile), .defines = tile});
     } else if (recipe.As<op::Map>()) {
       computed_here_.push_back(tile);
     }
@@ -216,7 +261,9 @@ class KernelWriter {
   void Write(const tile::Region& region) {
     const std::vector<tile::Value> outer = std::exchange(computed_here_, {});
     for (const tile::Op& op : region) {
-      if (BodyOf(op) || op.As<op::Mma>() || op.As<op::Read>() || op.As<op::Write>()) Flush();
+      if (BodyOf(op) || op.As<op::Mma>() || op.As<op::Collapse>() || op.As<op::Read>() ||
+          op.As<op::Write>())
+        Flush();
       std::visit(
           [&](const auto& kind) {
             if constexpr (requires { this->Write(kind); }) {
@@ -234,6 +281,7 @@ class KernelWriter {
   Emitter& e_;
   Frame frame_;
   MatmulWriter matmuls_;
+  const op::For* loop_ = nullptr;  // The innermost that is being written.
   std::vector<Sink> waiting_;
   std::vector<tile::Value> computed_here_;  // The maps of the region at hand.
 };

@@ -38,6 +38,15 @@ llvm::Value* Frame::Element(int buffer, tile::Index offset, std::optional<tile::
   return e_.At(base, Bytes(offset, kernel_.buffers[buffer].dtype));
 }
 
+Rows Frame::RowsAt(const tile::Address& at) {
+  Rows rows = LinesAt(at, at.row_stride);
+  if (at.runs) {
+    rows.run = *at.runs->rows.constant();
+    rows.run_pitch = Bytes(at.runs->stride, kernel_.buffers[at.buffer].dtype);
+  }
+  return rows;
+}
+
 llvm::Value* Frame::Allocate(int64_t bytes) {
   llvm::Value* start = e_.At(e_.function()->getArg(kScratch), scratch_used_);
   scratch_used_ += ir::RoundUp(bytes, kCacheLine);

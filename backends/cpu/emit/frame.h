@@ -16,8 +16,14 @@ struct Rows {
   llvm::Value* base;
   llvm::Value* pitch;  // In bytes.
 
+  // As tile::RowRuns, if not 0. Only Row follows these, so no microkernel gets such rows.
+  int64_t run = 0;
+  llvm::Value* run_pitch = nullptr;
+
   llvm::Value* Row(Emitter& e, llvm::Value* row) const {
-    return e.At(base, e.CreateMul(row, pitch));
+    if (run == 0) return e.At(base, e.CreateMul(row, pitch));
+    return e.At(e.At(base, e.CreateMul(e.Div(row, run), run_pitch)),
+                e.CreateMul(e.CreateURem(row, e.Int(run)), pitch));
   }
   Rows From(Emitter& e, llvm::Value* row) const { return {Row(e, row), pitch}; }
 };
@@ -44,7 +50,7 @@ class Frame {
     return e_.Mul(Index(stride), ByteSize(dtype));
   }
   // Where each row of a tile at this address starts, and where each column does.
-  Rows RowsAt(const tile::Address& at) { return LinesAt(at, at.row_stride); }
+  Rows RowsAt(const tile::Address& at);
   Rows ColumnsAt(const tile::Address& at) { return LinesAt(at, at.col_stride); }
 
   // A tile is in scratch or in an output, or else is the recipe of its op.
@@ -56,6 +62,9 @@ class Frame {
   // Scratch memory. Rows are padded so that a microkernel may overhang the valid columns.
   llvm::Value* Allocate(int64_t bytes);
   Rows AllocateRows(int64_t rows, int64_t cols, ir::DType dtype);
+  Rows AllocateLike(tile::Value tile) {
+    return AllocateRows(type(tile).rows, type(tile).cols, type(tile).dtype);
+  }
   // What `body` allocates is free again afterwards.
   void WithTemporaryScratch(absl::FunctionRef<void()> body);
   int64_t scratch_bytes() const { return scratch_peak_; }

@@ -8,6 +8,7 @@
 #include "backends/cpu/matmul/microkernel.h"
 #include "backends/cpu/matmul/pack.h"
 #include "backends/cpu/matmul/panels.h"
+#include "backends/cpu/rows/loop_nest.h"
 
 namespace tilejit::cpu {
 
@@ -32,8 +33,18 @@ void MatmulWriter::Write(const op::Mma& mma) {
   }
   const Scheme scheme = Scheme::For(e_.isa(), frame_.type(mma.left).dtype, right.dtype,
                                     mma.quantize.has_value(), grouping);
-  if (!weights || right.layout != tile::Layout::kColumnMajor) {
-    WritePanels(mma, scheme, weights);
+  const bool has_panels = !weights || right.layout != tile::Layout::kColumnMajor;
+  // Zeros that no loop carries are not in memory yet, and most panel kernels have no need of them.
+  const bool is_fresh = !frame_.stored(mma.acc);
+  const bool overwrites =
+      is_fresh && frame_.recipe(mma.acc).As<op::Splat>() && has_panels && !scheme.quantizes_left;
+  if (is_fresh) {
+    const Rows acc = frame_.AllocateLike(mma.acc);
+    if (!overwrites) WriteLoopNest(frame_, {{mma.acc, acc}});
+    frame_.SetStored(mma.acc, acc);
+  }
+  if (has_panels) {
+    WritePanels(mma, scheme, weights, overwrites);
   } else if (HasColumnForm(scheme, weights->packed)) {
     WriteColumns(mma, scheme, *weights);
   } else {
@@ -67,8 +78,8 @@ std::optional<Rows> MatmulWriter::InPlace(tile::Value left, const Scheme& scheme
   const tile::TileType& type = frame_.type(left);
   const auto* load = frame_.recipe(left).As<op::Load>();
   const bool whole_words = frame_.RangeOf(type.valid_cols).multiple % scheme.depth_per_word() == 0;
-  if (!load || load->ids || load->from.col_stride != 1 || type.dtype != scheme.left ||
-      !whole_words) {
+  if (!load || load->ids || load->from.runs || load->from.col_stride != 1 ||
+      type.dtype != scheme.left || !whole_words) {
     return std::nullopt;
   }
   return frame_.RowsAt(load->from);
@@ -166,7 +177,7 @@ void MatmulWriter::WriteColumns(const op::Mma& mma, const Scheme& scheme, const 
 
 // A few panels are packed and meet every left row, while the weights of the next few are fetched.
 void MatmulWriter::WritePanels(const op::Mma& mma, const Scheme& scheme,
-                               const std::optional<Weights>& weights) {
+                               const std::optional<Weights>& weights, bool overwrites) {
   const tile::TileType& type = frame_.type(mma.left);
   const tile::TileType& right = frame_.type(mma.right);
   const LeftLayout layout = LeftLayout::ForWords(scheme);
@@ -210,6 +221,7 @@ void MatmulWriter::WritePanels(const op::Mma& mma, const Scheme& scheme,
         if (!whole)
           ConvertRows(frame_, mma.left, scheme, layout, strip.first, strip.count, one_strip);
         const PanelCall call{acc.From(e_, strip.first),
+                             overwrites,
                              whole ? whole->From(e_, strip.first) : one_strip,
                              panels,
                              packed,

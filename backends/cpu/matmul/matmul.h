@@ -30,7 +30,7 @@ class MatmulWriter {
   void WriteDots(const tile::op::Mma& mma, const Scheme& scheme, const Weights& weights);
   void WriteColumns(const tile::op::Mma& mma, const Scheme& scheme, const Weights& weights);
   void WritePanels(const tile::op::Mma& mma, const Scheme& scheme,
-                   const std::optional<Weights>& weights);
+                   const std::optional<Weights>& weights, bool overwrites);
 
   // The whole left operand in scratch, converted once for all the matmuls that share it.
   Rows Converted(tile::Value left, const Scheme& scheme, const LeftLayout& layout);

@@ -94,7 +94,8 @@ class PanelWriter {
     }
     const LlvmValues acc = RowPointers(e_, acc_, rows_);
     for (int i = 0; i < std::ssize(sums); ++i) {
-      AddTo(e_, scheme_.sum, Vector(acc[i / vectors_], i % vectors_), sums[i]);
+      Value* place = Vector(acc[i / vectors_], i % vectors_);
+      call_.overwrites ? e_.Store(sums[i], place) : AddTo(e_, scheme_.sum, place, sums[i]);
     }
   }
 
@@ -175,10 +176,10 @@ int PanelTripDepth(const Scheme& scheme) {
 }
 
 void CallPanels(Emitter& e, const Scheme& scheme, int rows, PanelCall call) {
-  const std::string name =
-      absl::StrCat("panel.", scheme.Name(), ".", rows, call.ragged ? ".ragged" : "",
-                   call.packed ? ".packed" : "", call.ahead ? ".fetching" : "",
-                   call.ahead && call.interleaved_rows > 1 ? ".packed" : "");
+  const std::string name = absl::StrCat(
+      "panel.", scheme.Name(), ".", rows, call.ragged ? ".ragged" : "",
+      call.overwrites ? ".first" : "", call.packed ? ".packed" : "", call.ahead ? ".fetching" : "",
+      call.ahead && call.interleaved_rows > 1 ? ".packed" : "");
   std::vector<Value**> arguments = {&call.acc.base,   &call.acc.pitch,   &call.left.base,
                                     &call.left.pitch, &call.panels.base, &call.panels.pitch,
                                     &call.count,      &call.depth};

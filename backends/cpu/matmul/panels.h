@@ -26,10 +26,11 @@ ir::Packing PanelPacking(const Isa& isa, const Scheme& scheme);
 int PanelRows(const Isa& isa, const Scheme& scheme);
 
 struct PanelCall {
-  Rows acc;     // It writes whole panels' widths.
-  Rows left;    // In LeftLayout::ForWords.
-  Rows panels;  // One row for each.
-  bool packed;  // They are the weight itself, in PanelPacking.
+  Rows acc;         // It writes whole panels' widths.
+  bool overwrites;  // `acc` holds nothing yet.
+  Rows left;        // In LeftLayout::ForWords.
+  Rows panels;      // One row for each.
+  bool packed;      // They are the weight itself, in PanelPacking.
   llvm::Value* count;
   llvm::Value* depth;
   bool ragged;  // The depth may not be a multiple of PanelTripDepth.

@@ -1,5 +1,7 @@
 #include "backends/cpu/rows/loop_nest.h"
 
+#include <numeric>
+
 #include "backends/cpu/emit/scalar_ops.h"
 #include "backends/cpu/rows/row_reader.h"
 
@@ -32,18 +34,18 @@ class LoopNestWriter {
         if (!sinks_[i].reduce) Store(sinks_[i], row, col, values[i]);
       }
       // The new value goes first: the test for NaN is then off the loop's critical path.
-      if (reduce_) so_far[0] = Combine(values.back(), so_far[0]);
+      if (reduce_)
+        so_far[0] = Combine(InOwnLane(values.back(), col, LaneCount(so_far[0])), so_far[0]);
       return so_far;
     };
-    const auto fold = [&](LlvmValues so_far) {
-      for (int half = reduce_ ? LaneCount(so_far[0]) / 2 : 0; half > 0; half /= 2) {
-        so_far[0] = Combine(e_.Part(so_far[0], 0, half), e_.Part(so_far[0], half, half));
-      }
-      return so_far;
-    };
-    const LlvmValues total =
-        ForEachVector(frame_, type_.valid_cols, {VectorsPerTrip(), start, body, fold});
-    if (reduce_) e_.Store(total[0], sinks_.back().to.Row(e_, row));
+    const LlvmValues parts =
+        ForEachVector(frame_, type_.valid_cols, {VectorsPerTrip(), start, body});
+    if (!reduce_) return;
+    Value* total = parts[0];
+    for (int half = LaneCount(total) / 2; half > 0; half /= 2) {
+      total = Combine(e_.Part(total, 0, half), e_.Part(total, half, half));
+    }
+    e_.Store(total, sinks_.back().to.Row(e_, row));
   }
 
  private:
@@ -53,6 +55,18 @@ class LoopNestWriter {
 
   Value* Combine(Value* a, Value* b) {
     return EmitScalarOp(e_, *reduce_, {a, b}, type_.dtype, type_.dtype);
+  }
+
+  // The last few columns of a row go to the lanes that they would have in a longer one, so zeros at
+  // its end do not change a sum.
+  Value* InOwnLane(Value* values, Value* col, int lanes) {
+    if (LaneCount(values) == lanes) return values;
+    std::vector<uint32_t> numbers(lanes);
+    std::iota(numbers.begin(), numbers.end(), 0);
+    Value* own = e_.CreateTrunc(e_.CreateURem(col, e_.Int(lanes)), e_.getInt32Ty());
+    Value* is_own = e_.CreateICmpEQ(llvm::ConstantDataVector::get(e_.getContext(), numbers),
+                                    e_.CreateVectorSplat(lanes, own));
+    return e_.CreateSelect(is_own, e_.Repeat(values, lanes), Identity(lanes));
   }
 
   Value* Identity(int lanes) {

@@ -161,8 +161,8 @@ LlvmValues ForEachVector(Frame& frame, tile::Index cols, const VectorLoop& loop)
       return loop.body(col, lanes, std::move(so_far));
     });
   };
-  const LlvmValues folded = loop.fold(sweep(e.Int(0), whole, widest, loop.start(widest)));
-  return has_tail ? sweep(whole, end, 1, folded) : folded;
+  const LlvmValues carried = sweep(e.Int(0), whole, widest, loop.start(widest));
+  return has_tail ? sweep(whole, end, 1, carried) : carried;
 }
 
 void ForEachVector(Frame& frame, tile::Index cols, absl::FunctionRef<void(Value*, int)> body) {
@@ -173,8 +173,7 @@ void ForEachVector(Frame& frame, tile::Index cols, absl::FunctionRef<void(Value*
                      [&](Value* col, int lanes, LlvmValues none) {
                        body(col, lanes);
                        return none;
-                     },
-                 .fold = [](LlvmValues none) { return none; }});
+                     }});
 }
 
 }  // namespace tilejit::cpu

@@ -52,7 +52,6 @@ struct VectorLoop {
   int most_vectors;  // In one call.
   absl::FunctionRef<LlvmValues(int lanes)> start;
   absl::FunctionRef<LlvmValues(llvm::Value* col, int lanes, LlvmValues carried)> body;
-  absl::FunctionRef<LlvmValues(LlvmValues carried)> fold;  // From whole vectors to one lane.
 };
 LlvmValues ForEachVector(Frame& frame, tile::Index cols, const VectorLoop& loop);
 

@@ -47,6 +47,18 @@ void CpuTarget::EmitMatmul(ir::MatmulKernel& kernel) const {
                      [&](const ir::tile::Piece& cols) { EmitTask(schedule, cols, kernel); });
 }
 
+ir::AttentionSchedule CpuTarget::ScheduleAttention(const ir::AttentionProblem& problem) const {
+  using ir::tile::Layout;
+  constexpr int64_t kPlentyOfTasks = 64;
+  const int64_t queries = std::clamp<int64_t>(128 / problem.heads, 1, 2 * problem.queries - 1);
+  const int64_t keys = 256;
+  if (batch_invariant_) return {queries, keys, 1, Layout::kPanels, true};
+  const int64_t tasks = problem.matrices * ir::CeilDiv(problem.queries, queries);
+  const bool few_rows = problem.heads * problem.queries <= 8;
+  return {queries, keys, std::clamp<int64_t>(kPlentyOfTasks / tasks, 1, 32),
+          few_rows ? Layout::kColumnMajor : Layout::kPanels};
+}
+
 ir::Packing CpuTarget::PackingFor(ir::DType left, ir::DType right) const {
   return PanelPacking(isa_, Scheme::For(isa_, left, right, /*quantizes_left=*/false));
 }

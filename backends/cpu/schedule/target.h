@@ -32,17 +32,20 @@ class CpuTarget final : public ir::Target {
  public:
   using Chooser = std::function<MatmulSchedule(const ir::MatmulProblem&)>;
 
-  CpuTarget(const Isa& isa, Chooser choose) : isa_(isa), choose_(std::move(choose)) {}
+  CpuTarget(const Isa& isa, Chooser choose, bool batch_invariant = false)
+      : isa_(isa), choose_(std::move(choose)), batch_invariant_(batch_invariant) {}
 
   std::string name() const override { return "cpu"; }
-  Abilities abilities() const override { return {}; }
+  Abilities abilities() const override { return {.fuse_attention = true}; }
   ir::RowSchedule Schedule(const ir::RowProblem& problem) const override;
   void EmitMatmul(ir::MatmulKernel& kernel) const override;
+  ir::AttentionSchedule ScheduleAttention(const ir::AttentionProblem& problem) const override;
   ir::Packing PackingFor(ir::DType left, ir::DType right) const override;
 
  private:
   const Isa& isa_;
   Chooser choose_;
+  bool batch_invariant_;
 };
 
 }  // namespace tilejit::cpu

@@ -51,6 +51,7 @@ __all__ = [
     "quantize",
     "linear",
     "matmul",
+    "attention",
     "route",
     "dispatch",
     "combine",
@@ -280,18 +281,26 @@ def quantize(x: Operand) -> tuple[Value, ...]:
 
 
 def linear(x: Operand, w: Operand, bias: Operand | None = None, groups: Value | None = None, x_scale: Operand | None = None, w_scale: Operand | None = None, block: Shape | None = None, quantize_x: bool = False, mx: bool = False, w_zero: Operand | None = None, tensor_scale: Operand | None = None) -> Value:
-    """`x` [.., K] times `w` [N, K], as checkpoints store it, plus `bias` [N]. With `groups`, `w`
-    is [E, N, K], `bias` is [E, N], and rows of empty slots are 0. Two i8 operands give i32. With
-    `x_scale` (per row) or `w_scale` (per column, shaped like `bias`) the result is f32: `sum *
-    x_scale * w_scale + bias`. `tensor_scale`, which is [1] or [E], is one more such factor. For
-    a `w` of a [quantized type](formats.md), see there for `block`, `w_zero`, `quantize_x` and
-    `mx`."""
+    """`x` [.., K] times `w` [N, K], as checkpoints store it, plus `bias` [N]. If `w` has leading
+    axes, they and those of `x` [.., M, K] are batch axes, and broadcast as in NumPy. With
+    `groups`, `w` is [E, N, K], `bias` is [E, N], and rows of empty slots are 0. Two i8 operands
+    give i32. With `x_scale` (per row) or `w_scale` (per column, shaped like `bias`) the result
+    is f32: `sum * x_scale * w_scale + bias`. `tensor_scale`, which is [1] or [E], is one more
+    such factor. For a `w` of a [quantized type](formats.md), see there for `block`, `w_zero`,
+    `quantize_x` and `mx`."""
     return apply("linear", x, w, bias, groups, x_scale, w_scale, block, quantize_x, mx, w_zero, tensor_scale)[0]
 
 
 def matmul(a: Operand, b: Operand, bias: Operand | None = None, groups: Value | None = None, x_scale: Operand | None = None, w_scale: Operand | None = None) -> Value:
-    """`linear`, with `b` stored as [K, N] or [E, K, N]."""
+    """`linear`, with `b` stored as [.., K, N] or [E, K, N]."""
     return apply("matmul", a, b, bias, groups, x_scale, w_scale)[0]
+
+
+def attention(q: Operand, k: Operand, v: Operand, mask: Operand | None = None, scale: float | None = None, causal: bool = False, window: Size | None = None, softcap: float | None = None, sinks: Operand | None = None) -> Value:
+    """`softmax(q k^T * scale) v`, in the type of `q` [.., heads, queries, dim]. `k` and `v` are
+    [.., kv_heads, keys, dim]. See [attention](attention.md) for masks, caches and score rules of
+    your own."""
+    return apply("attention", q, k, v, mask, scale, causal, window, softcap, sinks)[0]
 
 
 def route(logits: Operand, k: Size, score: str = "softmax", renormalize: bool = False, bias: Operand | None = None, expert_groups: Size = 1, top_groups: Size = 1, group_top: Size = 1, scale: float = 1.0) -> tuple[Value, ...]:

@@ -22,6 +22,7 @@ struct Array {
   Shape shape;
   std::vector<Number> data;
   bool weak = false;  // A number in the graph's text, which adopts the type of the other operand.
+  bool is_softmax = false;  // A batched matmul may round it before it is normalized.
 
   // Calls `element` with each index in row-major order.
   static Array Generate(ir::DType dtype, const Shape& shape,

@@ -15,7 +15,8 @@ using ir::DType;
 
 Ops AllOps() {
   Ops ops;
-  for (auto group : {ElementwiseOps, RowOps, MatmulOps, ExpertOps, ViewOps}) ops.merge(group());
+  for (auto group : {ElementwiseOps, RowOps, MatmulOps, AttentionOps, ExpertOps, ViewOps})
+    ops.merge(group());
   return ops;
 }
 

@@ -85,7 +85,7 @@ std::pair<Array, Array> DecodedOperands(const Arguments& args, Array x, const Ar
   return {x, w.scaled};
 }
 
-// `w` is [N, K] or [E, N, K].
+// `w` is [.., N, K] or [E, N, K].
 Results Matmul(const Arguments& args, const Array& given_x, const Array& given_w) {
   const Array* bias = args.Find("bias");
   const Groups* groups = args.Find<Groups>("groups");
@@ -109,6 +109,10 @@ Results Matmul(const Arguments& args, const Array& given_x, const Array& given_w
   // The product of a group's two scales may be subnormal, before it multiplies up to 2^19.
   const double underflow = quantized ? x.width() * 0x1p-135 : 0;
   const int64_t columns = w.shape[w.rank() - 2];
+  const bool batched = groups == nullptr && w.rank() > 2;
+  if (batched && given_x.is_softmax) {
+    for (Number& weight : x.data) weight = RoundedEarly(given_x.dtype, weight);
+  }
   const auto as_result = [&](Number number, DType from) {
     return FormatOf(dtype).is_float() ? Cast(number, from, DType::kF32) : number;
   };
@@ -127,6 +131,22 @@ Results Matmul(const Arguments& args, const Array& given_x, const Array& given_w
     return FormatOf(dtype).is_float() ? y + term : Dot(dtype, {y, term}, {one, one});
   };
 
+  if (batched) {
+    // The row of x, and the first column of w, that meet at each place of the batch axes.
+    const auto numbered = [](Shape shape, int64_t step) {
+      Array numbers{DType::kI64, std::move(shape)};
+      for (int64_t i = 0; i < Count(numbers.shape); ++i)
+        numbers.data.push_back(Number::Integer(i * step));
+      return numbers;
+    };
+    Shape matrices(w.shape.begin(), w.shape.end() - 2);
+    matrices.resize(w.rank() - (x.rank() == 1), 1);
+    const Array rows = numbered(WithWidth(x.shape, 1), 1), firsts = numbered(matrices, columns);
+    const Shape shape = WithWidth(BroadcastShapes(rows.shape, firsts.shape), columns);
+    return Values{Array::Generate(dtype, shape, [&](const Shape& index) {
+      return element(rows.At(index).integer, firsts.At(index).integer + index.back());
+    })};
+  }
   Array y{dtype, WithWidth(x.shape, columns)};
   for (int64_t row = 0; row < x.rows(); ++row) {
     for (int64_t column = 0; column < columns; ++column) {

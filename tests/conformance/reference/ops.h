@@ -52,11 +52,15 @@ using Ops = std::map<std::string, std::function<Results(const Arguments&)>>;
 Ops ElementwiseOps();
 Ops RowOps();
 Ops MatmulOps();
+Ops AttentionOps();
 Ops ExpertOps();
 Ops ViewOps();
 
 // The parts of these that other ops are built from.
 std::vector<Number> Softmax(Row row);
+// A weight of a softmax that is rounded to `dtype` against the greatest score so far, and is scaled
+// and normalized afterwards.
+Number RoundedEarly(ir::DType dtype, Number weight);
 // The codes, and one scale for each row.
 std::pair<Array, Array> Quantize(const Array& x);
 // The positions of the k best, best first; a range of positions where the order is not certain.

@@ -182,7 +182,12 @@ Ops RowOps() {
          return Values{ids};
        }},
       {"topk", TopK},
-      {"softmax", OnFloatRows(Softmax)},
+      {"softmax",
+       [](const Arguments& args) {
+         Results results = OnFloatRows(Softmax)(args);
+         std::get<Array>(results->front()).is_softmax = true;
+         return results;
+       }},
       {"log_softmax", OnFloatRows(LogSoftmax)},
       {"rms_norm", [](const Arguments& args) { return Normalize(args, false); }},
       {"layer_norm", [](const Arguments& args) { return Normalize(args, true); }},

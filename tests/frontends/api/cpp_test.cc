@@ -75,6 +75,7 @@ TEST(BuilderTest, OffersEveryOpOfTheTable) {
   CHECK_OP(rms_norm, x, 1, 2); CHECK_OP(layer_norm, x, 1, 2, 3);
   CHECK_OP(topk, x, 2); CHECK_OP(quantize, x);
   CHECK_OP(matmul, x, 1, 2, x, 3, 4);
+  CHECK_OP(attention, x, x, x, 1, 2, true, 3, 4, 5);
   CHECK_OP(route, x, 2, "sigmoid", true, 3, 4, 5, 6, 7);
   CHECK_OP(dispatch, x, 1, 2); CHECK_OP(dispatch, x, 1, 2, 3);
   CHECK_OP(dispatch, x, 1, 2, 3, x); CHECK_OP(allreduce, x);

@@ -191,6 +191,11 @@ inline Value matmul(const Arg& a, const Arg& b, const Arg& bias = {}, const Arg&
     const Arg& x_scale = {}, const Arg& w_scale = {}) {
   return apply_op<1>("matmul", a, b, bias, groups, x_scale, w_scale)[0];
 }
+inline Value attention(const Arg& q, const Arg& k, const Arg& v, const Arg& mask = {},
+    const Arg& scale = {}, const Arg& causal = {}, const Arg& window = {},
+    const Arg& softcap = {}, const Arg& sinks = {}) {
+  return apply_op<1>("attention", q, k, v, mask, scale, causal, window, softcap, sinks)[0];
+}
 
 // Experts
 // weights, ids
