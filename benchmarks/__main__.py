@@ -8,8 +8,25 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks import chart, footprint, host, table
-from benchmarks.cases import CASES, FORMATS_CASE, HEADLINE_CASES, OTHER_CASES, Case, Op
-from benchmarks.entrants import FALLBACK, FAMILIES, OURS, OURS_PACKED, RIVALS, Entrant, baselines
+from benchmarks.cases import (
+    ATTENTION_CASES,
+    CASES,
+    FORMATS_CASE,
+    HEADLINE_CASES,
+    OTHER_CASES,
+    Case,
+    Op,
+)
+from benchmarks.entrants import (
+    ATTENTION_RIVALS,
+    FALLBACK,
+    FAMILIES,
+    OURS,
+    OURS_PACKED,
+    RIVALS,
+    Entrant,
+    baselines,
+)
 from benchmarks.formats import PLAIN_FORMATS, gguf_types, is_gguf
 from benchmarks.layers import Layer
 from benchmarks.race import Race
@@ -19,8 +36,9 @@ GROUPS = {
     "headline": [case.name for case in HEADLINE_CASES],
     "rest": ["startup", "memory", "calls", "growth", *(case.name for case in OTHER_CASES)],
     "formats": [FORMATS_CASE.name],
+    "attention": [*(case.name for case in ATTENTION_CASES), "workspace"],
 }
-PARTS = (*GROUPS, *GROUPS["headline"], *GROUPS["rest"])
+PARTS = (*GROUPS, *GROUPS["headline"], *GROUPS["rest"], *GROUPS["attention"])
 
 
 def _names(choices: tuple[str, ...]) -> Callable[[str], list[str]]:
@@ -102,23 +120,23 @@ def _formats(case: Case, asked: list[str] | None) -> list[str]:
 
 
 def _sizes(case: Case, arguments: argparse.Namespace, cores: int) -> Iterator[tuple[int, int]]:
-    both = case in HEADLINE_CASES and cores > 1
+    both = case in HEADLINE_CASES + ATTENTION_CASES and cores > 1
     for tokens in arguments.tokens or case.tokens:
         for threads in arguments.threads or ((1, 2) if both else (1,)):
             yield tokens, threads
 
 
-def _entrants(families: list[str], baseline: Path | None) -> list[Entrant]:
-    asked = [entrant for entrant in RIVALS if entrant.family in families]
+def _entrants(rivals: tuple[Entrant, ...], arguments: argparse.Namespace) -> list[Entrant]:
+    asked = [entrant for entrant in rivals if entrant.family in arguments.peers]
     if absent := {entrant.family for entrant in asked if not entrant.is_installed()}:
         print(f"bench: not installed, so left out: {', '.join(sorted(absent))}", file=sys.stderr)
-    ours = [OURS, OURS_PACKED, *(baselines(baseline) if baseline else ())]
+    ours = [OURS, OURS_PACKED, *(baselines(arguments.against) if arguments.against else ())]
     return [*ours, *(entrant for entrant in asked if entrant.family not in absent)]
 
 
 def _measure(arguments: argparse.Namespace, cores: int) -> Results:
     results = Results(machine=host.describe())
-    entrants = _entrants(arguments.peers, arguments.against)
+    entrants = _entrants(RIVALS, arguments)
     # These start processes, so they go before OpenMP pins this one to a core.
     if "startup" in arguments.parts:
         with_torch = any(entrant.family == "torch.compile" for entrant in entrants)
@@ -133,9 +151,13 @@ def _measure(arguments: argparse.Namespace, cores: int) -> Results:
     if arguments.against:
         results.versions["baseline"] = f"at {arguments.against}"
     _check_formats(arguments.formats or [])
+    if "workspace" in arguments.parts:
+        results.attention_workspace = footprint.measure_attention_workspace()
 
     for case in (case for case in CASES if case.name in arguments.parts):
         field = [e for e in entrants if e is not FALLBACK or case in HEADLINE_CASES]
+        if case.op == Op.ATTENTION:
+            field = _entrants(ATTENTION_RIVALS, arguments)
         for format in _formats(case, arguments.formats):
             peers = (e for e in field if e.is_peer and e.enters(case, format))
             results.versions |= {peer.adapter: peer.version() for peer in peers}

@@ -11,6 +11,7 @@ class Op(IntEnum):
     LINEAR = 1  # Linear + bias + tanh-GELU.
     RMS_NORM = 2  # sum = x + residual, and y = rms_norm(sum).
     SOFTMAX = 3
+    ATTENTION = 4  # `tokens` counts the keys, and `hidden` is the size of a head.
 
 
 @dataclass(frozen=True)
@@ -25,10 +26,17 @@ class Case:
     top_k: int = 1
     clamped: bool = False  # gpt-oss's biases and activation, in place of SwiGLU.
     skewed: bool = False
+    heads: int = 1
+    kv_heads: int = 1
+    is_prompt: bool = False  # Causal attention with a query for each key, and not one in all.
 
     @property
     def is_matmul(self) -> bool:
         return self.op in (Op.EXPERTS, Op.LINEAR)
+
+    @property
+    def is_row_op(self) -> bool:
+        return self.op in (Op.RMS_NORM, Op.SOFTMAX)
 
 
 HEADLINE_TOKENS = (1, 8, 64, 512)
@@ -58,4 +66,15 @@ OTHER_CASES = (
     _skewed("mixtral", ("bf16", "q4_0"), (4096, 14336, 8, 2)),
 )
 FORMATS_CASE = replace(QWEN3, name="formats", formats=(), tokens=(1, 512))
-CASES = (*HEADLINE_CASES, *OTHER_CASES, FORMATS_CASE)
+CACHE_FORMATS = ("f32", "bf16", "f16", "q8_0")
+ATTENTION_CASES = tuple(
+    replace(
+        Case(f"{kind}-{dim}", Op.ATTENTION, CACHE_FORMATS, tokens, dim),
+        heads=heads,
+        kv_heads=kv_heads,
+        is_prompt=kind == "prompt",
+    )
+    for kind, tokens in (("prompt", (512, 4096)), ("step", (4096, 32768)))
+    for heads, kv_heads, dim in ((32, 4, 128), (16, 8, 64))
+)
+CASES = (*HEADLINE_CASES, *OTHER_CASES, FORMATS_CASE, *ATTENTION_CASES)

@@ -59,12 +59,21 @@ class Entrant:
     def enters(self, case: Case, format: str) -> bool:
         if self.variant == "compiled" and case.op == Op.EXPERTS:
             return format == "bf16"  # It compiles no other grouped matmul.
-        if not case.is_matmul:
+        if case.is_row_op:
             return self.rows
+        if case.op == Op.ATTENTION:
+            # Grouping is for one query. Without it, widening the cache pays only for a prompt.
+            is_for_steps, is_for_prompts = "grouped" in self.variant, self.variant == "widened"
+            if self.packed or (is_for_steps if case.is_prompt else is_for_prompts):
+                return False
         return (GGUF if is_gguf(format) else format) in self.formats
 
-    def tolerance(self, format: str) -> float:
+    def tolerance(self, case: Case, format: str) -> float:
         """Of a token's relative error. One wrong expert in eight costs about 0.5."""
+        if case.op == Op.ATTENTION:
+            # A peer may round the queries or the softmax's weights to the type of the cache.
+            peers = {"f32": 1e-4, "f16": 4e-3}.get(format, 0.06)
+            return peers if self.is_peer else 0.02 if format == "bf16" else 1e-4
         if format == "w8a8" and self.is_peer:
             # Without VNNI they may saturate, and are then marked. An unrelated result is off by 1.
             return 0.04 if HAS_VNNI else 0.5
@@ -76,8 +85,10 @@ class Entrant:
     def make(self, layer: Layer) -> Contender:
         if self.adapter != "torch":
             return native.NativeContender(self.adapter, self.variant, layer, self.library)
-        from benchmarks.pytorch import TorchContender
+        from benchmarks.pytorch import TorchAttention, TorchContender
 
+        if layer.case.op == Op.ATTENTION:
+            return TorchAttention(self.variant)
         return TorchContender(layer, compiled=self.variant == "compiled")
 
 
@@ -102,6 +113,18 @@ RIVALS = (
     Entrant("PyTorch", "torch", "torch", "", FLOATS, rounds=True),
     Entrant("PyTorch FBGEMM", "torch", "torch", "", ("w8a8",), rows=False, packed=True),
     Entrant("torch.compile", "torch.compile", "torch", "compiled", FLOATS, rounds=True),
+)
+# "grouped" poses the heads that share their keys as queries. "widened" first converts the cache to
+# f32, and that is timed: ggml has its tiled kernel only for f32 and f16.
+HALVES = ("bf16", "f16")
+ATTENTION_RIVALS = (
+    Entrant("ggml", "ggml", "ggml", "", FORMATS),
+    Entrant("ggml grouped", "ggml", "ggml", "grouped", FORMATS),
+    Entrant("ggml widened", "ggml", "ggml", "widened", (*HALVES, GGUF)),
+    Entrant("PyTorch", "torch", "torch", "", ("f32", *HALVES)),
+    Entrant("PyTorch grouped", "torch", "torch", "grouped", ("f32", *HALVES)),
+    Entrant("PyTorch widened", "torch", "torch", "widened", HALVES),
+    Entrant("PyTorch grouped widened", "torch", "torch", "grouped widened", HALVES),
 )
 FAMILIES = tuple(dict.fromkeys(entrant.family for entrant in RIVALS))
 

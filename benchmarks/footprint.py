@@ -1,5 +1,6 @@
-"""What a process pays for a MoE layer besides the arithmetic: start-up, memory and calling."""
+"""What a process pays for a layer besides the arithmetic: start-up, memory and calling."""
 
+import contextlib
 import csv
 import functools
 import json
@@ -13,12 +14,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks import native
-from benchmarks.cases import QWEN3
+from benchmarks.attention import AttentionBatch
+from benchmarks.cases import ATTENTION_CASES, QWEN3
+from benchmarks.entrants import OURS
 from benchmarks.host import HELD_TO_AVX2, LIBRARY, ROOT, tool_beside
+from benchmarks.layers import Layer
 
 QWEN3_BYTES = 2 * QWEN3.experts * QWEN3.hidden * (3 * QWEN3.inner + 1)
 # Two builds take so many turns at starting up, and the best of each counts.
 STARTUP_ROUNDS = 5
+WORKSPACE_PROMPTS = (8192, 32768)
 
 
 def _run_tool(*arguments: str, library: Path = LIBRARY) -> tuple[bytes, float, int]:
@@ -111,3 +116,15 @@ def measure_startup(with_torch: bool, baseline: Path | None) -> dict[str, float]
             key = f"{name}_{state}_ms"
             found[key] = min(ms, found.get(key, math.inf))
     return found
+
+
+def measure_attention_workspace() -> dict[str, int]:
+    """The most bytes that any type of cache needs, by the length of the prompt. Nothing is run."""
+    case = ATTENTION_CASES[0]
+    most = dict.fromkeys(WORKSPACE_PROMPTS, 0)
+    for format in case.formats:
+        layer = Layer(case, format)
+        with contextlib.closing(OURS.make(layer)) as ours:
+            for tokens in most:
+                most[tokens] = max(most[tokens], ours.prepare(AttentionBatch(layer, tokens), 1))
+    return {str(tokens): size for tokens, size in most.items()}

@@ -11,7 +11,7 @@ from benchmarks.ggml_types import GgmlType, load_ggml_types
 from benchmarks.host import GGML
 
 # Any other format is a quantized GGUF type.
-PLAIN_FORMATS = ("f32", "bf16", "w8a8")
+PLAIN_FORMATS = ("f32", "bf16", "f16", "w8a8")
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,8 @@ def random_rows(format: str, count: int, width: int, random: Any) -> Rows:
         return Rows(codes.view(np.uint8), codes * scales.astype(np.float64), scales)
 
     values = random.standard_normal((count, width), dtype=np.float32) * np.float32(deviation)
-    if format == "f32":
+    if format in ("f32", "f16"):
+        values = values.astype(np.float16) if format == "f16" else values
         return Rows(values.view(np.uint8), values.astype(np.float64))
     if format == "bf16":
         values = round_to_bf16(values)

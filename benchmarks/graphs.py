@@ -6,8 +6,22 @@ from benchmarks.host import HAS_BF16_DOT
 from benchmarks.layers import Layer
 
 
+def _attention_text(layer: Layer) -> str:
+    case = layer.case
+    q, q_type = ("q_bf16", "bf16") if layer.format == "bf16" else ("q", "f32")
+    return f"""\
+dynamic queries, keys
+input {q}: {q_type}[{case.heads}, queries, {case.hidden}]
+input k: {layer.format}[{case.kv_heads}, keys, {case.hidden}]
+input v: {layer.format}[{case.kv_heads}, keys, {case.hidden}]
+output y = transpose(cast(attention({q}, k, v, causal=true), f32), [1, 0, 2])
+"""
+
+
 def graph_text(layer: Layer) -> str:
     case = layer.case
+    if case.op == Op.ATTENTION:
+        return _attention_text(layer)
     lines = ["dynamic tokens", f"input x: f32[tokens, {case.hidden}]"]
     for name, weight in layer.weights.items():
         lines.append(f"weight {name}: {weight.type}{list(weight.shape)}")

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -94,13 +95,20 @@ class Batch:
     """The inputs and outputs of one cell, and whose turn it is among the weights."""
 
     def __init__(self, layer: Layer, tokens: int) -> None:
-        case = layer.case
         self.layer = layer
         self.tokens = tokens
+        self.copies = layer.copies
         self.copy = 0
         self.touched_experts = 1
         self._turn = 0
-        random = np.random.default_rng(tokens)
+        self._make_tensors(np.random.default_rng(tokens))
+        rows = self.outputs["y"].shape[0]
+        self.checked: Array = (
+            np.linspace(0, rows - 1, min(rows, CHECKED_TOKENS)).round().astype(int)
+        )
+
+    def _make_tensors(self, random: Any) -> None:
+        case, tokens = self.layer.case, self.tokens
 
         def activations() -> Tensor:
             uniform = random.random((tokens, case.hidden), dtype=np.float32) * 2 - 1
@@ -125,9 +133,6 @@ class Batch:
             shares = random.dirichlet(np.full(case.top_k, 4), tokens)
             self.inputs["weights"] = Tensor.of(round_to_bf16(shares))
 
-        count = min(tokens, CHECKED_TOKENS)
-        self.checked: Array = np.linspace(0, tokens - 1, count).round().astype(int)
-
     @property
     def operations(self) -> int:
         case = self.layer.case
@@ -141,7 +146,7 @@ class Batch:
     def rotate(self) -> None:
         """Moves on to the weights that were used longest ago. The work stays the same."""
         self._turn += 1
-        laps, self.copy = divmod(self._turn, self.layer.copies)
+        laps, self.copy = divmod(self._turn, self.copies)
         if "ids" in self.inputs:
             order = np.roll(self._order, -laps * self.touched_experts)
             self.inputs["ids"].values[:] = order[self._pattern]
@@ -187,4 +192,4 @@ class Batch:
 
 
 def relative_error(rows: Array, right: Array) -> float:
-    return float((np.linalg.norm(rows - right, axis=1) / np.linalg.norm(right, axis=1)).max())
+    return float((np.linalg.norm(rows - right, axis=-1) / np.linalg.norm(right, axis=-1)).max())

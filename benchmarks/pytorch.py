@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch._inductor.cpu_vec_isa import pick_vec_isa
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from benchmarks.cases import QWEN3, Op
 from benchmarks.formats import Array
@@ -150,6 +151,41 @@ class TorchContender:
 
     def outputs(self) -> dict[str, Array]:
         return {name: output.float().numpy() for name, output in self._outputs.items()}
+
+
+class TorchAttention:
+    """PyTorch's flash attention. It takes the queries in the type of the cache."""
+
+    def __init__(self, variant: str) -> None:
+        self._groups, self._widens = "grouped" in variant, "widened" in variant
+
+    def close(self) -> None:
+        pass
+
+    def prepare(self, batch: Batch, threads: int) -> int:
+        torch.set_num_threads(threads)
+        self._batch = batch
+        dtype = {"f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16}
+        q, k, v = (torch.from_numpy(batch.inputs[name].copies) for name in ("q", "k", "v"))
+        k, v = (cache.view(dtype[batch.layer.format]) for cache in (k, v))
+        self._caches = list(zip(k.split(1), v.split(1), strict=True))
+        q = q if self._widens else q.to(k.dtype)
+        self._q = q.view(1, k.shape[1], -1, q.shape[-1]) if self._groups else q
+        return 0
+
+    def time(self, repeats: int) -> float:
+        q, cache = self._q, self._caches[self._batch.copy]
+        options = {"is_causal": self._batch.layer.case.is_prompt, "enable_gqa": not self._groups}
+        with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+            start = time.perf_counter()
+            for _ in range(repeats):
+                k, v = (half.float() for half in cache) if self._widens else cache
+                self._y = functional.scaled_dot_product_attention(q, k, v, **options)
+            return (time.perf_counter() - start) / repeats
+
+    def outputs(self) -> dict[str, Array]:
+        y = self._y.reshape(self._batch.inputs["q"].shape).transpose(0, 1)
+        return {"y": y.float().numpy()}
 
 
 def _time_first_call() -> float:

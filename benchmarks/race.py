@@ -5,6 +5,8 @@ import statistics
 import time
 from dataclasses import dataclass, field
 
+from benchmarks.attention import AttentionBatch
+from benchmarks.cases import Op
 from benchmarks.entrants import OURS, Contender, Entrant, require_one_openmp
 from benchmarks.layers import Batch, Layer, relative_error
 from benchmarks.native import ContenderError, DeclinedError
@@ -20,6 +22,8 @@ LONG_CALL_SECONDS = 0.1
 ONE_CALL_SECONDS = 2
 # A peer that would take so long must have been close to the best on fewer tokens.
 VERY_LONG_CALL_SECONDS = 8
+# A peer's mode of attention is dropped once another of its modes is so much faster on a prompt.
+OUTDONE_BY = 1.25
 
 
 @dataclass
@@ -70,7 +74,8 @@ class Race:
             contender.close()
 
     def run(self, tokens: int, threads: int, seconds: float) -> Cell:
-        batch = Batch(self._layer, tokens)
+        is_attention = self._layer.case.op == Op.ATTENTION
+        batch = (AttentionBatch if is_attention else Batch)(self._layer, tokens)
         runners, workspace = self._prepare(batch, threads)
         require_one_openmp()
         if not self._cells:
@@ -81,8 +86,21 @@ class Race:
         self._cells.append(Cell(*where, workspace, self._roofline.limits(), timings))
         return self._cells[-1]
 
+    def _is_outdone(self, entrant: Entrant) -> bool:
+        """Whether another mode of the same peer was well ahead in every cell so far."""
+        modes = [e.name for e in self._entrants if e.family == entrant.family]
+        lags = [
+            timing.best_ms / min(t.best_ms for t in cell.timings if t.name in modes)
+            for cell in self._cells
+            if (timing := cell.timing(entrant.name))
+        ]
+        return entrant.is_peer and min(lags, default=0) > OUTDONE_BY
+
     def _is_hopeless(self, entrant: Entrant, tokens: int, threads: int) -> bool:
         """Whether it was far behind on one thread, or is slow and far behind on fewer tokens."""
+        case = self._layer.case
+        if case.op == Op.ATTENTION:
+            return case.is_prompt and not self._everyone and self._is_outdone(entrant)
         lags, slow, very_slow = {}, False, False
         for cell in self._cells:
             timing = cell.timing(entrant.name)
@@ -120,7 +138,7 @@ class Race:
                 # A peer may quantize in its own way, so it is held to the unrounded answer.
                 right = unrounded if entrant.is_peer else exact
                 runner.error = batch.error(runner.contender.outputs(), right)
-                if runner.error > entrant.tolerance(layer.format):
+                if runner.error > entrant.tolerance(layer.case, layer.format):
                     raise ContenderError(f"the result is wrong by {runner.error:.2g}")
             except DeclinedError:
                 continue
@@ -148,7 +166,7 @@ class Race:
 
     def _take_turns(self, batch: Batch, runners: list[Runner], seconds: float) -> None:
         # A row or two takes microseconds: too little to time alone.
-        repeats = 1 if self._layer.case.is_matmul else max(1, 128 // batch.tokens)
+        repeats = max(1, 128 // batch.tokens) if self._layer.case.is_row_op else 1
         calls, rounds = 1, 0
         deadline = time.monotonic() + seconds
         while runners:

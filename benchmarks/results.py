@@ -62,6 +62,7 @@ class Results:
     memory: dict[str, float] = field(default_factory=dict)
     calls: dict[str, list[float]] = field(default_factory=dict)
     growth: dict[str, list[float]] = field(default_factory=dict)
+    attention_workspace: dict[str, int] = field(default_factory=dict)  # By the prompt's length.
     failures: list[str] = field(default_factory=list)
 
     def write(self, path: Path) -> None:
@@ -79,6 +80,7 @@ class Results:
         self.memory |= stored["memory"]
         self.calls |= stored["calls"]
         self.growth |= stored.get("growth", {})
+        self.attention_workspace |= stored.get("attention_workspace", {})
         self.failures += stored["failures"]
 
     def keep_medians(self) -> None:

@@ -3,6 +3,7 @@
 import math
 
 from benchmarks import native
+from benchmarks.cases import Op
 from benchmarks.layers import Batch, Layer
 
 # What each thread does in one run of native/probes.cc.
@@ -11,13 +12,15 @@ BYTES = 32 << 20
 STRETCHES = 12  # So many runs read all of its memory.
 
 # The fastest exact multiply-add for each format. Decoding and scaling count as free.
-PEAKS = {"f32": "fma", "bf16": "bf16", "w8a8": "bytes", "q8_0": "bytes"}
+PEAKS = {"f32": "fma", "f16": "fma", "bf16": "bf16", "w8a8": "bytes", "q8_0": "bytes"}
 
 
 class Roofline:
     def __init__(self, layer: Layer) -> None:
         self._peak = PEAKS.get(layer.format, "nibbles")
-        names = (self._peak, "memory") if layer.case.is_matmul else ("traffic",)
+        if layer.case.op == Op.ATTENTION and layer.format != "bf16":
+            self._peak = "fma"  # The queries and the softmax's weights are f32.
+        names = ("traffic",) if layer.case.is_row_op else (self._peak, "memory")
         self._probes = {
             name: native.NativeContender("probes", name, layer)
             for name in names
@@ -49,5 +52,9 @@ class Roofline:
             return {"floor_ms": self._best["traffic"] * 1e3}
         peak = self._threads * OPERATIONS / self._best[self._peak]
         bandwidth = self._threads * BYTES / self._best["memory"]
-        floor = max(self._batch.operations / peak, self._batch.weight_bytes / bandwidth)
-        return {"floor_ms": floor * 1e3, "peak_gops": peak / 1e9, "memory_gbs": bandwidth / 1e9}
+        floors = {
+            "multiply_ms": self._batch.operations / peak * 1e3,
+            "memory_ms": self._batch.weight_bytes / bandwidth * 1e3,
+        }
+        rates = {"peak_gops": peak / 1e9, "memory_gbs": bandwidth / 1e9}
+        return {"floor_ms": max(floors.values()), **floors, **rates}

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable
 
-from benchmarks.cases import FORMATS_CASE
+from benchmarks.cases import ATTENTION_CASES, FORMATS_CASE
 from benchmarks.results import BASELINE_NAMES, Cell, Results, Timing
 
 WIDTHS = {"Case": 12, "Format": 7, "Tokens": 6, "Threads": 7, "tilejit ms": 10, "Ratio": 6}
@@ -17,6 +17,9 @@ LEGEND = """\
 - † marks a peer that is inexact: it saturates, or cuts the activations to 7 bits.
 - * marks a ratio for which tilejit's weights are packed; Unpacked is the ratio without that.
 - A peer's weights are packed if it says packed, repacked or FBGEMM."""
+# Attention meets its target with either this ratio to the best peer, or this share of a limit.
+PROMPT_TARGET = (1.3, "multiply_ms", 0.75)
+STEP_TARGET = (1.5, "memory_ms", 0.85)
 
 
 def _line(texts: Iterable[object]) -> str:
@@ -127,6 +130,36 @@ def _baseline_table(cells: list[Cell]) -> str:
     return "\n".join([title, "", header, *lines])
 
 
+def _attention_table(cells: list[Cell]) -> str:
+    prompts = {case.name for case in ATTENTION_CASES if case.is_prompt}
+    lines, met = [], 0
+    for cell in cells:
+        ratio, limit, share = PROMPT_TARGET if cell.case in prompts else STEP_TARGET
+        is_met = cell.ours is not None and (
+            (cell.ratio or 0) >= ratio or cell.limits.get(limit, 0) >= share * cell.ours.best_ms
+        )
+        met += is_met
+        texts = (
+            *(cell.case, cell.format, cell.tokens, cell.threads),
+            milliseconds(cell.ours.best_ms) if cell.ours else "-",
+            _ratio(cell),
+            cell.peers[0].name if cell.peers else "-",
+            *(
+                _over_ours(cell, cell.limits.get(it), "{:.0%}")
+                for it in ("multiply_ms", "memory_ms")
+            ),
+            "met" if is_met else "MISSED",
+        )
+        lines.append(_line(texts))
+    title = (
+        f"Attention meets its target in {met} of {len(cells)} cells. For a prompt that is "
+        f"{PROMPT_TARGET[0]}x or {PROMPT_TARGET[2]:.0%} of the multiply peak, and for a step "
+        f"{STEP_TARGET[0]}x or {STEP_TARGET[2]:.0%} of the memory's speed."
+    )
+    titles = ["Case", "Cache", "Keys", "Threads", "tilejit ms", "Ratio", "Best peer"]
+    return "\n".join([title, "", _header([*titles, "Of peak", "Of memory", "Target"]), *lines])
+
+
 def _growth(cells: list[Cell]) -> list[str]:
     """The steepest rise of the cost per token, between neighbouring sizes of one layer."""
     rises: dict[str, list[tuple[float, str]]] = {"Time": [], "Workspace": []}
@@ -184,18 +217,24 @@ def _footprint(results: Results) -> list[str]:
         lines.append(f"A warm call of {name}: {ours:.0f} ns, and {theirs:.0f} ns in oneDNN.")
     for name, (seconds, megabytes) in results.growth.items():
         lines.append(f"Compiling qwen3 layers, {name}: {seconds:.2f} s, {megabytes:.0f} MB.")
+    for tokens, size in results.attention_workspace.items():
+        lines.append(f"Attention's workspace for a prompt of {tokens} tokens: {size:,} bytes.")
     return lines
 
 
 def summary(results: Results) -> str:
     cells = results.cells
     versions = "; ".join(f"{name} {version}" for name, version in results.versions.items())
-    facts = [*_limits(cells), *_growth(cells), *_footprint(results)]
+    attention = [cell for cell in cells if cell.case in (case.name for case in ATTENTION_CASES)]
+    others = [cell for cell in cells if cell not in attention]
+    facts = [*_limits(others or attention), *_growth(others), *_footprint(results)]
     facts += [f"{results.machine}. {versions}.", *(f"FAILED: {f}" for f in results.failures)]
-    layers = [cell for cell in cells if cell.case != FORMATS_CASE.name]
+    layers = [cell for cell in others if cell.case != FORMATS_CASE.name]
     grids = [_grid(layers, threads) for threads in sorted({cell.threads for cell in layers})]
     if formats := [cell for cell in cells if cell.case == FORMATS_CASE.name]:
         grids.append(_formats_grid(formats))
+    if attention:
+        grids.append(_attention_table(attention))
     if compared := [cell for cell in cells if cell.timing("baseline")]:
         grids.append(_baseline_table(compared))
     legend = [LEGEND] if cells else []

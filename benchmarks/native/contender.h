@@ -19,7 +19,7 @@ inline constexpr bool kHeldToAvx2 = true;
 inline constexpr bool kHeldToAvx2 = false;
 #endif
 
-// A dense tensor. A weight has several copies, one after another, which take turns.
+// A dense tensor. A weight or a cache has several copies, one after another, which take turns.
 struct Array {
   const char* name;
   const char* type;  // As graph text spells it.
@@ -65,7 +65,7 @@ class Arrays {
   std::vector<Array> arrays_;
 };
 
-enum class Op : int64_t { kExperts, kLinear, kRmsNorm, kSoftmax };
+enum class Op : int64_t { kExperts, kLinear, kRmsNorm, kSoftmax, kAttention };
 
 struct Layer {
   Op op;

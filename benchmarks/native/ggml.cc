@@ -1,8 +1,10 @@
 // ggml, with the ops that llama.cpp uses for each layer. The variant "packed" puts the weights in
-// its repacking buffer, if that takes their type on this processor.
+// its repacking buffer, if that takes their type on this processor. entrants.py describes the
+// variants of attention.
 #include <strings.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdio>
 #include <map>
 
@@ -126,6 +128,7 @@ class Ggml final : public Contender {
 
   void Prepare(const Arrays& batch, int threads) override {
     context_ = NewContext();
+    caches_.clear();
     ggml_tensor* const y = Build(context_.get(), batch);
     y->data = batch["y"].data;
     graph_ = ggml_new_graph(context_.get());
@@ -146,6 +149,7 @@ class Ggml final : public Contender {
 
   void Run(int64_t copy) override {
     for (const auto& [name, weight] : weights_) weight.Select(copy);
+    for (const auto& [tensor, array] : caches_) tensor->data = array.Copy(copy);
     if (ggml_graph_compute(graph_, &plan_) != GGML_STATUS_SUCCESS) {
       throw std::runtime_error("ggml could not compute the graph");
     }
@@ -158,7 +162,8 @@ class Ggml final : public Contender {
     return tensor;
   }
 
-  ggml_tensor* Build(ggml_context* c, const Arrays& batch) const {
+  ggml_tensor* Build(ggml_context* c, const Arrays& batch) {
+    if (layer_.op == Op::kAttention) return BuildAttention(c, batch);
     ggml_tensor* const x = View(c, batch["x"]);
     if (layer_.op == Op::kExperts) return BuildExperts(c, x, batch);
     if (layer_.op == Op::kSoftmax) return ggml_soft_max(c, x);
@@ -194,8 +199,35 @@ class Ggml final : public Contender {
     return y;
   }
 
+  ggml_tensor* BuildAttention(ggml_context* c, const Arrays& batch) {
+    const auto cache = [&](const Array& array) {
+      ggml_tensor* const tensor = caches_.emplace_back(View(c, array), array).first;
+      return layer_.Has("widened") ? ggml_cast(c, tensor, GGML_TYPE_F32) : tensor;
+    };
+    ggml_tensor* const q = View(c, batch["q"]);
+    ggml_tensor* const k = cache(batch["k"]);
+    ggml_tensor* const v = cache(batch["v"]);
+    const int64_t dim = q->ne[0], queries = q->ne[1], heads = q->ne[2], kv_heads = k->ne[2];
+    const auto attend = [&](ggml_tensor* rows, ggml_tensor* mask) {
+      return ggml_flash_attn_ext(c, rows, k, v, mask, 1 / std::sqrt(float(dim)), 0, 0);
+    };
+    if (!layer_.Has("grouped")) return attend(q, queries > 1 ? CausalMask(c, queries) : nullptr);
+    ggml_tensor* const y = attend(ggml_reshape_3d(c, q, dim, heads / kv_heads, kv_heads), nullptr);
+    return ggml_cont(c, ggml_permute(c, y, 0, 2, 1, 3));
+  }
+
+  ggml_tensor* CausalMask(ggml_context* c, int64_t tokens) {
+    mask_.assign(tokens * tokens, ggml_fp32_to_fp16(-INFINITY));
+    for (int64_t row = 0; row < tokens; ++row) std::fill_n(&mask_[row * tokens], row + 1, 0);
+    ggml_tensor* const mask = ggml_new_tensor_2d(c, GGML_TYPE_F16, tokens, tokens);
+    mask->data = mask_.data();
+    return mask;
+  }
+
   const Layer layer_;
   std::map<std::string, Weight> weights_;
+  std::vector<std::pair<ggml_tensor*, Array>> caches_;  // Each run points them at one copy.
+  std::vector<ggml_fp16_t> mask_;
   ggml_context_ptr context_;
   ggml_gallocr_ptr allocator_;
   std::unique_ptr<ggml_threadpool, void (*)(ggml_threadpool*)> pool_{nullptr, ggml_threadpool_free};

@@ -61,8 +61,8 @@ class Tilejit final : public Contender {
   }
 
   void Prepare(const Arrays& batch, int threads) override {
-    const Array* const matrix = weights_.Find("up");
-    inputs_.assign(matrix ? matrix->copies : 1, {});
+    const Array* const rotated = batch.Find("k") ? batch.Find("k") : weights_.Find("up");
+    inputs_.assign(rotated ? rotated->copies : 1, {});
     for (size_t copy = 0; copy < inputs_.size(); ++copy) {
       for (size_t i = 0; const char* name = function_.input_name(i); ++i) {
         inputs_[copy].push_back(View(batch.Find(name) ? batch[name] : weights_[name], copy));
