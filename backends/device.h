@@ -28,6 +28,8 @@ class DeviceStream {
   virtual ~DeviceStream() = default;
 
   virtual absl::Status CopyToPinned(std::byte* to, const void* from, int64_t bytes) = 0;
+  // Within the device's memory, between addresses that are multiples of 64.
+  virtual absl::Status Copy(void* to, const void* from, int64_t bytes) = 0;
   // Moves a mark to the present end of the queue.
   virtual absl::Status Mark(int mark) = 0;
   virtual absl::Status WaitForMark(int mark) = 0;

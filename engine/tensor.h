@@ -10,6 +10,10 @@
 #include "ir/graph/graph.h"
 #include "ir/types/dtype.h"
 
+namespace tilejit::ir {
+struct Parameter;
+}  // namespace tilejit::ir
+
 namespace tilejit::engine {
 
 // One number per axis. Up to the highest legal rank it needs no heap.
@@ -32,7 +36,10 @@ struct TensorType {
   bool operator==(const TensorType&) const = default;
 };
 
-// A view of the caller's memory. The data need not be aligned, and an input's is never written.
+// The type that a caller's tensor has for this parameter. Allocates nothing.
+TensorType TypeOf(const ir::Parameter& parameter, absl::Span<const int64_t> symbols);
+
+// A view of the caller's memory. The data need not be aligned, and only an output's is written.
 struct Tensor {
   ir::DType dtype = ir::DType::kF32;
   Extents shape;

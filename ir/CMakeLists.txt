@@ -10,6 +10,7 @@ tilejit_layer(ir
     ops/activations.cc ops/attention.cc ops/bind.cc ops/elementwise.cc ops/expansion.cc ops/experts.cc ops/ids.cc
     ops/matmul.cc ops/op_table.cc ops/quantized.cc ops/ranks.cc ops/row_order.cc ops/rows.cc
     ops/views.cc
+    graph/aliases.cc graph/block_encoder.cc ops/scatter.cc lower/in_place.cc lower/scatter_kernel.cc
     tile/builder.cc tile/parse.cc tile/pitch.cc tile/print.cc tile/ranges.cc
     tile/structure.cc tile/tile_ir.cc tile/verify.cc
     plan/plan.cc

@@ -6,6 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
+
 #include "backends/eigen/elementwise.h"
 #include "backends/eigen/indexing.h"
 #include "backends/eigen/machine.h"
@@ -54,9 +56,10 @@ std::vector<Buffer> MemoryOf(absl::Span<const Tensor> dense) {
 class Evaluator {
  public:
   Evaluator(const ir::PrimitiveGraph& graph, absl::Span<const Buffer> inputs,
-            absl::Span<const int64_t> symbols, Machine& machine)
+            absl::Span<const Buffer> outputs, absl::Span<const int64_t> symbols, Machine& machine)
       : graph_(graph),
         inputs_(inputs),
+        outputs_(outputs),
         symbols_(symbols),
         machine_(machine),
         values_(graph.nodes.size()),
@@ -69,7 +72,12 @@ class Evaluator {
     for (ir::NodeId result : graph.results) ++uses_left_[result];
   }
 
-  absl::Status Run(absl::Span<const Buffer> outputs, const EvaluateOptions& options) {
+  absl::Status Run(const EvaluateOptions& options) {
+    const absl::Cleanup undo = [this] {
+      for (auto old = overwritten_.rbegin(); old != overwritten_.rend(); ++old) {
+        Scatter(machine_, old->axis, old->ids, old->rows, old->x);
+      }
+    };
     for (ir::NodeId id = 0; id < graph_.nodes.size(); ++id) {
       const ir::Node& node = graph_.nodes[id];
       std::vector<Tensor> operands;
@@ -87,14 +95,49 @@ class Evaluator {
         options.on_sort(id, values_[id].elements<int32_t>());
       }
     }
-    for (int i = 0; i < outputs.size(); ++i) {
-      Map(machine_, ScalarOp::kCast, {Use(graph_.results[i])},
-          Tensor::Borrow(graph_.outputs[i], outputs[i], symbols_));
+    for (int i = 0; i < outputs_.size(); ++i) {
+      const Tensor output = Tensor::Borrow(graph_.outputs[i], outputs_[i], symbols_);
+      Tensor result = Use(graph_.results[i]);
+      if (graph_.nodes[graph_.results[i]].As<primitive::Scatter>()) {
+        if (result.data == output.data) continue;
+        result = *result.Reshape(output.sizes);
+      }
+      Map(machine_, ScalarOp::kCast, {result}, output);
     }
+    overwritten_.clear();
     return absl::OkStatus();
   }
 
  private:
+  // What a scatter has replaced in the caller's memory.
+  struct Overwritten {
+    int axis;
+    Tensor ids;
+    Tensor rows;
+    Tensor x;
+  };
+
+  Tensor ComputeScatter(const primitive::Scatter& op, absl::Span<const Tensor> in) {
+    Tensor x = in[0];
+    Sizes spread(x.rank(), 1);
+    spread[op.axis] = in[1].count();
+    const Tensor ids = *in[1].Reshape(spread), rows = Densify(machine_, in[2], x.dtype);
+    if (op.home && x.count() > 0 && x.data == outputs_[op.home->output].data) {
+      for (ir::NodeId id = 0; id < values_.size(); ++id) {
+        const bool is_still_wanted = uses_left_[id] > 0 && values_[id].data == x.data;
+        if (is_still_wanted) values_[id] = Densify(machine_, values_[id], values_[id].dtype);
+      }
+      Overwritten old{op.axis, ids, Tensor::Allocate(x.dtype, rows.sizes), x};
+      Gather(machine_, op.axis, x, ids, old.rows);
+      overwritten_.push_back(std::move(old));
+    } else if (x.storage.use_count() > 2 || !x.IsDenseTemporary()) {  // `in` and `x` are two.
+      x = Tensor::Allocate(x.dtype, x.sizes);
+      Map(machine_, ScalarOp::kCast, {in[0]}, x);
+    }
+    Scatter(machine_, op.axis, ids, rows, x);
+    return x;
+  }
+
   // The last use takes the value away, so its memory goes as soon as that user is done.
   Tensor Use(ir::NodeId id) { return --uses_left_[id] > 0 ? values_[id] : std::move(values_[id]); }
 
@@ -147,6 +190,7 @@ class Evaluator {
         [&](const primitive::Gather& op) {
           return fresh([&](const Tensor& out) { Gather(machine_, op.axis, in[0], in[1], out); });
         },
+        [&](const primitive::Scatter& op) { return ComputeScatter(op, in); },
         [&](const primitive::Matmul&) {
           return fresh([&](const Tensor& out) { Matmul(machine_, node, in, out); });
         },
@@ -158,7 +202,7 @@ class Evaluator {
         },
         [&](const primitive::CheckIds& op) {
           return fresh([&](const Tensor& out) {
-            bad_id_ = CheckIds(machine_, in[0], op.limit.Evaluate(symbols_), op.allow_empty, out);
+            bad_id_ = CheckIds(machine_, op, in[0], op.limit.Evaluate(symbols_), out);
           });
         },
         [&](const primitive::GroupBy& op) {
@@ -178,12 +222,14 @@ class Evaluator {
 
   const ir::PrimitiveGraph& graph_;
   const absl::Span<const Buffer> inputs_;
+  const absl::Span<const Buffer> outputs_;
   const absl::Span<const int64_t> symbols_;
   Machine& machine_;
   std::vector<Tensor> values_;
   std::vector<int> uses_left_;
   std::vector<int> uses_as_weights_;
   std::optional<ir::IdStatus> bad_id_;
+  std::vector<Overwritten> overwritten_;
 };
 
 }  // namespace
@@ -192,7 +238,7 @@ absl::Status Evaluate(const ir::PrimitiveGraph& graph, absl::Span<const Buffer> 
                       absl::Span<const Buffer> outputs, absl::Span<const int64_t> symbols,
                       TaskPool& pool, const EvaluateOptions& options) try {
   Machine machine(pool, options);
-  return Evaluator(graph, inputs, symbols, machine).Run(outputs, options);
+  return Evaluator(graph, inputs, outputs, symbols, machine).Run(options);
 } catch (const std::bad_alloc&) {
   return absl::ResourceExhaustedError(
       "out of memory: the Eigen fallback keeps each intermediate result whole; pass fewer rows in "

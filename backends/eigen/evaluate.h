@@ -30,7 +30,8 @@ struct EvaluateOptions {
 // graph's parameters, and the caller has checked them against it. Bits do not depend on the pool.
 //
 // Fails with ir::BadIdError, as an exchange does, or with kResourceExhausted if memory runs out.
-// Outputs are written last, so a call that fails leaves them untouched.
+// Outputs are written last, and a scatter in place is undone, so a call that fails leaves them as
+// they were.
 absl::Status Evaluate(const ir::PrimitiveGraph& graph, absl::Span<const Buffer> inputs,
                       absl::Span<const Buffer> outputs, absl::Span<const int64_t> symbols,
                       TaskPool& pool, const EvaluateOptions& options = {});

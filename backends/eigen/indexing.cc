@@ -6,6 +6,7 @@
 #include <cstring>
 #include <limits>
 #include <numeric>
+#include <unordered_set>
 #include <vector>
 
 #include "backends/eigen/elementwise.h"
@@ -30,30 +31,46 @@ int64_t SortKey(DType dtype, const std::byte* scores, int64_t position) {
   return int64_t{~rank} << 32 | position;
 }
 
+// Calls visit(line, picked, elements) for each run of the elements of `dense` that has one id. The
+// line is what that id picks from `indexed`, unless the id is -1.
+template <typename Visit>
+void ForEachPicked(Machine& machine, int axis, const Tensor& indexed, const Tensor& ids,
+                   const Tensor& dense, Visit visit) {
+  if (dense.count() == 0) return;
+  const Tensor at_id_zero = indexed.Slice(axis, 0, 1).Broadcast(dense.sizes);
+  const Tensor all_ids = ids.Broadcast(dense.sizes);
+  // Where a row has one id, it moves as a whole.
+  const int64_t run = all_ids.steps.back() == Offset{} ? dense.width() : 1;
+  const int size = dense.element_bytes();
+  machine.ForEach(dense.rows(), dense.width(), 0, [&](int64_t row, std::byte* /*scratch*/) {
+    const Line from = Line::OfRow(at_id_zero, row, 0, dense.width());
+    const Line row_ids = Line::OfRow(all_ids, row, 0, dense.width());
+    std::byte* const elements = dense.At(dense.RowStart(row));
+    for (int64_t column = 0; column < dense.width(); column += run) {
+      int32_t id;
+      std::memcpy(&id, ids.At(row_ids.first + row_ids.step * column), sizeof(id));
+      const Offset first = from.first + from.step * column + indexed.steps[axis] * id;
+      visit(Line{indexed, first, from.step, run}, id >= 0, elements + column * size);
+    }
+  });
+}
+
 }  // namespace
 
 void Gather(Machine& machine, int axis, const Tensor& source, const Tensor& ids,
             const Tensor& out) {
-  if (out.count() == 0) return;
-  const Tensor at_id_zero = source.Slice(axis, 0, 1).Broadcast(out.sizes);
-  const Tensor all_ids = ids.Broadcast(out.sizes);
-  // Where a row has one id, it moves as a whole.
-  const int64_t run = all_ids.steps.back() == Offset{} ? out.width() : 1;
   const int size = out.element_bytes();
-  machine.ForEach(out.rows(), out.width(), 0, [&](int64_t row, std::byte* /*scratch*/) {
-    const Line from = Line::OfRow(at_id_zero, row, 0, out.width());
-    const Line row_ids = Line::OfRow(all_ids, row, 0, out.width());
-    std::byte* const to = out.At(out.RowStart(row));
-    for (int64_t column = 0; column < out.width(); column += run) {
-      int32_t id;
-      std::memcpy(&id, ids.At(row_ids.first + row_ids.step * column), sizeof(id));
-      if (id < 0) {
-        std::memset(to + column * size, 0, run * size);
-      } else {
-        const Offset first = from.first + from.step * column + source.steps[axis] * id;
-        machine.CopyOut({source, first, from.step, run}, to + column * size);
-      }
-    }
+  ForEachPicked(machine, axis, source, ids, out, [&](const Line& line, bool picked, std::byte* to) {
+    if (picked) return machine.CopyOut(line, to);
+    std::memset(to, 0, line.count * size);
+  });
+}
+
+void Scatter(Machine& machine, int axis, const Tensor& ids, const Tensor& rows, const Tensor& x) {
+  const int size = x.element_bytes();
+  ForEachPicked(machine, axis, x, ids, rows, [&](const Line& line, bool picked, std::byte* from) {
+    if (picked)
+      machine.kernels().copy(size, from, size, x.At(line.first), line.step.bytes, line.count);
   });
 }
 
@@ -72,15 +89,19 @@ void TopK(Machine& machine, const Tensor& scores, const Tensor& out) {
   machine.ForEach(scores.rows(), width, key_bytes + width * scores.element_bytes(), rank_row);
 }
 
-std::optional<ir::IdStatus> CheckIds(Machine& machine, const Tensor& ids, int64_t limit,
-                                     bool allow_empty, const Tensor& out) {
+std::optional<ir::IdStatus> CheckIds(Machine& machine, const ir::primitive::CheckIds& op,
+                                     const Tensor& ids, int64_t limit, const Tensor& out) {
   const Tensor wide = Densify(machine, ids, DType::kI64);
   int32_t* const checked = out.elements<int32_t>();
   for (int64_t position = 0, count = wide.count(); position < count; ++position) {
     const int64_t id = wide.elements<int64_t>()[position];
-    const bool empty = allow_empty && (id == -1 || id == limit);
+    const bool empty = op.allow_empty ? id == -1 || id == limit : op.keeps_last && id == -1;
     if (!empty && (id < 0 || id >= limit)) return ir::IdStatus{position, id};
     checked[position] = empty ? -1 : id;
+  }
+  std::unordered_set<int32_t> later;
+  for (int64_t position = op.keeps_last ? wide.count() : 0; position-- > 0;) {
+    if (!later.insert(checked[position]).second) checked[position] = -1;
   }
   return std::nullopt;
 }

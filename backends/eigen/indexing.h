@@ -13,11 +13,14 @@ namespace tilejit::eigen {
 
 void Gather(Machine& machine, int axis, const Tensor& source, const Tensor& ids, const Tensor& out);
 
+// Writes `rows` at their ids in `x`, which may be any tensor of their type. Allocates nothing.
+void Scatter(Machine& machine, int axis, const Tensor& ids, const Tensor& rows, const Tensor& x);
+
 void TopK(Machine& machine, const Tensor& scores, const Tensor& out);
 
 // Returns the first bad id, if there is one.
-std::optional<ir::IdStatus> CheckIds(Machine& machine, const Tensor& ids, int64_t limit,
-                                     bool allow_empty, const Tensor& out);
+std::optional<ir::IdStatus> CheckIds(Machine& machine, const ir::primitive::CheckIds& op,
+                                     const Tensor& ids, int64_t limit, const Tensor& out);
 
 void GroupBy(Machine& machine, const ir::primitive::GroupBy& op, const Tensor& ids,
              const Tensor& out);

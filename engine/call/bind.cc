@@ -60,6 +60,7 @@ absl::Status BindCall(FunctionState& function, absl::Span<const Tensor> inputs,
   } else if (call.Repeat(inputs, outputs)) {
     function.runtime->variant_cache.MarkUsed(*call.choice.pin);
     TJ_RETURN_IF_ERROR(call.operands->CheckMemory(workspace));
+    TJ_RETURN_IF_ERROR(call.operands->CheckAliases(call.choice.primitives()));
   } else {
     TJ_RETURN_IF_ERROR(BindAfresh(function, inputs, outputs, workspace, call));
   }
@@ -67,7 +68,8 @@ absl::Status BindCall(FunctionState& function, absl::Span<const Tensor> inputs,
   if (!call.execution) return absl::OkStatus();
 
   TJ_ASSIGN_OR_RETURN(const int64_t bytes,
-                      call.execution->WorkspaceBytes(function.runtime->WorkersOf(context)));
+                      call.execution->WorkspaceBytes(function.runtime->WorkersOf(context),
+                                                     call.operands->buffers()));
   if (function.runtime->devices) {
     TJ_RETURN_IF_ERROR(call.operands->CheckAlignment());
     // With a tensor in host memory, so is the workspace.

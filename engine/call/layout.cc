@@ -1,6 +1,7 @@
 #include "engine/call/layout.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "ir/support/status.h"
 
@@ -40,6 +41,19 @@ bool Interleaved(const TensorLayout& first, const TensorLayout& second, int64_t 
     }
   }
   return false;
+}
+
+void CopyFromAxis(const TensorLayout& layout, int axis, const std::byte* from, std::byte* to) {
+  const int64_t size = layout.element_bytes;
+  if (layout.storage.strided_axes >> axis == 0) {
+    const int64_t count = axis == layout.rank ? 1 : layout.sizes[axis] * layout.strides[axis];
+    std::memcpy(to, from, count * size);
+    return;
+  }
+  for (int64_t i = 0; i < layout.sizes[axis]; ++i) {
+    const int64_t offset = i * layout.strides[axis] * size;
+    CopyFromAxis(layout, axis + 1, from + offset, to + offset);
+  }
 }
 
 absl::Status CheckForm(absl::string_view name, const Tensor& tensor) {
@@ -156,6 +170,16 @@ absl::StatusOr<TensorLayout> LayoutOf(absl::string_view name, const Tensor& tens
 
 TensorLayout PlainBytes(int64_t bytes) {
   return {.rank = 1, .element_bytes = 1, .sizes = {bytes}, .strides = {1}, .bytes = bytes};
+}
+
+bool LieAlike(const TensorLayout& a, const TensorLayout& b) {
+  return a.storage == b.storage && a.bytes == b.bytes && a.element_bytes == b.element_bytes &&
+         (a.storage.strided_axes == 0 || (a.sizes == b.sizes && a.strides == b.strides));
+}
+
+void CopyElements(const TensorLayout& layout, const void* from, void* to) {
+  if (layout.bytes == 0) return;
+  CopyFromAxis(layout, 0, static_cast<const std::byte*>(from), static_cast<std::byte*>(to));
 }
 
 bool MayOverlapItself(const TensorLayout& layout) {

@@ -29,6 +29,11 @@ absl::Status CheckSizes(absl::string_view name, const Extents& shape);
 absl::StatusOr<TensorLayout> LayoutOf(absl::string_view name, const Tensor& tensor);
 TensorLayout PlainBytes(int64_t bytes);
 
+// Whether the two have their elements, in row-major order, at the same offsets.
+bool LieAlike(const TensorLayout& a, const TensorLayout& b);
+// Between two tensors of this layout. The bytes between the elements are not touched.
+void CopyElements(const TensorLayout& layout, const void* from, void* to);
+
 // These two err on the safe side: false is a proof, true is not.
 bool MayOverlapItself(const TensorLayout& layout);
 bool MayOverlap(const void* a_data, const TensorLayout& a, const void* b_data,

@@ -61,23 +61,35 @@ absl::Status Operands::CheckOutputs(const ir::PrimitiveGraph& graph,
   for (size_t i = 0; i < outputs_.size(); ++i) {
     const Tensor& given = outputs_[i];
     const ir::Parameter& computed = graph.outputs[i];
-    const Extents shape = Evaluate(computed.shape, symbols);
-    if (given.dtype != computed.dtype || given.shape != shape) {
+    const auto [dtype, shape] = TypeOf(computed, symbols);
+    if (given.dtype != dtype || given.shape != shape) {
       return BadInput("output '", computed.name, "' is ", Name(given.dtype), ToString(given.shape),
-                      ", but for these inputs the graph computes ", Name(computed.dtype),
-                      ToString(shape), "; pass a tensor of that type and shape");
+                      ", but for these inputs the graph computes ", Name(dtype), ToString(shape),
+                      "; pass a tensor of that type and shape");
     }
   }
   return absl::OkStatus();
 }
 
-absl::Status Operands::CheckMemory(absl::Span<const std::byte> workspace) const {
+absl::Status Operands::CheckMemory(absl::Span<const std::byte> workspace) {
+  aliases_.erase(aliases_.begin(), aliases_.end());  // Unlike clear(), this keeps its memory.
   for (int i = 0; i < layouts_.size(); ++i) {
     TJ_RETURN_IF_ERROR(CheckData(i));
     if (i >= inputs_.size()) TJ_RETURN_IF_ERROR(CheckWritable(i));
     if (!workspace.empty() && Touches(i, workspace.data(), PlainBytes(workspace.size()))) {
       return BadInput("the workspace overlaps '", name(i), "'; give it memory of its own");
     }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Operands::CheckAliases(const ir::PrimitiveGraph& graph) const {
+  for (const ir::Alias alias : aliases_) {
+    if (std::ranges::find(graph.aliases, alias) != graph.aliases.end()) continue;
+    return BadInput("output '", graph.outputs[alias.output].name, "' overlaps input '",
+                    name(alias.input),
+                    "', but is not a scatter into it or an elementwise function of it, such as a "
+                    "residual sum; give it memory of its own");
   }
   return absl::OkStatus();
 }
@@ -161,7 +173,7 @@ absl::Status Operands::CheckAlignment() const {
   return absl::OkStatus();
 }
 
-absl::Status Operands::CheckWritable(int index) const {
+absl::Status Operands::CheckWritable(int index) {
   const Tensor& output = tensor(index);
   if (MayOverlapItself(layouts_[index])) {
     return BadInput("output '", name(index), "' overlaps itself, with shape ",
@@ -169,13 +181,25 @@ absl::Status Operands::CheckWritable(int index) const {
                     "; make each stride step over all that the smaller ones reach");
   }
   for (int other = 0; other < index; ++other) {
-    if (Touches(other, output.data, layouts_[index])) {
-      return BadInput("output '", name(index), "' overlaps ",
-                      other < inputs_.size() ? "input '" : "output '", name(other),
-                      "'; nothing is computed in place, so give it memory of its own");
+    if (!Touches(other, output.data, layouts_[index])) continue;
+    if (other >= input_count()) {
+      return BadInput("output '", name(index), "' overlaps output '", name(other),
+                      "'; give it memory of its own");
     }
+    if (!IsSameMemory(other, index)) {
+      return BadInput("output '", name(index), "' overlaps input '", name(other),
+                      "', but differs from it in its start, type, shape or strides; give it memory "
+                      "of its own, or to update the input in place, the very same view");
+    }
+    aliases_.push_back({index - input_count(), other});
   }
   return absl::OkStatus();
+}
+
+bool Operands::IsSameMemory(int input, int output) const {
+  const Tensor &a = tensor(input), &b = tensor(output);
+  return a.data == b.data && a.dtype == b.dtype && a.device == b.device &&
+         LieAlike(layouts_[input], layouts_[output]);
 }
 
 bool Operands::Touches(int index, const void* data, const TensorLayout& layout) const {

@@ -39,8 +39,10 @@ class Operands {
   absl::Status CheckOutputs(const ir::PrimitiveGraph& graph,
                             absl::Span<const int64_t> symbols) const;
   // Checks that there is data wherever there are elements, and that nothing that the call writes
-  // overlaps anything else.
-  absl::Status CheckMemory(absl::Span<const std::byte> workspace) const;
+  // overlaps anything else, unless it is an input's very elements.
+  absl::Status CheckMemory(absl::Span<const std::byte> workspace);
+  // Checks that the graph permits each such alias that CheckMemory has found.
+  absl::Status CheckAliases(const ir::PrimitiveGraph& graph) const;
 
   // The device that holds the tensors, if any is on one.
   absl::Status CheckAlignment() const;
@@ -65,7 +67,8 @@ class Operands {
   absl::string_view name(int index) const;
   absl::Status AddLayouts(int count);
   absl::Status CheckData(int index) const;
-  absl::Status CheckWritable(int index) const;
+  absl::Status CheckWritable(int index);
+  bool IsSameMemory(int input, int output) const;
   bool Touches(int index, const void* data, const TensorLayout& layout) const;
 
   const ir::Graph& graph_;
@@ -74,6 +77,7 @@ class Operands {
   absl::Span<const Tensor> outputs_;
   absl::InlinedVector<TensorLayout, kInlineTensors> layouts_;
   Buffers buffers_;
+  absl::InlinedVector<ir::Alias, kInlineTensors> aliases_;
   bool any_on_host_ = false;
   std::optional<int> device_;
 };

@@ -84,7 +84,7 @@ absl::StatusOr<std::vector<TensorType>> InferTypes(FunctionState& function,
   TJ_RETURN_IF_ERROR(function.variants.Choose(operands, choice, Dynamism::kChanging, changing));
   std::vector<TensorType> types;
   for (const ir::Parameter& output : choice.primitives().outputs) {
-    types.push_back({output.dtype, Evaluate(output.shape, choice.symbols)});
+    types.push_back(TypeOf(output, choice.symbols));
     TJ_RETURN_IF_ERROR(CheckSizes(output.name, types.back().shape));
   }
   return types;
@@ -95,6 +95,7 @@ absl::Status ChooseCode(FunctionState& function, const Operands& operands, CodeR
   Choice& choice = call.choice;
   TJ_RETURN_IF_ERROR(function.variants.Choose(operands, choice, most, request.changing));
   TJ_RETURN_IF_ERROR(operands.CheckOutputs(choice.primitives(), choice.symbols));
+  TJ_RETURN_IF_ERROR(operands.CheckAliases(choice.primitives()));
   TJ_RETURN_IF_ERROR(FindCode(function, operands, request.preparing, call));
   if (const Executable* executable = choice.variant().executable;
       executable && call.no_device.ok()) {

@@ -70,7 +70,8 @@ absl::Status Queue::Submit(const BoundCall& call, Clues& clues) {
   Execution execution = *call.execution;
   std::byte* workspace = call.device_workspace;
   if (workspace == nullptr) {
-    TJ_ASSIGN_OR_RETURN(const int64_t bytes, execution.WorkspaceBytes(/*workers=*/1));
+    TJ_ASSIGN_OR_RETURN(const int64_t bytes,
+                        execution.WorkspaceBytes(/*workers=*/1, call.operands->buffers()));
     TJ_RETURN_IF_ERROR(Reserve(workspace_, bytes));
     workspace = workspace_.memory.get();
   }
@@ -84,6 +85,7 @@ absl::Status Queue::Submit(const BoundCall& call, Clues& clues) {
                                               batch.reports.get() + batch.report_bytes);
   batch.report_bytes += report_bytes;
   absl::Status status = pending.CopyMaps(call.device_maps, *stream_);
+  if (status.ok()) status = execution.SaveInputs(*stream_);
   if (status.ok()) status = LaunchAll(call, execution, pending, clues);
   // Even after a failure, since some kernels may have been enqueued.
   status.Update(stream_->Mark(filling_));

@@ -1,7 +1,6 @@
 #include "engine/device/staging.h"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 #include "ir/support/status.h"
@@ -11,20 +10,6 @@ namespace {
 
 // Transfers are fastest from such a boundary, and CANN asks for a spare block after each tensor.
 int64_t RoomFor(int64_t bytes) { return ir::RoundUp(bytes + 32, 512); }
-
-void CopyElements(const TensorLayout& layout, int axis, const std::byte* from, std::byte* to) {
-  const int64_t size = layout.element_bytes;
-  if (axis == layout.rank) {
-    std::memcpy(to, from, size);
-  } else if (axis == layout.rank - 1 && layout.strides[axis] == 1) {
-    std::memcpy(to, from, layout.sizes[axis] * size);
-  } else {
-    for (int64_t i = 0; i < layout.sizes[axis]; ++i) {
-      const int64_t offset = i * layout.strides[axis] * size;
-      CopyElements(layout, axis + 1, from + offset, to + offset);
-    }
-  }
-}
 
 }  // namespace
 
@@ -71,7 +56,7 @@ absl::Status Staging::Download() const {
     std::vector<std::byte> with_gaps(layout.storage.strided_axes == 0 ? 0 : layout.bytes);
     TJ_RETURN_IF_ERROR(device_.Download(with_gaps.empty() ? original : with_gaps.data(),
                                         buffers_[i].data, layout.bytes));
-    if (!with_gaps.empty()) CopyElements(layout, 0, with_gaps.data(), original);
+    if (!with_gaps.empty()) CopyElements(layout, with_gaps.data(), original);
   }
   return absl::OkStatus();
 }

@@ -1,7 +1,10 @@
 #include "engine/exec/executable.h"
 
+#include <algorithm>
 #include <cstring>
 
+#include "backends/device.h"
+#include "ir/graph/view.h"
 #include "ir/support/status.h"
 
 namespace tilejit::engine {
@@ -12,6 +15,21 @@ constexpr int64_t kAlignment = ir::Plan::kAlignment;
 template <typename Op>
 bool NodeIs(const ir::PrimitiveGraph& graph, size_t node) {
   return node < graph.nodes.size() && graph.nodes[node].As<Op>();
+}
+
+std::vector<Executable::Hazard> HazardsOf(const ir::PrimitiveGraph& graph, const ir::Plan& plan) {
+  std::vector<Executable::Hazard> hazards;
+  for (const ir::Alias alias : graph.aliases) {
+    if (std::ranges::count(plan.safe_aliases, alias) > 0) continue;
+    auto hazard = std::ranges::find(hazards, alias.input, &Executable::Hazard::input);
+    if (hazard == hazards.end()) {
+      const ir::Parameter& input = graph.inputs[alias.input];
+      const ir::Dim bytes = ir::Reach(input.shape, input.strides) * ByteSize(input.dtype);
+      hazard = hazards.insert(hazard, {alias.input, bytes});
+    }
+    hazard->outputs.push_back(alias.output);
+  }
+  return hazards;
 }
 
 }  // namespace
@@ -29,21 +47,45 @@ absl::StatusOr<Executable> Executable::Load(const Backend& backend, const ir::Pr
     }
   }
   TJ_ASSIGN_OR_RETURN(std::unique_ptr<LoadedCode> code, backend.Load(compiled.code));
-  return Executable(compiled.plan, std::move(code));
+  return Executable(compiled.plan, HazardsOf(graph, compiled.plan), std::move(code));
 }
 
 Execution::Execution(const Executable& executable, const ir::PrimitiveGraph& graph,
                      absl::Span<const int64_t> symbols)
     : plan_(executable.plan()),
+      hazards_(executable.hazards()),
       code_(executable.code()),
       graph_(graph),
       symbols_(symbols),
       offsets_(plan_.slots),
       slot_bytes_(plan_.LayOutWorkspace(symbols, absl::MakeSpan(offsets_))) {}
 
-absl::StatusOr<int64_t> Execution::WorkspaceBytes(int workers) const {
+// The call's checks have refused any overlap of an output with an input that starts elsewhere.
+bool Execution::HasAlias(absl::Span<const Buffer> tensors, ir::Alias alias) const {
+  const Buffer &input = tensors[alias.input],
+               &output = tensors[graph_.inputs.size() + alias.output];
+  return input.data == output.data && input.bytes > 0 && output.bytes > 0;
+}
+
+template <typename Visit>
+int64_t Execution::ForEachSaved(absl::Span<const Buffer> tensors, Visit visit) const {
+  int64_t end = 0;
+  for (const Executable::Hazard& hazard : hazards_) {
+    const auto is_given = [&](int output) { return HasAlias(tensors, {output, hazard.input}); };
+    if (!tensors.empty() && std::ranges::none_of(hazard.outputs, is_given)) continue;
+    visit(hazard.input, end);
+    const int64_t bytes = std::max<int64_t>(hazard.bytes.Evaluate(symbols_), 0);
+    end = ir::SaturatingAdd(end, ir::RoundUp(bytes, kAlignment));
+  }
+  return end;
+}
+
+absl::StatusOr<int64_t> Execution::WorkspaceBytes(int workers,
+                                                  absl::Span<const Buffer> tensors) const {
+  const int64_t saved = ForEachSaved(tensors, [](int, int64_t) {});
   const int64_t scratch = ir::SaturatingMultiply(code_.scratch_bytes(), workers);
-  const int64_t bytes = ir::SaturatingAdd(ir::SaturatingAdd(slot_bytes_, scratch), kAlignment);
+  const int64_t bytes = ir::SaturatingAdd(ir::SaturatingAdd(slot_bytes_, scratch),
+                                          ir::SaturatingAdd(saved, kAlignment));
   if (bytes == ir::kOverflow) {
     return BadInput("the call's intermediate values are larger than any memory; split the call");
   }
@@ -52,10 +94,28 @@ absl::StatusOr<int64_t> Execution::WorkspaceBytes(int workers) const {
 
 void Execution::SetMemory(absl::Span<const Buffer> tensors, std::byte* workspace) {
   tensors_ = tensors;
-  workspace_ = workspace + -reinterpret_cast<uintptr_t>(workspace) % kAlignment;
+  saved_bytes_ = ForEachSaved(tensors, [](int, int64_t) {});
+  workspace_ = workspace + -reinterpret_cast<uintptr_t>(workspace) % kAlignment + saved_bytes_;
+}
+
+void Execution::SaveInputs(absl::Span<const TensorLayout> layouts) const {
+  ForEachSaved(tensors_, [&](int input, int64_t offset) {
+    CopyElements(layouts[input], tensors_[input].data, workspace_ - saved_bytes_ + offset);
+  });
+}
+
+absl::Status Execution::SaveInputs(DeviceStream& stream) const {
+  absl::Status status;
+  ForEachSaved(tensors_, [&](int input, int64_t offset) {
+    const Buffer& original = tensors_[input];
+    status.Update(stream.Copy(workspace_ - saved_bytes_ + offset, original.data, original.bytes));
+  });
+  return status;
 }
 
 absl::StatusOr<int64_t> Execution::TaskCount(int launch) const {
+  const std::optional<ir::Alias>& copies = plan_.launches[launch].copies;
+  if (copies && HasAlias(tensors_, *copies)) return 0;
   const int64_t tasks = plan_.launches[launch].TaskCount(symbols_);
   if (tasks != ir::kOverflow) return tasks;
   return BadInput("kernel ", plan_.launches[launch].name,
@@ -142,8 +202,14 @@ Buffers Execution::BuffersOf(int launch) const {
 
 Buffer Execution::Resolve(ir::BufferRef buffer) const {
   switch (buffer.kind) {
-    case ir::BufferRef::kInput:
-      return tensors_[buffer.index];
+    case ir::BufferRef::kInput: {
+      Buffer read = tensors_[buffer.index];
+      if (!saves_inputs()) return read;
+      ForEachSaved(tensors_, [&](int input, int64_t offset) {
+        if (input == buffer.index) read.data = workspace_ - saved_bytes_ + offset;
+      });
+      return read;
+    }
     case ir::BufferRef::kOutput:
       return tensors_[graph_.inputs.size() + buffer.index];
     case ir::BufferRef::kTemporary:

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <utility>
+#include <vector>
 
 #include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
@@ -25,14 +26,23 @@ class Executable {
   static absl::StatusOr<Executable> Load(const Backend& backend, const ir::PrimitiveGraph& graph,
                                          const Compiled& compiled);
 
+  // An input that must be saved if a call gives its memory to one of these outputs.
+  struct Hazard {
+    int input;
+    ir::Dim bytes;
+    std::vector<int> outputs;
+  };
+
   const ir::Plan& plan() const { return plan_; }
+  absl::Span<const Hazard> hazards() const { return hazards_; }
   const LoadedCode& code() const { return *code_; }
 
  private:
-  Executable(ir::Plan plan, std::unique_ptr<LoadedCode> code)
-      : plan_(std::move(plan)), code_(std::move(code)) {}
+  Executable(ir::Plan plan, std::vector<Hazard> hazards, std::unique_ptr<LoadedCode> code)
+      : plan_(std::move(plan)), hazards_(std::move(hazards)), code_(std::move(code)) {}
 
   ir::Plan plan_;
+  std::vector<Hazard> hazards_;
   std::unique_ptr<LoadedCode> code_;
 };
 
@@ -42,10 +52,17 @@ class Execution {
   Execution(const Executable& executable, const ir::PrimitiveGraph& graph,
             absl::Span<const int64_t> symbols);
 
-  // For the temporaries and each worker's scratch, wherever the workspace starts.
-  absl::StatusOr<int64_t> WorkspaceBytes(int workers) const;
-  // Comes before all that follows. `tensors` are the inputs and then the outputs.
+  // For the saved inputs, the temporaries and each worker's scratch, wherever the workspace starts.
+  // `tensors` are the inputs and then the outputs. With none, it is enough for any aliases.
+  absl::StatusOr<int64_t> WorkspaceBytes(int workers, absl::Span<const Buffer> tensors = {}) const;
+  // Comes before all that follows.
   void SetMemory(absl::Span<const Buffer> tensors, std::byte* workspace);
+
+  // One of these comes before the first launch. It copies to the workspace each input that the
+  // launches might read after they have overwritten it.
+  bool saves_inputs() const { return saved_bytes_ > 0; }
+  void SaveInputs(absl::Span<const TensorLayout> layouts) const;
+  absl::Status SaveInputs(DeviceStream& stream) const;
 
   absl::Span<const ir::Plan::Launch> launches() const { return plan_.launches; }
   absl::StatusOr<int64_t> TaskCount(int launch) const;
@@ -64,9 +81,14 @@ class Execution {
   Buffers BuffersOf(int launch) const;
 
  private:
+  bool HasAlias(absl::Span<const Buffer> tensors, ir::Alias alias) const;
+  // Calls visit(input, offset) for each input that is saved, and returns the bytes of them all.
+  template <typename Visit>
+  int64_t ForEachSaved(absl::Span<const Buffer> tensors, Visit visit) const;
   Buffer Resolve(ir::BufferRef buffer) const;
 
   const ir::Plan& plan_;
+  absl::Span<const Executable::Hazard> hazards_;
   const LoadedCode& code_;
   const ir::PrimitiveGraph& graph_;
   absl::Span<const int64_t> symbols_;
@@ -75,6 +97,7 @@ class Execution {
   int64_t slot_bytes_;
   absl::Span<const Buffer> tensors_;
   std::byte* workspace_ = nullptr;
+  int64_t saved_bytes_ = 0;  // The saved inputs end where `workspace_` begins.
 };
 
 }  // namespace tilejit::engine

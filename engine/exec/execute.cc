@@ -21,6 +21,7 @@ absl::Status RunCode(FunctionState& function, const BoundCall& call, TaskPool& p
     function.meters->launches += launches;
     if (cycles > 0) function.meters->cycles += cycles;
   };
+  if (execution.saves_inputs()) execution.SaveInputs(call.operands->layouts());
   for (int launch = 0; launch < execution.launches().size(); ++launch) {
     TJ_ASSIGN_OR_RETURN(const int64_t tasks, execution.TaskCount(launch));
     if (tasks == 0) continue;

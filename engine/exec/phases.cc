@@ -1,5 +1,6 @@
 #include "engine/exec/phases.h"
 
+#include <algorithm>
 #include <atomic>
 #include <utility>
 #include <vector>
@@ -11,6 +12,8 @@
 
 namespace tilejit::engine {
 namespace {
+
+constexpr int kSaveInputs = -1;  // In place of a launch.
 
 struct alignas(64) Phase {
   int launch = 0;
@@ -86,7 +89,7 @@ class Phases final : public PhasedCall {
     if (status.ok() && ended_ < count_) {
       status = BadInput("phase ", ended_.load(), " of ", count_, " has not run; run each in turn");
     }
-    if (by_launch_) function_.meters->launches += ended_;
+    if (by_launch_) function_.meters->launches += std::max(ended_ - int{saves_inputs_}, 0);
     if (!status.ok()) ++function_.meters->failures;
     Finish(function_, call_, status, start_, end_);
     call_.TellPeers(status);
@@ -96,17 +99,20 @@ class Phases final : public PhasedCall {
   }
 
  private:
+  bool IsLaunch(int launch) const { return by_launch_ && launch != kSaveInputs; }
+
   // CPU code has a phase for each launch that has tasks. Anything else is one task.
   absl::Status ListPhases() {
     by_launch_ = call_.execution && function_.runtime->options.target == Target::kCpu;
-    const size_t launches = by_launch_ ? call_.execution->launches().size() : 1;
-    if (phases_.size() < launches) phases_ = std::vector<Phase>(launches);
+    saves_inputs_ = by_launch_ && call_.execution->saves_inputs();
+    const int launches = by_launch_ ? call_.execution->launches().size() : 1;
+    if (std::ssize(phases_) <= launches) phases_ = std::vector<Phase>(launches + 1);
     count_ = ended_ = 0;
     start_ = end_ = Now();
     failed_.clear();
-    for (int launch = 0; launch < launches; ++launch) {
+    for (int launch = saves_inputs_ ? kSaveInputs : 0; launch < launches; ++launch) {
       Phase& phase = phases_[count_];
-      TJ_ASSIGN_OR_RETURN(phase.tasks, by_launch_ ? call_.execution->TaskCount(launch) : 1);
+      TJ_ASSIGN_OR_RETURN(phase.tasks, IsLaunch(launch) ? call_.execution->TaskCount(launch) : 1);
       phase.launch = launch;
       phase.taken = phase.finished = 0;
       count_ += phase.tasks > 0;
@@ -123,6 +129,8 @@ class Phases final : public PhasedCall {
     int64_t cycles = 0;
     if (!by_launch_) {
       share.Run(1, [&](int64_t, int) { status = Execute(function_, call_, serial); });
+    } else if (phase.launch == kSaveInputs) {
+      share.Run(1, [&](int64_t, int) { call_.execution->SaveInputs(call_.operands->layouts()); });
     } else if (call_.execution->launches()[phase.launch].exchange) {
       share.Run(1, [&](int64_t, int) {
         status = call_.execution->Exchange(phase.launch, *call_.collective, serial, cycles);
@@ -132,7 +140,7 @@ class Phases final : public PhasedCall {
     }
     if (!status.ok() || share.done() == 0) return status;
     const int64_t end = Now();
-    if (by_launch_) {
+    if (IsLaunch(phase.launch)) {
       const std::string& kernel = call_.execution->launches()[phase.launch].name;
       function_.runtime->trace.Add("kernel", kernel, start, end);
     }
@@ -140,7 +148,7 @@ class Phases final : public PhasedCall {
     if ((phase.finished += share.done()) < phase.tasks) return absl::OkStatus();
     if (index == 0) start_ = start;
     end_ = end;
-    if (by_launch_) TJ_RETURN_IF_ERROR(call_.execution->CheckIds(phase.launch));
+    if (IsLaunch(phase.launch)) TJ_RETURN_IF_ERROR(call_.execution->CheckIds(phase.launch));
     ++ended_;
     return absl::OkStatus();
   }
@@ -150,6 +158,7 @@ class Phases final : public PhasedCall {
   bool begun_ = false;
   int threads_ = 1;
   bool by_launch_ = false;
+  bool saves_inputs_ = false;
   std::vector<Phase> phases_;  // Kept between calls, so that a warm one allocates nothing.
   int count_ = 0;
   std::atomic<int> ended_ = 0;

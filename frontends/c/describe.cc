@@ -45,8 +45,10 @@ absl::StatusOr<std::string> JsonOutputs(const ir::Graph& graph, absl::Span<const
   if (absl::IsFailedPrecondition(primitives.status())) return "null";
   TJ_RETURN_IF_ERROR(primitives.status());
   return JsonList(primitives->outputs, [&](const ir::Parameter& output) {
+    const ir::Shape shape =
+        output.format ? ir::ShapeInValues(output.shape, *output.format) : output.shape;
     return absl::StrFormat(R"({"name":"%s","dtype":"%s","shape":%s})", output.name,
-                           Name(output.dtype), JsonShape(output.shape, open));
+                           Name(output.format.value_or(output.dtype)), JsonShape(shape, open));
   });
 }
 

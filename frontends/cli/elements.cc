@@ -3,6 +3,8 @@
 #include <Eigen/Core>
 #include <cstring>
 
+#include "ir/formats/weight_format.h"
+
 namespace tilejit::cli {
 namespace {
 
@@ -30,9 +32,24 @@ auto WithElementType(ir::DType dtype, Body body) {
   }
 }
 
+float DecodeElement(const engine::Tensor& tensor, int64_t index) {
+  const ir::WeightFormat& format = FormatOf(tensor.dtype);
+  const uint8_t* block =
+      static_cast<const uint8_t*>(tensor.data) + index / format.block_values * format.block_bytes;
+  const int value = static_cast<int>(index % format.block_values);
+  const auto product = [&](const std::vector<ir::Number>& factors) {
+    float result = 1;
+    for (const ir::Number& factor : factors) result *= factor.Decode(block, value);
+    return result;
+  };
+  return format.code.Decode(block, value) * product(format.scales) -
+         (format.minimums.empty() ? 0 : product(format.minimums));
+}
+
 }  // namespace
 
 long double LoadElement(const engine::Tensor& tensor, int64_t index) {
+  if (IsQuantized(tensor.dtype)) return DecodeElement(tensor, index);
   return WithElementType(tensor.dtype, [&](auto element) {
     const char* from = static_cast<const char*>(tensor.data) + index * sizeof element;
     std::memcpy(static_cast<void*>(&element), from, sizeof element);

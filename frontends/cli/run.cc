@@ -89,7 +89,7 @@ std::string Report(const Outcome& outcome) {
 std::string FirstValues(const engine::Tensor& tensor) {
   constexpr int64_t kShown = 6;
   const int64_t count = files::ElementCount(tensor.shape);
-  const int digits = ir::IsFloat(tensor.dtype) ? 5 : 19;
+  const int digits = ir::IsFloat(tensor.dtype) || ir::IsQuantized(tensor.dtype) ? 5 : 19;
   std::vector<std::string> values;
   for (int64_t i = 0; i < std::min(count, kShown); ++i) {
     values.push_back(absl::StrFormat("%.*g", digits, LoadElement(tensor, i)));

@@ -155,6 +155,11 @@ absl::StatusOr<StoredTensors> ReadSafetensors(const MappedFile& file) {
 }
 
 absl::Status WriteSafetensors(const std::string& path, std::vector<NamedTensor> tensors) {
+  for (auto& [name, tensor] : tensors) {
+    if (!IsQuantized(tensor.dtype)) continue;
+    tensor.shape.back() = ByteCount(tensor.dtype, {tensor.shape.back()});
+    tensor.dtype = ir::DType::kU8;
+  }
   // With the widest types first and the header padded, every tensor is aligned.
   std::ranges::sort(tensors, std::greater(),
                     [](const NamedTensor& named) { return ir::ByteSize(named.tensor.dtype); });

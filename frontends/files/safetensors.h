@@ -20,7 +20,7 @@ struct NamedTensor {
   engine::Tensor tensor;  // Dense, and in host memory.
 };
 
-// Publishes the file as WriteFile does.
+// Publishes the file as WriteFile does. A quantized tensor is written as its bytes, in U8.
 absl::Status WriteSafetensors(const std::string& path, std::vector<NamedTensor> tensors);
 
 }  // namespace tilejit::files

@@ -35,7 +35,7 @@ bool HoldsCodes(ir::DType stored, ir::DType declared) {
   using enum ir::DType;
   if (declared == kI4) return stored == kU8 || stored == kI32;
   if (declared == kE2M1) return stored == kU8 || stored == kI8;
-  return (declared == kE4M3 || declared == kE8M0) && stored == kU8;
+  return IsQuantized(declared) && stored == kU8;
 }
 
 void ViewAsDeclared(const ir::Graph::Input& input, engine::Tensor& tensor) {
@@ -48,7 +48,8 @@ void ViewAsDeclared(const ir::Graph::Input& input, engine::Tensor& tensor) {
     shape.pop_back();
     values *= 16;
   }
-  shape.back() = ir::SaturatingMultiply(shape.back(), values);
+  if (shape.back() % ir::ByteSize(input.dtype) != 0) return;
+  shape.back() = ir::SaturatingMultiply(shape.back() / ir::ByteSize(input.dtype), values);
   tensor.dtype = input.dtype;
 }
 

@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <bit>
 #include <tuple>
+#include <utility>
 
 #include "absl/hash/hash.h"
+
+#include "ir/graph/aliases.h"
 
 namespace tilejit::ir {
 namespace {
@@ -54,6 +57,23 @@ NodeId PrimitiveBuilder::Append(Node node, View view) {
   by_hash_[Hash(node)].push_back(graph_.nodes.size());
   graph_.nodes.push_back(std::move(node));
   views_.push_back(std::move(view));
+  return graph_.nodes.size() - 1;
+}
+
+Node PrimitiveBuilder::CopyOf(NodeId id, int call) const {
+  const Node& node = graph_.nodes[id];
+  return {primitive::Map{ScalarOp::kCast}, {id}, node.dtype, node.shape, call};
+}
+
+// No node that is added later is found to equal this one.
+NodeId PrimitiveBuilder::AppendUnshared(Node node) {
+  std::optional<View> view = ViewOf(graph_, node, graph_.nodes.size(), views_);
+  if (!view) {
+    node.operands[0] = AppendUnshared(CopyOf(node.operands[0], node.call));
+    return AppendUnshared(std::move(node));
+  }
+  graph_.nodes.push_back(std::move(node));
+  views_.push_back(*std::move(view));
   return graph_.nodes.size() - 1;
 }
 
@@ -128,33 +148,93 @@ bool PrimitiveBuilder::Assume(Guard fact) {
   return true;
 }
 
-PrimitiveGraph PrimitiveBuilder::Finish() && {
-  std::vector<bool> early = NodesUpToChecks(graph_);
-  for (NodeId& result : graph_.results) {
-    const Node& node = graph_.nodes[result];
-    if (!early[result] && !node.IsView() && !node.As<primitive::Input>()) continue;
-    // Never shared with an equal node, which might itself be early.
-    const NodeId copy = graph_.nodes.size();
-    result = Append({primitive::Map{ScalarOp::kCast}, {result}, node.dtype, node.shape, node.call},
-                    {copy, 0, DenseStrides(node.shape)});
+// Repeats the scatters and reshapes that end in `id`, as nodes that nothing else reads.
+NodeId PrimitiveBuilder::CloneScatters(NodeId id) {
+  std::vector<NodeId> chain;
+  while (graph_.nodes[Unreshaped(graph_, id)].As<primitive::Scatter>()) {
+    chain.push_back(id);
+    id = graph_.nodes[id].operands[0];
   }
-  early.resize(graph_.nodes.size());
+  for (auto link = chain.rbegin(); link != chain.rend(); ++link) {
+    Node clone = graph_.nodes[*link];
+    clone.operands[0] = id;
+    id = AppendUnshared(std::move(clone));
+  }
+  return id;
+}
 
+// Returns whether `id` is a scatter that had no home, and can have this one.
+bool PrimitiveBuilder::GiveHome(NodeId id, int output) {
+  auto* scatter = std::get_if<primitive::Scatter>(&graph_.nodes[id].op);
+  if (!scatter || scatter->home) return false;
+  const Parameter& tensor = graph_.outputs[output];
+  const Shape& shape = graph_.nodes[id].shape;
+  const std::optional<Shape> strides =
+      shape == tensor.shape ? tensor.strides : ReshapedStrides(tensor.shape, tensor.strides, shape);
+  if (strides) scatter->home = {output, *strides};
+  return strides.has_value();
+}
+
+// The scatter that writes the output directly, if there is one. A scatter that a check needs
+// cannot, so it is made again after the checks.
+std::optional<NodeId> PrimitiveBuilder::ScatterInto(int output, const std::vector<bool>& early) {
+  NodeId id = Unreshaped(graph_, graph_.results[output]);
+  const auto* scatter = graph_.nodes[id].As<primitive::Scatter>();
+  if (!scatter) return std::nullopt;
+  if (scatter->home && scatter->home->output == output) return id;
+  if (early[id]) id = CloneScatters(id);
+  return GiveHome(id, output) ? std::optional(id) : std::nullopt;
+}
+
+// Keeps the live nodes, in three runs: the early ones, those that need no scatter into an output,
+// and the rest. So what reads a cache as it was comes before the cache is written, if it can.
+void PrimitiveBuilder::Reorder(const std::vector<bool>& early) {
+  enum Run : uint8_t { kEarly, kBeforeScatters, kRest };
   std::vector<bool> live = early;
   for (NodeId result : graph_.results) live[result] = true;
   MarkAncestors(graph_.nodes, live);
-  std::vector<NodeId> renamed(live.size());
-  std::vector<Node> ordered;
-  for (const bool first_pass : {true, false}) {
-    for (size_t id = 0; id < live.size(); ++id) {
-      if (!live[id] || early[id] != first_pass) continue;
-      renamed[id] = ordered.size();
-      ordered.push_back(std::move(graph_.nodes[id]));
-      for (NodeId& operand : ordered.back().operands) operand = renamed[operand];
+  std::vector<Node> nodes = std::exchange(graph_.nodes, {});
+  views_.clear();
+  std::vector<Run> runs;
+  for (const Node& node : nodes) {
+    const auto* scatter = node.As<primitive::Scatter>();
+    Run run = early[runs.size()] ? kEarly : scatter && scatter->home ? kRest : kBeforeScatters;
+    for (NodeId operand : node.operands) run = std::max(run, runs[operand]);
+    runs.push_back(run);
+  }
+  std::vector<NodeId> renamed(nodes.size());
+  for (const Run run : {kEarly, kBeforeScatters, kRest}) {
+    for (size_t id = 0; id < nodes.size(); ++id) {
+      if (!live[id] || runs[id] != run) continue;
+      for (NodeId& operand : nodes[id].operands) operand = renamed[operand];
+      renamed[id] = AppendUnshared(std::move(nodes[id]));
     }
   }
-  graph_.nodes = std::move(ordered);
   for (NodeId& result : graph_.results) result = renamed[result];
+}
+
+PrimitiveGraph PrimitiveBuilder::Finish() && {
+  std::vector<bool> early = NodesUpToChecks(graph_);
+  for (int output = 0; output < std::ssize(graph_.results); ++output) {
+    NodeId& result = graph_.results[output];
+    if (const std::optional<NodeId> scatter = ScatterInto(output, early)) {
+      result = *scatter;
+    } else if (const Node& node = graph_.nodes[result]; early[result] || node.IsView() ||
+                                                        node.As<primitive::Input>() ||
+                                                        node.As<primitive::Scatter>()) {
+      // An equal node might itself be early.
+      result = AppendUnshared(CopyOf(result, node.call));
+    }
+  }
+  early.resize(graph_.nodes.size());
+  for (int output = 0; output < std::ssize(graph_.results); ++output) {
+    for (NodeId id = graph_.results[output]; graph_.nodes[id].As<primitive::Scatter>();) {
+      id = Unreshaped(graph_, graph_.nodes[id].operands[0]);
+      if (early[id] || !GiveHome(id, output)) break;
+    }
+  }
+  Reorder(early);
+  graph_.aliases = PermittedAliases(graph_);
   return std::move(graph_);
 }
 

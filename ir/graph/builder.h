@@ -36,9 +36,15 @@ class PrimitiveBuilder {
 
  private:
   NodeId Copy(NodeId id);
+  Node CopyOf(NodeId id, int call) const;
   NodeId Append(Node node, View view);
+  NodeId AppendUnshared(Node node);
   bool CanRead(const Node& user, size_t operand) const;
   bool FillsItsMemory(NodeId id) const;
+  NodeId CloneScatters(NodeId id);
+  std::optional<NodeId> ScatterInto(int output, const std::vector<bool>& early);
+  bool GiveHome(NodeId id, int output);
+  void Reorder(const std::vector<bool>& early);
 
   PrimitiveGraph graph_;
   std::vector<View> views_;

@@ -66,6 +66,11 @@ DType WeightType(const PrimitiveGraph& graph, const Node& matmul) {
   return quantization ? quantization->format : graph.nodes[MatmulOperands(matmul).w].dtype;
 }
 
+Shape ShapeInValues(Shape bytes, DType format) {
+  bytes.back() = *bytes.back().DivideExactly(ByteSize(format)) * BlockValues(format);
+  return bytes;
+}
+
 std::vector<int64_t> PrimitiveGraph::TypicalSymbols() const {
   std::vector<int64_t> values;
   for (const Symbol& symbol : symbols) values.push_back(symbol.typical);
@@ -92,10 +97,10 @@ absl::Status BadIdError(const PrimitiveGraph& graph, NodeId check, int64_t posit
     index[axis] = position % size;
     position /= size;
   }
-  return BadInput(
-      graph.calls[node.call], ": the id ", id, " at ", ToString(index, {}), " of ids",
-      ToString(shape, {}), " is out of range; ids must lie in [0, ", limit, ")",
-      op.allow_empty ? absl::StrCat(", or be -1 or ", limit, " for an empty slot") : "");
+  return BadInput(graph.calls[node.call], ": the id ", id, " at ", ToString(index, {}), " of ids",
+                  ToString(shape, {}), " is out of range; ids must lie in [0, ", limit, ")",
+                  op.allow_empty ? absl::StrCat(", or be -1 or ", limit, " for an empty slot") : "",
+                  op.keeps_last ? ", or be -1 to skip a row" : "");
 }
 
 }  // namespace tilejit::ir

@@ -11,6 +11,7 @@
 
 #include "ir/formats/packing.h"
 #include "ir/math/scalar_op.h"
+#include "ir/plan/alias.h"
 #include "ir/plan/exchange.h"
 #include "ir/types/dim.h"
 #include "ir/types/dtype.h"
@@ -95,6 +96,21 @@ struct Gather {
   bool operator==(const Gather&) const = default;
 };
 
+// (x, ids [n], rows): x, with out[.., ids[i], ..] = rows[.., i, ..] along `axis`, cast to x's type.
+// The ids are i32, in range and distinct; or -1, which writes nothing.
+struct Scatter {
+  // The output that this node is, or that later scatters and reshapes make of it.
+  struct Home {
+    int output;
+    Shape strides;  // The node's, which are those of that output in the node's shape.
+    bool operator==(const Home&) const = default;
+  };
+
+  int axis;
+  std::optional<Home> home;
+  bool operator==(const Scatter&) const = default;
+};
+
 // (x [.., K], w [N, K]) gives [.., N]. Floats of any types accumulate in f32; integers up to i32
 // accumulate in i32 and wrap. K is at least 1.
 // Batched: (x [.., M, K], w [.., N, K]), whose leading axes broadcast. On the last of those, w may
@@ -142,6 +158,8 @@ struct TopK {
 struct CheckIds {
   Dim limit;
   bool allow_empty;
+  // For a Scatter: -1 is legal, and of equal ids all but the last become -1.
+  bool keeps_last = false;
   bool operator==(const CheckIds&) const = default;
 };
 
@@ -187,7 +205,7 @@ using Primitive =
                  primitive::Transpose, primitive::Slice, primitive::Stored, primitive::Map,
                  primitive::Reduce, primitive::Gather, primitive::Matmul, primitive::Dequantize,
                  primitive::TopK, primitive::CheckIds, primitive::GroupBy, primitive::SortResult,
-                 primitive::Exchange>;
+                 primitive::Exchange, primitive::Scatter>;
 
 struct Node {
   Primitive op;
@@ -241,7 +259,11 @@ struct Parameter {
   Shape strides;  // In elements. The data need not be aligned.
   // Each index of the first axis has its own base pointer, and strides[0] is 0.
   bool sliced = false;
+  std::optional<DType> format;  // The quantized type whose bytes these are.
 };
+
+// The shape in values of a quantized tensor whose bytes have this shape.
+Shape ShapeInValues(Shape bytes, DType format);
 
 // A fact about the symbols that the expansion relied on.
 struct Guard {
@@ -272,7 +294,9 @@ struct PrimitiveGraph {
   std::vector<Node> nodes;
   // The node stored to each output, of the output's shape. It is cast to the output's type, and is
   // a Map, Reduce, Gather, Matmul, Dequantize or TopK.
+  // Or it is a Scatter whose home is that output, which it equals in row-major order.
   std::vector<NodeId> results;
+  std::vector<Alias> aliases;  // Those that a call may have. See aliases.h.
   std::vector<Guard> guards;
   std::optional<Capacity> capacity;
   // The op behind each call of the source graph, for kernel names and messages.

@@ -49,6 +49,7 @@ class Specializer {
   }
 
  private:
+  // Of a quantized type, `shape` is that of its bytes.
   Parameter Describe(const std::string& name, DType dtype, Shape shape,
                      const std::vector<Storage>& storages, size_t index) {
     const Storage storage = storages.empty() ? Storage{} : storages[index];
@@ -62,7 +63,8 @@ class Specializer {
       if (!is_strided(axis)) strides[axis] = strides[axis + 1] * shape[axis + 1];
     }
     if (storage.sliced) strides[0] = 0;
-    return {name, dtype, std::move(shape), std::move(strides), storage.sliced};
+    if (!IsQuantized(dtype)) return {name, dtype, std::move(shape), strides, storage.sliced};
+    return {name, DType::kU8, std::move(shape), strides, storage.sliced, dtype};
   }
 
   absl::StatusOr<Dim> RowBytes(const Graph::Input& input, const Dim& values) const {
@@ -90,13 +92,11 @@ class Specializer {
                       ToString(shape, builder_.graph().SymbolNames()), "; a tensor holds 0 to ",
                       kMaxElements, " elements");
     }
-    const bool quantized = IsQuantized(input.dtype);
-    if (quantized) {
+    if (IsQuantized(input.dtype)) {
       TJ_ASSIGN_OR_RETURN(shape.back(), RowBytes(input, shape.back()));
     }
-    const NodeId node =
-        builder_.AddInput(Describe(input.name, quantized ? DType::kU8 : input.dtype,
-                                   std::move(shape), specialization_.inputs, index));
+    const NodeId node = builder_.AddInput(
+        Describe(input.name, input.dtype, std::move(shape), specialization_.inputs, index));
     values_[input.value.index] = Tensor{{builder_, node}, input.dtype};
     return absl::OkStatus();
   }
@@ -108,12 +108,8 @@ class Specializer {
       return BadInput(graph_.Where(output.place), "output '", output.name, "' must be a tensor",
                       tensor ? ", not a number" : "; for the rows per expert, use group_sizes");
     }
-    if (IsQuantized(tensor->dtype)) {
-      return BadInput(graph_.Where(output.place), "output '", output.name, "' would be ",
-                      Name(tensor->dtype), "; decode it with cast");
-    }
     builder_.AddOutput(
-        Describe(output.name, tensor->dtype, tensor->shape(), specialization_.outputs, index),
+        Describe(output.name, tensor->dtype, tensor->held.shape(), specialization_.outputs, index),
         tensor->held.id());
     return absl::OkStatus();
   }

@@ -4,14 +4,14 @@ namespace tilejit::ir {
 namespace {
 
 // A stretch of axes that one stride walks.
-struct Run {
+struct AxisRun {
   Dim size;
   Dim stride;
 };
 
 // Innermost first.
-std::vector<Run> Runs(const Shape& shape, const Shape& strides) {
-  std::vector<Run> runs;
+std::vector<AxisRun> Runs(const Shape& shape, const Shape& strides) {
+  std::vector<AxisRun> runs;
   for (size_t axis = shape.size(); axis-- > 0;) {
     if (shape[axis] == 1) continue;
     if (!runs.empty() && strides[axis] == runs.back().size * runs.back().stride) {
@@ -23,9 +23,11 @@ std::vector<Run> Runs(const Shape& shape, const Shape& strides) {
   return runs;
 }
 
+}  // namespace
+
 // A reshape is a view if no new axis straddles two runs.
 std::optional<Shape> ReshapedStrides(const Shape& from, const Shape& strides, const Shape& to) {
-  const std::vector<Run> runs = Runs(from, strides);
+  const std::vector<AxisRun> runs = Runs(from, strides);
   if (runs.empty() || ElementCount(to) == 0) return DenseStrides(to);
   Shape result(to.size());
   size_t run = 0;
@@ -42,12 +44,26 @@ std::optional<Shape> ReshapedStrides(const Shape& from, const Shape& strides, co
   return result;
 }
 
-}  // namespace
+NodeId Unreshaped(const PrimitiveGraph& graph, NodeId id) {
+  while (graph.nodes[id].As<primitive::Reshape>()) id = graph.nodes[id].operands[0];
+  return id;
+}
+
+Dim Reach(const Shape& shape, const Shape& strides) {
+  Dim reach = 1;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    reach = reach + (shape[axis] - 1) * strides[axis];
+  }
+  return reach;
+}
 
 std::optional<View> ViewOf(const PrimitiveGraph& graph, const Node& node, NodeId id,
                            absl::Span<const View> earlier) {
   if (const auto* input = node.As<primitive::Input>()) {
     return View{id, 0, graph.inputs[input->index].strides};
+  }
+  if (const auto* scatter = node.As<primitive::Scatter>(); scatter && scatter->home) {
+    return View{id, 0, scatter->home->strides};
   }
   if (!node.IsView()) return View{id, 0, DenseStrides(node.shape)};
 

@@ -8,7 +8,7 @@ namespace tilejit::ir {
 
 // Where a node's elements lie, if it is stored or is a view of something stored.
 struct View {
-  NodeId base;  // An input, or a computed node, which is stored densely.
+  NodeId base;  // An input, or a computed node, which is dense unless it has a Scatter::Home.
   Dim offset;   // In elements, as are the strides.
   Shape strides;
 };
@@ -20,6 +20,15 @@ std::optional<View> ViewOf(const PrimitiveGraph& graph, const Node& node, NodeId
 
 // The view of every node of a finished graph.
 std::vector<View> AllViews(const PrimitiveGraph& graph);
+
+// The strides of the same elements in the shape `to`, if any can express that.
+std::optional<Shape> ReshapedStrides(const Shape& from, const Shape& strides, const Shape& to);
+
+// The node that `id` is a reshape of, or else `id`.
+NodeId Unreshaped(const PrimitiveGraph& graph, NodeId id);
+
+// The elements from a tensor's first to the end of its last, if it has any.
+Dim Reach(const Shape& shape, const Shape& strides);
 
 // Whether the view's first axis picks a pointer from a table.
 bool IsSliced(const PrimitiveGraph& graph, const View& view);

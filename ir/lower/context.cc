@@ -7,6 +7,20 @@
 #include "ir/lower/slots.h"
 
 namespace tilejit::ir {
+namespace {
+
+// Enough elements for a tensor that does not overlap itself. Unlike its reach, this is not negative
+// when the tensor is empty.
+Dim RoomFor(const Shape& shape, const Shape& strides) {
+  Dim room = shape.empty() ? 1 : 0;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const Dim span = shape[axis] * strides[axis];
+    if (axis == 0 || strides[axis - 1] != span) room = room + span;
+  }
+  return room;
+}
+
+}  // namespace
 
 LoweringContext::LoweringContext(const PrimitiveGraph& graph, const Target& target)
     : graph_(graph),
@@ -19,14 +33,20 @@ LoweringContext::LoweringContext(const PrimitiveGraph& graph, const Target& targ
 
 Placement LoweringContext::Stored(NodeId id) {
   const View& view = views_[id];
-  const Node& base = node(view.base);
+  NodeId owner = view.base;
+  while (chained_.contains(owner)) owner = chained_[owner];
+  const Node& base = node(owner);
   if (const auto* input = base.As<primitive::Input>()) {
     return {{BufferRef::kInput, input->index}, view.offset, view.strides};
   }
-  if (!node_temporaries_.contains(view.base)) {
-    node_temporaries_[view.base] = NewTemporary(base.dtype, ElementCount(base.shape));
+  const auto* scatter = base.As<primitive::Scatter>();
+  if (scatter && scatter->home && graph_.results[scatter->home->output] == owner) {
+    return {{BufferRef::kOutput, scatter->home->output}, view.offset, view.strides};
   }
-  return {node_temporaries_[view.base], view.offset, view.strides};
+  if (!node_temporaries_.contains(owner)) {
+    node_temporaries_[owner] = NewTemporary(base.dtype, RoomFor(base.shape, views_[owner].strides));
+  }
+  return {node_temporaries_[owner], view.offset, view.strides};
 }
 
 Placement LoweringContext::Destination(const FusionGroup::Store& store) {
@@ -76,8 +96,10 @@ int LaunchBuilder::Bind(BufferRef buffer, tile::Access access) {
   return buffers_.size() - 1;
 }
 
-void LaunchBuilder::Submit(std::string name, std::optional<Plan::IdCheck> check) && {
-  Plan::Launch launch{std::move(name), std::move(buffers_), {}, check};
+void LaunchBuilder::Submit(std::string name, std::optional<Plan::IdCheck> check,
+                           std::optional<Alias> copies) && {
+  Plan::Launch launch{
+      .name = std::move(name), .buffers = std::move(buffers_), .check = check, .copies = copies};
   context_.AddLaunch(std::move(*this).Finish(), std::move(launch));
 }
 

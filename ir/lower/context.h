@@ -28,12 +28,15 @@ class LoweringContext {
   const Target& target() const { return target_; }
   const Target::Abilities& abilities() const { return abilities_; }
   const std::vector<View>& views() const { return views_; }
+  const Plan& plan() const { return lowered_.plan; }
   int kernel_count() const { return static_cast<int>(lowered_.module.kernels.size()); }
   // The value that schedules are chosen for.
   int64_t Typical(const Dim& size) const { return size.Evaluate(typical_); }
 
   // Where a node that the kernel does not compute is found.
   Placement Stored(NodeId id);
+  // The scatter `later` overwrites the scatter `earlier`, so the two share one buffer.
+  void Chain(NodeId earlier, NodeId later) { chained_[earlier] = later; }
   Placement Destination(const FusionGroup::Store& store);
   BufferRef NewTemporary(DType dtype, const Dim& elements);
   tile::BufferDecl Describe(BufferRef buffer, tile::Access access) const;
@@ -53,6 +56,7 @@ class LoweringContext {
   const std::vector<View> views_;
   std::vector<int64_t> typical_;
   std::map<NodeId, BufferRef> node_temporaries_;
+  std::map<NodeId, NodeId> chained_;
   std::map<std::tuple<NodeId, int64_t, int64_t>, BufferRef> work_tables_;
   std::vector<DType> temporary_types_;
   std::vector<NodeId> group_nodes_;
@@ -67,7 +71,8 @@ class LaunchBuilder : public tile::KernelBuilder {
   LoweringContext& context() const { return context_; }
   // The kernel's number for a buffer.
   int Bind(BufferRef buffer, tile::Access access);
-  void Submit(std::string name, std::optional<Plan::IdCheck> check = std::nullopt) &&;
+  void Submit(std::string name, std::optional<Plan::IdCheck> check = std::nullopt,
+              std::optional<Alias> copies = std::nullopt) &&;
 
  private:
   LoweringContext& context_;

@@ -90,6 +90,7 @@ class Fuser {
     if (n.As<primitive::CheckIds>()) return Kind::kCheckIds;
     if (n.As<primitive::GroupBy>()) return Kind::kGroupBy;
     if (n.As<primitive::Exchange>()) return Kind::kExchange;
+    if (n.As<primitive::Scatter>()) return Kind::kScatter;
     const bool stacks = n.As<primitive::Map>() && IsSliced(graph_, views_[n.operands[0]]);
     return stacks ? Kind::kStack : Kind::kElementwise;
   }

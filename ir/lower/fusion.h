@@ -23,6 +23,7 @@ struct FusionGroup {
     kCheckIds,
     kGroupBy,
     kExchange,
+    kScatter,
   };
 
   struct Store {

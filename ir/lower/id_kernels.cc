@@ -119,6 +119,22 @@ void EmitFirstBadId(LoweringContext& context, NodeId check, BufferRef by_part, i
   std::move(out).Submit("first_bad_id", Plan::IdCheck{check, table.index});
 }
 
+// Replaces all but the last of equal ids by -1. Only the entries of the table that the ids name are
+// touched, so the time does not grow with `limit`.
+void DropRepeats(LaunchBuilder& out, int ids, const Dim& count, const Dim& limit) {
+  const int last = out.Bind(out.context().NewTemporary(DType::kI32, limit), Access::kInOut);
+  const auto for_each_id = [&](IdWalker::Visit visit) {
+    out.ForEach(0, out.Size(count), [&](Index position) {
+      const Index id = out.Read(ids, position);
+      out.If(out.Less(-1, id), [&] { visit(position, id); });
+    });
+  };
+  for_each_id([&](Index position, Index id) { out.Write(last, id, position); });
+  for_each_id([&](Index position, Index id) {
+    out.If(out.Less(position, out.Read(last, id)), [&] { out.Write(ids, position, -1); });
+  });
+}
+
 // Where a GroupBy's results begin. Its offsets begin at 0.
 struct SortedParts {
   SortedParts(LaunchBuilder& out, const Dim& count, const primitive::GroupBy& op)
@@ -284,12 +300,14 @@ class SortInParts {
 void EmitIdCheck(LoweringContext& context, NodeId check) {
   const Node& node = context.node(check);
   const auto& op = *node.As<primitive::CheckIds>();
-  const int64_t parts = context.target().IdParts(TypicalCount(context, check));
+  const bool may_repeat = op.keeps_last && node.shape[0] != 1;
+  const int64_t parts = may_repeat ? 1 : context.target().IdParts(TypicalCount(context, check));
   LaunchBuilder out(context);
   IdWalker ids(out, node.operands[0], parts);
   const BufferRef statuses = StatusRecord::NewTable(context, parts);
   StatusRecord status(out, statuses, Access::kInOut, ids.part());
-  const int checked = out.Bind(context.Stored(check).buffer, Access::kOut);
+  const int checked =
+      out.Bind(context.Stored(check).buffer, may_repeat ? Access::kInOut : Access::kOut);
   const Index limit = out.Size(op.limit);
 
   status.Clear();
@@ -298,9 +316,12 @@ void EmitIdCheck(LoweringContext& context, NodeId check) {
     const Index in_range = out.Arith(kAnd, {out.Less(-1, id), out.Less(id, limit)});
     out.Write(checked, position, out.Arith(kSelect, {in_range, id, -1}));
     const Index bad = op.allow_empty ? out.Arith(kOr, {out.Less(id, -1), out.Less(limit, id)})
-                                     : out.Arith(kEqual, {in_range, 0});
+                      : op.keeps_last
+                          ? out.Arith(kOr, {out.Less(id, -1), out.Less(out.Add(limit, -1), id)})
+                          : out.Arith(kEqual, {in_range, 0});
     out.If(bad, [&] { status.KeepFirst(position, id); });
   });
+  if (may_repeat) DropRepeats(out, checked, node.shape[0], op.limit);
   if (parts == 1) return std::move(out).Submit("check_ids", Plan::IdCheck{check, statuses.index});
   std::move(out).Submit("check_ids");
   EmitFirstBadId(context, check, statuses, parts);

@@ -14,6 +14,7 @@ void EmitRowKernel(LoweringContext& context, const FusionGroup& group, std::stri
 void EmitAttentionKernel(LoweringContext& context, const FusionGroup& group,
                          const std::string& name);
 void EmitDequantizeKernel(LoweringContext& context, const FusionGroup& group);
+void EmitScatter(LoweringContext& context, NodeId scatter);
 void EmitIdCheck(LoweringContext& context, NodeId check);
 void EmitCountingSort(LoweringContext& context, NodeId group_by);
 

@@ -5,6 +5,7 @@
 #include "absl/strings/str_join.h"
 
 #include "ir/graph/ranks.h"
+#include "ir/lower/in_place.h"
 #include "ir/lower/kernels.h"
 #include "ir/lower/matmul_kernel.h"
 #include "ir/support/status.h"
@@ -65,6 +66,8 @@ void Emit(LoweringContext& context, const FusionGroup& group) {
       return EmitDequantizeKernel(context, group);
     case kCheckIds:
       return EmitIdCheck(context, group.nodes[0]);
+    case kScatter:
+      return EmitScatter(context, group.nodes[0]);
     case kGroupBy:
       return EmitCountingSort(context, group.nodes[0]);
     case kExchange:
@@ -77,11 +80,17 @@ void Emit(LoweringContext& context, const FusionGroup& group) {
 absl::StatusOr<Lowered> Lower(const PrimitiveGraph& graph, const Target& target) {
   TJ_RETURN_IF_ERROR(CheckPackings(graph, target));
   LoweringContext context(graph, target);
-  for (const FusionGroup& group : Fuse(graph, context.views(), context.abilities())) {
+  const std::vector<FusionGroup> groups = Fuse(graph, context.views(), context.abilities());
+  ChainScatters(context, groups);
+  std::vector<const FusionGroup*> group_of_launch;
+  for (const FusionGroup& group : groups) {
     context.BeginGroup(group.nodes);
     Emit(context, group);
+    group_of_launch.resize(context.kernel_count(), &group);
   }
+  std::vector<Alias> safe_aliases = SafeAliases(context, group_of_launch);
   Lowered lowered = std::move(context).Finish();
+  lowered.plan.safe_aliases = std::move(safe_aliases);
   if (const absl::Status status = tile::Verify(lowered.module); !status.ok()) {
     return Bug("lowering wrote invalid tile IR: ", status.message());
   }

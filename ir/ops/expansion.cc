@@ -17,8 +17,7 @@ int KindOf(DType dtype) { return dtype == DType::kBool ? 0 : IsFloat(dtype) ? 2 
 }  // namespace
 
 Shape Tensor::shape() const {
-  if (!IsQuantized(dtype)) return held.shape();
-  return held.WithWidth(*held.width().DivideExactly(ByteSize(dtype)) * BlockValues(dtype));
+  return IsQuantized(dtype) ? ShapeInValues(held.shape(), dtype) : held.shape();
 }
 
 DType ResultType(const std::vector<Tensor>& tensors) {
@@ -63,10 +62,8 @@ absl::Status Expansion::CheckKinds() const {
                       " (usage: ", Signature(*call_.op), ")");
     }
     if (!wants_groups && !param.takes_quantized && IsQuantized(tensor(param.name).dtype)) {
-      return BadInput(
-          "'", param.name,
-          "' cannot have a quantized type; only linear, slice and gather read one, and cast(",
-          param.name, ", f32) decodes it");
+      return BadInput("'", param.name, "' cannot have a quantized type; cast(", param.name,
+                      ", f32) decodes it");
     }
   }
   return absl::OkStatus();

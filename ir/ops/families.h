@@ -64,5 +64,10 @@ absl::StatusOr<Expr> BestPositions(Expansion& call, Expr x, const Dim& k);
 // chose need no check at run time.
 absl::StatusOr<Expr> CheckedIds(Expansion& call, const Tensor& ids, const Dim& limit,
                                 bool allow_empty);
+// The same for the rank-1 ids of a scatter: -1 is legal, and replaces all but the last of equal
+// ids.
+absl::StatusOr<Expr> LastOfEqualIds(Expansion& call, const Tensor& ids, const Dim& limit);
+
+absl::Status ExpandScatter(Expansion& call);
 
 }  // namespace tilejit::ir

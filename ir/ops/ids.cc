@@ -38,4 +38,14 @@ absl::StatusOr<Expr> CheckedIds(Expansion& call, const Tensor& ids, const Dim& l
   return ids.held.Apply(primitive::CheckIds{limit, allow_empty}, {}, DType::kI32, ids.shape());
 }
 
+absl::StatusOr<Expr> LastOfEqualIds(Expansion& call, const Tensor& ids, const Dim& limit) {
+  if (ids.rank() != 1 || !IsSignedInteger(ids.dtype)) {
+    return BadInput("'ids' must be a tensor of signed integers with one axis, such as i32[n]");
+  }
+  TJ_RETURN_IF_ERROR(CheckCountable(call, limit));
+  TJ_RETURN_IF_ERROR(CheckCountable(call, ids.held.width()));
+  return ids.held.Apply(primitive::CheckIds{limit, /*allow_empty=*/false, /*keeps_last=*/true}, {},
+                        DType::kI32, ids.shape());
+}
+
 }  // namespace tilejit::ir

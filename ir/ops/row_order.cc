@@ -179,6 +179,9 @@ RowOrder RowOrders::Infer(NodeId id, int axis) {
         if (from_end == -1) return At(node.operands[1], -2);
         return from_end == -2 ? first(-2) : Align(first(from_end), At(node.operands[1], from_end));
       },
+      [&](const primitive::Scatter& op) {
+        return axis == op.axis ? first(axis) : Align(first(axis), At(node.operands[2], axis));
+      },
       [&](const primitive::Dequantize&) { return first(axis); },
       [&](const primitive::Stored&) { return first(axis); },
       [&](const primitive::TopK&) { return from_end == -1 ? RowOrder() : first(axis); },

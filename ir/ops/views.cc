@@ -13,6 +13,16 @@ absl::StatusOr<Tensor> Viewed(Expansion& call) {
   return x;
 }
 
+// The bytes that so many values take, along the last axis of a quantized type.
+absl::StatusOr<Dim> BytesOfBlocks(Expansion& call, DType format, const Dim& values) {
+  if (const auto blocks = values.DivideExactly(BlockValues(format))) {
+    return *blocks * ByteSize(format);
+  }
+  TJ_RETURN_IF_ERROR(call.Static(values).status());
+  return BadInput(call.Text(values), " values along the last axis would cut a block of ",
+                  Name(format), "; use a multiple of ", BlockValues(format), ", or cast x first");
+}
+
 absl::Status ExpandReshape(Expansion& call) {
   TJ_ASSIGN_OR_RETURN(const Tensor x, Viewed(call));
   Shape shape = call.list("shape");
@@ -38,6 +48,9 @@ absl::Status ExpandReshape(Expansion& call) {
   if (!call.Equal(count, ElementCount(shape))) {
     return BadInput("x has ", call.Text(count), " elements; choose sizes that multiply to that");
   }
+  if (IsQuantized(x.dtype)) {
+    TJ_ASSIGN_OR_RETURN(shape.back(), BytesOfBlocks(call, x.dtype, shape.back()));
+  }
   return call.Return(Reshape(x.held, shape), x.dtype);
 }
 
@@ -57,6 +70,10 @@ absl::Status ExpandTranspose(Expansion& call) {
   if (!std::ranges::is_permutation(axes, identity)) {
     return BadInput("'axes' must name each of the ", x.rank(), " axes once");
   }
+  if (IsQuantized(x.dtype) && axes.back() != identity.back()) {
+    return BadInput("the blocks of a quantized type lie along the last axis; keep that axis last, ",
+                    "or cast x first");
+  }
   return call.Return(Transpose(x.held, axes), x.dtype);
 }
 
@@ -65,8 +82,9 @@ absl::Status ExpandSlice(Expansion& call) {
   TJ_ASSIGN_OR_RETURN(const int axis, call.Axis(call.integer("axis"), x.rank()));
   TJ_ASSIGN_OR_RETURN(const int64_t step, call.Static(call.integer("step")));
   if (step < 1) return BadInput("'step' must be at least 1");
-  if (IsQuantized(x.dtype) && axis == x.rank() - 1) {
-    return BadInput("the rows of a quantized type cannot be cut; slice another axis");
+  const bool cuts_blocks = IsQuantized(x.dtype) && axis == x.rank() - 1;
+  if (cuts_blocks && step > 1) {
+    return BadInput("the rows of a quantized type are cut only in whole blocks; use a step of 1");
   }
   const Dim size = x.shape()[axis];
   const auto position = [&](absl::string_view param) {
@@ -82,6 +100,11 @@ absl::Status ExpandSlice(Expansion& call) {
   if (!call.AtLeast(start, 0) || !call.AtLeast(stop, start) || !call.AtLeast(size, stop)) {
     return BadInput("axis ", axis, " has ", call.Text(size),
                     " elements; keep 0 <= start <= stop <= that");
+  }
+  if (cuts_blocks) {
+    TJ_ASSIGN_OR_RETURN(const Dim first, BytesOfBlocks(call, x.dtype, start));
+    TJ_ASSIGN_OR_RETURN(const Dim end, BytesOfBlocks(call, x.dtype, stop));
+    return call.Return(Slice(x.held, axis, first, end - first), x.dtype);
   }
   std::optional<Dim> count = (stop - start).DivideExactly(step);
   if (!count) {
@@ -126,12 +149,12 @@ OpGroup ViewOps() {
       "Views",
       {
           {"reshape",
-           {Required("x"), Required("shape", kList)},
+           {MaybeQuantized(Required("x")), Required("shape", kList)},
            {"y"},
            "The same elements in row-major order. One size may be -1.",
            ExpandReshape},
           {"transpose",
-           {Required("x"), Optional("axes", kList)},
+           {MaybeQuantized(Required("x")), Optional("axes", kList)},
            {"y"},
            "Reorders the axes; by default, swaps the last two.",
            ExpandTranspose},
@@ -154,6 +177,15 @@ OpGroup ViewOps() {
            {"y"},
            "As `numpy.take_along_axis` on the last axis, with the same rule for ids.",
            ExpandTakeAlong},
+          {"scatter",
+           {MaybeQuantized(Required("x")), Required("ids"), MaybeQuantized(Required("rows")),
+            Defaulted("axis", kInteger, Dim(0))},
+           {"y"},
+           "`x`, with `rows` put at the rank-1 `ids` along `axis`, and converted or "
+           "[quantized](formats.md#quantized-caches) to its type. -1 is skipped, any other id out "
+           "of range is an error, and of equal ids the last wins. "
+           "[In place](embedding.md#outputs-in-place), only those rows are written.",
+           ExpandScatter},
       }};
 }
 

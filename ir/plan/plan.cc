@@ -54,10 +54,18 @@ void Transfer(Archive& archive, PlanType& plan, int inputs, int outputs) {
     archive.Index(sort.node, std::numeric_limits<int>::max());
     archive.Index(sort.result, temporaries);
   });
+  if (archive.EndsHere()) return;  // As the plans in the failure folders of 0.1 do.
+  const auto transfer_alias = [&](auto& alias) {
+    archive.Index(alias.output, outputs);
+    archive.Index(alias.input, inputs);
+  };
+  archive.List(plan.safe_aliases, transfer_alias);
+  for (auto& launch : plan.launches) archive.Optional(launch.copies, transfer_alias);
 }
 
 class Writer {
  public:
+  static bool EndsHere() { return false; }
   void Index(auto value, int64_t = 0, int64_t = 0) {
     absl::StrAppend(&text, static_cast<int64_t>(value), " ");
   }
@@ -87,7 +95,7 @@ class Reader {
     stream_.imbue(std::locale::classic());
   }
 
-  bool ReadAll() { return stream_ && (stream_ >> std::ws).eof(); }
+  bool EndsHere() { return stream_ && (stream_.eof() || (stream_ >> std::ws).eof()); }
 
   template <typename T>
   void Index(T& value, int64_t limit, int64_t lowest = 0) {
@@ -174,7 +182,7 @@ absl::StatusOr<Plan> ParsePlan(absl::string_view text, int symbols, int inputs, 
   Reader reader(text, symbols);
   Plan plan;
   Transfer(reader, plan, inputs, outputs);
-  if (!reader.ReadAll() || plan.slots > std::ssize(plan.temporaries)) {
+  if (!reader.EndsHere() || plan.slots > std::ssize(plan.temporaries)) {
     return BadInput("the plan is damaged, or is not for this graph");
   }
   return plan;

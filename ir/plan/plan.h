@@ -10,6 +10,7 @@
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
 
+#include "ir/plan/alias.h"
 #include "ir/plan/exchange.h"
 #include "ir/types/dim.h"
 
@@ -70,6 +71,8 @@ struct Plan {
     // If set, lowering's kernel only declares the buffers. See LoadedCode::RunsExchanges.
     std::optional<Exchange> exchange;
     std::vector<int> nodes;  // The nodes that the launch works on. Only `explain` reads them.
+    // If set, the launch copies that input to that output, and a call with this alias skips it.
+    std::optional<Alias> copies;
 
     int64_t TaskCount(absl::Span<const int64_t> symbols) const;
     bool operator==(const Launch&) const = default;
@@ -81,6 +84,9 @@ struct Plan {
   int slots = 0;
   std::vector<Launch> launches;
   std::vector<Sort> sorts;
+  // With these, no launch reads an element of the input once it is overwritten. For any other alias
+  // of a call, the engine saves the input in the workspace, and the launches read it there.
+  std::vector<Alias> safe_aliases;
 
   // For a plan that was made for a rewritten graph: `origin` gives the caller's node.
   void RenameNodes(absl::FunctionRef<int(int)> origin);

@@ -41,7 +41,7 @@ class Library {
 // Each function returns 0, or a code that status_codes.h explains. Handles are opaque pointers.
 struct Acl {
   static constexpr int kAlreadyInitialized = 100002;
-  enum Direction { kHostToDevice = 1, kDeviceToHost = 2 };
+  enum Direction { kHostToDevice = 1, kDeviceToHost = 2, kDeviceToDevice = 3 };
   enum Pages { kHugeFirst = 0 };
   enum Resource { kCubeCores = 0, kVectorCores = 1 };
   enum Magic : uint32_t { kMixed = 0x43554245, kVector = 0x41415246, kCube = 0x41494343 };

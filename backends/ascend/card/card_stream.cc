@@ -64,6 +64,13 @@ absl::Status CardStream::CopyToPinned(std::byte* to, const void* from, int64_t b
               handle_);
 }
 
+absl::Status CardStream::Copy(void* to, const void* from, int64_t bytes) {
+  TJ_RETURN_IF_ERROR(Call("aclrtMemcpyAsync", acl_.aclrtMemcpyAsync, to, bytes, from, bytes,
+                          Acl::kDeviceToDevice, handle_));
+  unmarked_ = true;
+  return absl::OkStatus();
+}
+
 // Even in quarantine, since only a mark can tell when the memory of earlier kernels is free.
 absl::Status CardStream::Mark(int mark) {
   if (stuck_) return card_->CheckUsable();

@@ -25,6 +25,7 @@ class CardStream final : public DeviceStream {
   ~CardStream() override;
 
   absl::Status CopyToPinned(std::byte* to, const void* from, int64_t bytes) override;
+  absl::Status Copy(void* to, const void* from, int64_t bytes) override;
   absl::Status Mark(int mark) override;
   absl::Status WaitForMark(int mark) override;
   absl::Status Wait() override;

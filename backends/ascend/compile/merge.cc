@@ -41,7 +41,10 @@ int CountStatements(const Kernel& kernel) {
 class Merger {
  public:
   Merger(absl::Span<const int64_t> symbols, const Plan& plan, const Program& program)
-      : symbols_(symbols), launches_(plan.launches), program_(program) {}
+      : symbols_(symbols),
+        launches_(plan.launches),
+        aliases_(plan.safe_aliases),
+        program_(program) {}
 
   // The phases of each launch.
   std::vector<std::vector<Phase>> Arrange() const {
@@ -50,7 +53,7 @@ class Merger {
     int statements = 0;
     for (int i = 0; i < std::ssize(launches_); ++i) {
       const int own = CountStatements(program_.kernels[i]);
-      if (i == 0 || launches_[i - 1].check || launches_[i - 1].exchange || launches_[i].exchange ||
+      if (i == 0 || launches_[i - 1].check || StandsAlone(i - 1) || StandsAlone(i) ||
           stages == kMaxStages || statements + own > kMaxMergedStatements) {
         arranged.emplace_back();
         stages = statements = 0;
@@ -111,10 +114,19 @@ class Merger {
   }
 
  private:
+  bool StandsAlone(int stage) const { return launches_[stage].exchange || launches_[stage].copies; }
+
+  bool MayOverwrite(ir::BufferRef later, ir::BufferRef earlier) const {
+    return later.kind == ir::BufferRef::kOutput && earlier.kind == ir::BufferRef::kInput &&
+           std::ranges::count(aliases_, ir::Alias{later.index, earlier.index}) > 0;
+  }
+
   bool Depends(int later, int earlier) const {
     const std::vector<ir::BufferRef>& mine = launches_[later].buffers;
     const std::vector<ir::BufferRef>& theirs = launches_[earlier].buffers;
     for (size_t i = 0; i < mine.size(); ++i) {
+      const auto is_overwritten = [&](ir::BufferRef read) { return MayOverwrite(mine[i], read); };
+      if (std::ranges::any_of(theirs, is_overwritten)) return true;
       const size_t j = std::ranges::find(theirs, mine[i]) - theirs.begin();
       if (j < theirs.size() && (program_.kernels[later].buffers[i].written ||
                                 program_.kernels[earlier].buffers[j].written)) {
@@ -175,6 +187,7 @@ class Merger {
 
   absl::Span<const int64_t> symbols_;
   std::vector<Plan::Launch> launches_;
+  std::vector<ir::Alias> aliases_;
   const Program& program_;
 };
 

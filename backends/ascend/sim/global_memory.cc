@@ -19,6 +19,16 @@ absl::Status RaceFault(const Access& earlier, const Access& later, absl::string_
                earlier.event.line);
 }
 
+GlobalMemory::GlobalMemory(const Kernel& kernel, absl::Span<const Buffer> buffers,
+                           const Pipes& pipes)
+    : kernel_(kernel), buffers_(buffers), pipes_(pipes), overwritten_(buffers.size()) {
+  for (size_t i = 0; i < buffers.size(); ++i) {
+    for (size_t other = 0; kernel.buffers[i].written && other < buffers.size(); ++other) {
+      if (buffers[other].data == buffers[i].data) overwritten_[other] = true;
+    }
+  }
+}
+
 absl::StatusOr<Surface> GlobalMemory::Locate(const GlobalPlace& place, Shape shape) const {
   const GlobalView& view = place.view;
   const Buffer& buffer = buffers_[view.buffer];
@@ -58,18 +68,19 @@ absl::StatusOr<Surface> GlobalMemory::Touch(const GlobalPlace& place, Shape shap
     return Fault("the scalar cache has not been flushed, and may hold lines of an earlier kernel");
   }
   // The link keeps the log of a window.
-  if (!parameter.written || parameter.window) return surface;
+  if (!overwritten_[place.view.buffer] || parameter.window) return surface;
 
   const auto host = reinterpret_cast<int64_t>(surface.data);
   absl::Status status;
   surface.grid.ForEachRange(shape, [&](int64_t begin, int64_t end) {
-    if (scalar) {
+    // An input is wanted as it was, so a line of it that has gone stale does no harm.
+    if (scalar && parameter.written) {
       // On a device a buffer starts on a line, wherever the host has put it.
       const int64_t line = begin / kCacheLineBytes * kCacheLineBytes;
       const int64_t line_end = std::min(line + kCacheLineBytes, buffers_[place.view.buffer].bytes);
       status = UseCache(host + line, host + line_end, access);
       if (access.writes) std::tie(begin, end) = std::pair(line, line_end);
-    } else {
+    } else if (!scalar) {
       status = BypassCache(host + begin, host + end, access);
     }
     if (status.ok()) status = Record(host + begin, host + end, access, parameter.name);

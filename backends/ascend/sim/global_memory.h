@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
@@ -27,8 +28,7 @@ absl::Status RaceFault(const Access& earlier, const Access& later, absl::string_
 // One core's window on global memory, and its scalar cache.
 class GlobalMemory {
  public:
-  GlobalMemory(const Kernel& kernel, absl::Span<const Buffer> buffers, const Pipes& pipes)
-      : kernel_(kernel), buffers_(buffers), pipes_(pipes) {}
+  GlobalMemory(const Kernel& kernel, absl::Span<const Buffer> buffers, const Pipes& pipes);
 
   // Checks the bounds, and touches nothing.
   absl::StatusOr<Surface> Locate(const GlobalPlace& place, Shape shape) const;
@@ -39,7 +39,7 @@ class GlobalMemory {
   void BeginPhase();
   absl::Status CheckCacheIsClean() const;
 
-  // Of the buffers that the kernel writes, by host address. A scalar write covers its whole line.
+  // Of the memory that the kernel writes, by host address. A scalar write covers its whole line.
   const AccessLog& log() const { return log_; }
 
  private:
@@ -56,6 +56,7 @@ class GlobalMemory {
   const Kernel& kernel_;
   absl::Span<const Buffer> buffers_;
   const Pipes& pipes_;
+  std::vector<bool> overwritten_;  // By buffer: the kernel writes it, or one in the same memory.
   AccessLog log_;
   bool flushed_ = false;
   std::map<int64_t, CacheLine> cache_;  // By host address.

@@ -67,8 +67,8 @@ absl::Status MeasureFallback(Call& call, Report& report) {
   TJ_RETURN_IF_ERROR(call.Allocate(none, [](ir::BufferRef) { return true; }));
   std::vector<engine::Tensor> outputs;
   for (const ir::Parameter& output : call.graph().outputs) {
-    outputs.push_back({output.dtype, engine::Evaluate(output.shape, call.symbols()),
-                       call.output(outputs.size()).data});
+    const auto [dtype, shape] = engine::TypeOf(output, call.symbols());
+    outputs.push_back({dtype, shape, call.output(outputs.size()).data});
   }
   TJ_ASSIGN_OR_RETURN(const engine::Engine engine, engine::Engine::Create(subject.options));
   TJ_ASSIGN_OR_RETURN(const auto function, engine.MakeFunction(subject.graph));

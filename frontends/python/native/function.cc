@@ -68,11 +68,14 @@ class Function {
     });
   }
 
-  void Prepare(const nb::list& inputs, bool up_to) const {
+  // `outputs` is as `allocate` is for Call, but may give none.
+  void Prepare(const nb::list& inputs, const nb::callable& outputs, bool up_to) const {
     const Tensors in = Inputs(inputs);
+    const Tensors out(nb::cast<nb::list>(outputs(Types(in))), outputs_, /*writable=*/false);
     const auto prepare = up_to ? tilejit_function_prepare_up_to : tilejit_function_prepare;
-    log_->Run(
-        [&] { return prepare(handle_.get(), in.data(), in.size(), nullptr, 0, nullptr, nullptr); });
+    log_->Run([&] {
+      return prepare(handle_.get(), in.data(), in.size(), out.data(), out.size(), nullptr, nullptr);
+    });
   }
 
   std::vector<uint64_t> Packing(const nb::list& inputs) const {

@@ -1,7 +1,7 @@
 """The types of tensors, under their names in graph text."""
 
 from enum import StrEnum
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from .errors import BadInputError
 
@@ -108,3 +108,11 @@ ARRAY_NAMES = {
     DType.e4m3: "float8_e4m3fn",
     DType.e8m0: "float8_e8m0fnu",
 }
+
+
+def stored_as(dtype: DType, shape: list[Any]) -> tuple[DType, list[Any]]:
+    """The type and shape of an array that holds such a tensor. Blocks are held as their bytes."""
+    if dtype in ARRAY_NAMES:
+        return dtype, shape
+    values, size = BLOCKS[dtype]
+    return DType.u8, [*shape[:-1], shape[-1] // values * size]

@@ -1,15 +1,18 @@
 """Graphs that can be called."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, cast
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias, cast
 
 from . import _arrays, _native
 from ._arrays import Library
 from ._stats import Counters, count_in
-from .dtypes import BLOCKS, BY_CODE, DType
+from .dtypes import BLOCKS, BY_CODE, DType, stored_as
 from .engine import Engine, c_string, default_engine
 from .errors import BadInputError
 from .graph import Graph
+
+_Types: TypeAlias = list[tuple[int, list[int]]]
 
 
 class TensorType(NamedTuple):
@@ -40,16 +43,16 @@ class Function:
     def __call__(self, /, *inputs: Any, out: Any = None, **named: Any) -> Any:
         """Run the graph, without the GIL. Returns its output, or a tuple if it has several.
 
-        The outputs are tensors of the first input's library, unless `out` gives their memory.
+        The outputs are tensors of the first input's library, unless `out` gives their memory. That
+        may be an input which the output updates, as a scatter or a residual sum does. With several
+        outputs, `out` is a list, and None in it stands for a new tensor.
         """
         given = self._in_order(inputs, named)
         library, exported = _arrays.library_of(given[0]), self._export(given)
         if out is None:
             outputs = self._run(library, exported)
         else:
-            outputs = self._run_into(
-                library, exported, [*out] if type(out) in (list, tuple) else [out]
-            )
+            outputs = self._run_into(library, exported, self._listed(out))
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def infer(self, /, *inputs: Any, **named: Any) -> list[TensorType]:
@@ -57,13 +60,13 @@ class Function:
         types = self._native.infer(self._export(self._in_order(inputs, named)))
         return [TensorType(BY_CODE[code], tuple(shape)) for code, shape in types]
 
-    def prepare(self, /, *inputs: Any, **named: Any) -> None:
+    def prepare(self, /, *inputs: Any, out: Any = None, **named: Any) -> None:
         """Compile or load the code for such a call. Reads no data."""
-        self._native.prepare(self._export(self._in_order(inputs, named)), False)
+        self._prepare(self._in_order(inputs, named), out, up_to=False)
 
-    def prepare_up_to(self, /, *inputs: Any, **named: Any) -> None:
+    def prepare_up_to(self, /, *inputs: Any, out: Any = None, **named: Any) -> None:
         """The same for every size of each dynamic dimension, up to the one that these have."""
-        self._native.prepare(self._export(self._in_order(inputs, named)), True)
+        self._prepare(self._in_order(inputs, named), out, up_to=True)
 
     def pack(self, /, *inputs: Any, **named: Any) -> list[Any]:
         """The inputs, with a Packed copy in place of each weight that runs faster so."""
@@ -95,10 +98,42 @@ class Function:
         declared = zip(inputs, self._declared.items(), strict=True)
         return [_arrays.export(tensor, name, dtype) for tensor, (name, dtype) in declared]
 
+    def _listed(self, out: Any) -> list[Any]:
+        outputs = [*out] if type(out) in (list, tuple) else [out]
+        if len(outputs) != len(self.outputs):
+            raise BadInputError(
+                f"'out' has {len(outputs)} tensors; give one for each of {', '.join(self.outputs)}"
+            )
+        return outputs
+
+    def _export_outputs(
+        self, library: Library, outputs: list[Any], types: _Types, writable: bool = True
+    ) -> list[object]:
+        """Also replaces each None in `outputs` by a new tensor."""
+        for i, (code, shape) in enumerate(types):
+            if outputs[i] is None:
+                outputs[i] = library.empty(*stored_as(BY_CODE[code], shape))
+        return [
+            _arrays.export(tensor, name, BY_CODE[code], writable)
+            for tensor, name, (code, _) in zip(outputs, self.outputs, types, strict=True)
+        ]
+
+    def _prepare(self, inputs: Sequence[Any], out: Any, up_to: bool) -> None:
+        def outputs(types: _Types) -> list[object]:
+            if out is None:
+                return []
+            library = _arrays.library_of(inputs[0])
+            return self._export_outputs(library, self._listed(out), types, writable=False)
+
+        self._native.prepare(self._export(inputs), outputs, up_to)
+
     def _run(self, library: Library, inputs: list[object]) -> list[Any]:
         outputs: list[Any] = []
 
-        def allocate(types: list[tuple[int, list[int]]]) -> list[object]:
+        def allocate(types: _Types) -> list[object]:
+            if self._has_quantized and any(BY_CODE[code] in BLOCKS for code, _ in types):
+                outputs.extend([None] * len(types))
+                return self._export_outputs(library, outputs, types)
             outputs.extend([library.empty(BY_CODE[code], shape) for code, shape in types])
             return list(map(library.export, outputs, self.outputs))
 
@@ -106,11 +141,6 @@ class Function:
         return outputs
 
     def _run_into(self, library: Library, inputs: list[object], outputs: list[Any]) -> list[Any]:
-        if len(outputs) != len(self.outputs):
-            raise BadInputError(
-                f"'out' has {len(outputs)} tensors; give one for each of {', '.join(self.outputs)}"
-            )
-        named = zip(outputs, self.outputs, strict=True)
-        exported = [_arrays.export(tensor, name, writable=True) for tensor, name in named]
-        self._native.call(inputs, lambda types: exported, library.openmp, library.threads())
+        export = partial(self._export_outputs, library, outputs)
+        self._native.call(inputs, export, library.openmp, library.threads())
         return outputs

@@ -62,6 +62,7 @@ __all__ = [
     "slice",
     "gather",
     "take_along",
+    "scatter",
 ]
 
 
@@ -363,4 +364,12 @@ def gather(x: Operand, ids: Operand, axis: Size = 0) -> Value:
 def take_along(x: Operand, ids: Operand) -> Value:
     """As `numpy.take_along_axis` on the last axis, with the same rule for ids."""
     return apply("take_along", x, ids)[0]
+
+
+def scatter(x: Operand, ids: Operand, rows: Operand, axis: Size = 0) -> Value:
+    """`x`, with `rows` put at the rank-1 `ids` along `axis`, and converted or
+    [quantized](formats.md#quantized-caches) to its type. -1 is skipped, any other id out of
+    range is an error, and of equal ids the last wins. [In place](embedding.md#outputs-in-place),
+    only those rows are written."""
+    return apply("scatter", x, ids, rows, axis)[0]
 # End of generated lines.

@@ -12,13 +12,13 @@ import torch
 from torch.utils.dlpack import to_dlpack
 
 from ._tensors import PLAIN, TO_TORCH, TORCH, Torch
-from .dtypes import BLOCKS, DType
+from .dtypes import BLOCKS, DType, stored_as
 from .engine import default_engine
 from .errors import BadInputError, RefusedError
 from .function import Function
 from .graph import Graph
 
-__all__ = ["Op", "run"]
+__all__ = ["Op", "run", "run_into"]
 
 
 class Op:
@@ -29,9 +29,16 @@ class Op:
         graph.check()
         self.text = graph.text
 
-    def __call__(self, *inputs: torch.Tensor) -> Any:
-        """Returns the graph's output, or a tuple if it has several."""
-        outputs = run(self.text, inputs)
+    def __call__(
+        self,
+        *inputs: torch.Tensor,
+        out: torch.Tensor | Sequence[torch.Tensor | None] | None = None,
+    ) -> Any:
+        """Returns the graph's output, or a tuple if it has several. `out` is as for a Function."""
+        if out is None:
+            outputs = run(self.text, inputs)
+        else:
+            outputs = run_into(self.text, inputs, [out] if isinstance(out, torch.Tensor) else out)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
@@ -41,6 +48,19 @@ def run(graph: str, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         outputs: list[torch.Tensor] = torch.ops.tilejit.run(graph, list(inputs))
         return outputs
     return _compute(graph, inputs)
+
+
+def run_into(
+    graph: str, inputs: Sequence[torch.Tensor], out: Sequence[torch.Tensor | None]
+) -> list[torch.Tensor]:
+    """As `run`, but writes each output to its tensor of `out`, unless that is None."""
+    given = [tensor for tensor in out if tensor is not None]
+    is_given = [tensor is not None for tensor in out]
+    if torch.compiler.is_compiling() or _is_watched([*inputs, *given]):
+        made = iter(torch.ops.tilejit.run_into(graph, list(inputs), given, is_given))
+    else:
+        made = iter(_compute_into(graph, inputs, given, is_given))
+    return [next(made) if tensor is None else tensor for tensor in out]
 
 
 def run_checked(graph: str, inputs: list[torch.Tensor]) -> torch.Tensor:
@@ -85,6 +105,19 @@ def _compute(graph: str, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     if function._has_quantized or len(inputs) != len(function.inputs):
         return function._run(TORCH, function._export(function._in_order(inputs, {})))
     return function._run(TORCH, list(map(TORCH.export, inputs, function.inputs)))
+
+
+def _compute_into(
+    graph: str,
+    inputs: Sequence[torch.Tensor],
+    given: Sequence[torch.Tensor],
+    is_given: Sequence[bool],
+) -> list[torch.Tensor]:
+    """Returns the outputs that are not given."""
+    function, rest = _function(graph), iter(given)
+    outputs = function._listed([next(rest) if flag else None for flag in is_given])
+    function._run_into(TORCH, function._export(function._in_order(inputs, {})), outputs)
+    return [tensor for tensor, flag in zip(outputs, is_given, strict=True) if not flag]
 
 
 def _evaluate(size: list[list[Any]], dims: dict[str, Any]) -> Any:
@@ -133,12 +166,21 @@ def _fake(graph: str, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
                 for dim in declared["dims"]
             ]
             outputs = parsed._describe(sizes)["outputs"]
-    return [
-        inputs[0].new_empty(
-            [_evaluate(size, dims) for size in output["shape"]], dtype=TO_TORCH[output["dtype"]]
-        )
+    types = [
+        stored_as(DType(output["dtype"]), [_evaluate(size, dims) for size in output["shape"]])
         for output in outputs
     ]
+    return [inputs[0].new_empty(shape, dtype=TO_TORCH[dtype]) for dtype, shape in types]
+
+
+def _fake_into(
+    graph: str,
+    inputs: Sequence[torch.Tensor],
+    given: Sequence[torch.Tensor],
+    is_given: Sequence[bool],
+) -> list[torch.Tensor]:
+    flags = _function(graph)._listed(list(is_given))
+    return [tensor for tensor, flag in zip(_fake(graph, inputs), flags, strict=True) if not flag]
 
 
 def _no_gradient(gradient: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
@@ -164,5 +206,7 @@ def _backward(ctx: Any, gradients: list[torch.Tensor]) -> tuple[None, list[torch
 _run = torch.library.custom_op("tilejit::run", _compute, mutates_args=())
 _run.register_fake(_fake)
 _run.register_autograd(_backward, setup_context=_keep_inputs)
+_run_into = torch.library.custom_op("tilejit::run_into", _compute_into, mutates_args=("given",))
+_run_into.register_fake(_fake_into)
 _refusal = torch.library.custom_op("tilejit::no_gradient", _no_gradient, mutates_args=())
 _refusal.register_fake(lambda gradient, like: torch.empty_like(like))

@@ -81,6 +81,7 @@ TEST(BuilderTest, OffersEveryOpOfTheTable) {
   CHECK_OP(dispatch, x, 1, 2, 3, x); CHECK_OP(allreduce, x);
   CHECK_OP(combine, 1, x, 2); CHECK_OP(group_sizes, x);
   CHECK_OP(slice, x, 1, 2, 3, 0); CHECK_OP(gather, x, 1, 2); CHECK_OP(take_along, x, 1);
+  CHECK_OP(scatter, x, 1, 2, 3);
   // clang-format on
   ops.Check("reshape", "x, [2*rows, -1]", 2, [](tj::Value x) {
     tj::Value rows{x.graph};

@@ -116,9 +116,11 @@ enum {
  * the same. See tilejit_function_packing. */
 #define TILEJIT_TENSOR_PACKED(rows, depth) ((uint64_t)(rows) << 16 | (uint64_t)(depth) << 32)
 
-/* A view of your memory. It is used in place, at any alignment. An input is never written. An
- * output may overlap neither itself nor another tensor of the call. On a device, an input is
- * aligned to its elements and an output to 64 bytes, and a table of slices is in host memory. */
+/* A view of your memory, at any alignment. Only outputs are written. An output may be the very same
+ * view as an input that it updates: by a scatter, which then writes only its rows, or elementwise,
+ * as in y = x + f(x). Any other overlap of an output, with itself too, is an error. On a device, an
+ * input is aligned to its elements and an output to 64 bytes, and a table of slices is in host
+ * memory. */
 typedef struct tilejit_tensor {
   void* data; /* The first element. May be NULL if there is none. */
   tilejit_dtype dtype;
@@ -373,8 +375,8 @@ TILEJIT_API tilejit_status tilejit_function_packing(tilejit_function* function,
                                                     size_t input_count, uint64_t* flags);
 
 /* Compiles or loads the code for such a call, and gives the size of its workspace, which depends
- * on the pool too. Reads no `data`. With no outputs, they are taken to be dense. `workspace_bytes`
- * may be NULL. */
+ * on the pool too. Reads no `data`: both serve the call whether or not its outputs are in place.
+ * With no outputs, they are taken to be dense. `workspace_bytes` may be NULL. */
 TILEJIT_API tilejit_status
 tilejit_function_prepare(tilejit_function* function, const tilejit_tensor* inputs,
                          size_t input_count, const tilejit_tensor* outputs, size_t output_count,

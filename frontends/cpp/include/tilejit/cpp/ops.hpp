@@ -234,6 +234,9 @@ inline Value gather(const Arg& x, const Arg& ids, const Arg& axis = {}) {
 inline Value take_along(const Arg& x, const Arg& ids) {
   return apply_op<1>("take_along", x, ids)[0];
 }
+inline Value scatter(const Arg& x, const Arg& ids, const Arg& rows, const Arg& axis = {}) {
+  return apply_op<1>("scatter", x, ids, rows, axis)[0];
+}
 
 // clang-format on
 // End of generated lines.
