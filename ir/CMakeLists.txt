@@ -9,7 +9,7 @@ tilejit_layer(ir
     graph/primitives.cc graph/print.cc graph/ranks.cc graph/specialize.cc graph/view.cc
     ops/activations.cc ops/attention.cc ops/bind.cc ops/elementwise.cc ops/expansion.cc ops/experts.cc ops/ids.cc
     ops/matmul.cc ops/op_table.cc ops/quantized.cc ops/ranks.cc ops/row_order.cc ops/rows.cc
-    ops/views.cc
+    ops/positions.cc ops/views.cc
     graph/aliases.cc graph/block_encoder.cc ops/scatter.cc lower/in_place.cc lower/scatter_kernel.cc
     tile/builder.cc tile/parse.cc tile/pitch.cc tile/print.cc tile/ranges.cc
     tile/structure.cc tile/tile_ir.cc tile/verify.cc
@@ -17,7 +17,7 @@ tilejit_layer(ir
     lower/attention.cc lower/attention_kernel.cc
     lower/context.cc lower/dequantize_kernel.cc lower/domain.cc lower/encode_kernel.cc
     lower/evaluator.cc lower/fusion.cc lower/id_kernels.cc lower/lower.cc lower/matmul_kernel.cc
-    lower/row_kernel.cc lower/slots.cc
+    lower/row_kernel.cc lower/slots.cc lower/sort_kernels.cc
   PUBLIC
     absl::flat_hash_map absl::function_ref absl::hash absl::span absl::status absl::statusor
     absl::str_format absl::strings)

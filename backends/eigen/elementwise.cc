@@ -104,4 +104,19 @@ void Reduce(Machine& machine, ScalarOp op, const Tensor& in, const Tensor& out) 
   });
 }
 
+void Scan(Machine& machine, const Tensor& in, const Tensor& out) {
+  if (out.count() == 0) return;
+  Map(machine, ir::ScalarOp::kCast, {in}, out);
+  const auto sum_rows = [&]<typename T>(T* data, auto zero) {
+    machine.ForEach(out.rows(), out.width(), 0, [&](int64_t row, std::byte* /*scratch*/) {
+      auto sum = zero;
+      for (T& x : absl::MakeSpan(data + row * out.width(), out.width())) x = sum += x;
+    });
+  };
+  // Unsigned integers wrap.
+  if (out.dtype == ir::DType::kF32) sum_rows(out.elements<float>(), 0.0);
+  if (out.dtype == ir::DType::kI32) sum_rows(out.elements<uint32_t>(), uint32_t{0});
+  if (out.dtype == ir::DType::kI64) sum_rows(out.elements<uint64_t>(), uint64_t{0});
+}
+
 }  // namespace tilejit::eigen

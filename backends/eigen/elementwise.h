@@ -18,5 +18,6 @@ Tensor Densify(Machine& machine, const Tensor& tensor, ir::DType dtype);
 
 // Over the last axis, into a dense temporary.
 void Reduce(Machine& machine, ir::ScalarOp op, const Tensor& in, const Tensor& out);
+void Scan(Machine& machine, const Tensor& in, const Tensor& out);
 
 }  // namespace tilejit::eigen

@@ -1,5 +1,6 @@
 #include "backends/eigen/evaluate.h"
 
+#include <algorithm>
 #include <new>
 #include <numeric>
 #include <optional>
@@ -161,6 +162,10 @@ class Evaluator {
             std::iota(out.elements<int32_t>(), out.elements<int32_t>() + out.count(), 0);
           });
         },
+        [&](const primitive::Table& op) {
+          return fresh(
+              [&](const Tensor& out) { std::ranges::copy(op.values, out.elements<float>()); });
+        },
         [&](const primitive::Reshape&) {
           std::optional<Tensor> view = in[0].Reshape(sizes);
           return view ? *std::move(view) : *Densify(machine_, in[0], node.dtype).Reshape(sizes);
@@ -187,6 +192,12 @@ class Evaluator {
         [&](const primitive::Reduce& op) {
           return fresh([&](const Tensor& out) { Reduce(machine_, op.op, in[0], out); });
         },
+        [&](const primitive::Scan&) {
+          return fresh([&](const Tensor& out) { Scan(machine_, in[0], out); });
+        },
+        [&](const primitive::Concat& op) {
+          return fresh([&](const Tensor& out) { Concat(op, in, out); });
+        },
         [&](const primitive::Gather& op) {
           return fresh([&](const Tensor& out) { Gather(machine_, op.axis, in[0], in[1], out); });
         },
@@ -197,8 +208,8 @@ class Evaluator {
         [&](const primitive::Dequantize&) {
           return fresh([&](const Tensor& out) { Dequantize(machine_, node, in, out); });
         },
-        [&](const primitive::TopK&) {
-          return fresh([&](const Tensor& out) { TopK(machine_, in[0], out); });
+        [&](const primitive::TopK& op) {
+          return fresh([&](const Tensor& out) { TopK(machine_, in[0], op.descending, out); });
         },
         [&](const primitive::CheckIds& op) {
           return fresh([&](const Tensor& out) {
@@ -209,6 +220,14 @@ class Evaluator {
           return fresh([&](const Tensor& out) { GroupBy(machine_, op, in[0], out); });
         },
         [&](const primitive::Exchange&) { return Tensor::Allocate(node.dtype, sizes); });
+  }
+
+  void Concat(const primitive::Concat& op, absl::Span<const Tensor> parts, const Tensor& out) {
+    for (size_t i = 0; i < parts.size(); ++i) {
+      const auto& [start, step] = op.parts[i];
+      Map(machine_, ScalarOp::kCast, {parts[i]},
+          out.Slice(op.axis, start.Evaluate(symbols_), parts[i].sizes[op.axis], step));
+    }
   }
 
   void StoreConstant(const primitive::Constant& constant, const Tensor& out) const {

@@ -24,11 +24,11 @@ int32_t RankOf(float score) {
 }
 
 // Better scores give lower keys, and the position in the low half breaks ties.
-int64_t SortKey(DType dtype, const std::byte* scores, int64_t position) {
+int64_t SortKey(DType dtype, const std::byte* scores, int64_t position, bool descending) {
   const int32_t rank = dtype == DType::kF32
                            ? RankOf(reinterpret_cast<const float*>(scores)[position])
                            : reinterpret_cast<const int32_t*>(scores)[position];
-  return int64_t{~rank} << 32 | position;
+  return int64_t{descending ? ~rank : rank} << 32 | position;
 }
 
 // Calls visit(line, picked, elements) for each run of the elements of `dense` that has one id. The
@@ -74,16 +74,24 @@ void Scatter(Machine& machine, int axis, const Tensor& ids, const Tensor& rows, 
   });
 }
 
-void TopK(Machine& machine, const Tensor& scores, const Tensor& out) {
+void TopK(Machine& machine, const Tensor& given, bool descending, const Tensor& out) {
   if (out.count() == 0) return;
+  const DType wide = ir::IsFloat(given.dtype) ? DType::kF32 : DType::kI32;
+  const Tensor scores = given.dtype == wide ? given : Densify(machine, given, wide);
   const int64_t width = scores.width();
   const int64_t k = out.width();
   const int64_t key_bytes = width * sizeof(int64_t);
   const auto rank_row = [&](int64_t row, std::byte* scratch) {
     int64_t* const keys = reinterpret_cast<int64_t*>(scratch);
     const std::byte* values = machine.Read(Line::OfRow(scores, row, 0, width), scratch + key_bytes);
-    for (int64_t i = 0; i < width; ++i) keys[i] = SortKey(scores.dtype, values, i);
-    std::partial_sort(keys, keys + k, keys + width);
+    for (int64_t i = 0; i < width; ++i) keys[i] = SortKey(scores.dtype, values, i, descending);
+    // A heap is quickest while most keys never enter it.
+    if (k <= width / 16) {
+      std::partial_sort(keys, keys + k, keys + width);
+    } else {
+      std::nth_element(keys, keys + k, keys + width);
+      std::sort(keys, keys + k);
+    }
     std::copy_n(keys, k, out.elements<int32_t>() + row * k);
   };
   machine.ForEach(scores.rows(), width, key_bytes + width * scores.element_bytes(), rank_row);

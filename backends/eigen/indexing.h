@@ -16,7 +16,7 @@ void Gather(Machine& machine, int axis, const Tensor& source, const Tensor& ids,
 // Writes `rows` at their ids in `x`, which may be any tensor of their type. Allocates nothing.
 void Scatter(Machine& machine, int axis, const Tensor& ids, const Tensor& rows, const Tensor& x);
 
-void TopK(Machine& machine, const Tensor& scores, const Tensor& out);
+void TopK(Machine& machine, const Tensor& given, bool descending, const Tensor& out);
 
 // Returns the first bad id, if there is one.
 std::optional<ir::IdStatus> CheckIds(Machine& machine, const ir::primitive::CheckIds& op,

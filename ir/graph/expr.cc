@@ -60,6 +60,11 @@ Expr Iota(PrimitiveBuilder& builder, const Dim& size) {
   return {builder, builder.Add(primitive::Iota{}, {}, DType::kI32, {size})};
 }
 
+Expr Table(PrimitiveBuilder& builder, std::vector<float> values) {
+  const Dim size = std::ssize(values);
+  return {builder, builder.Add(primitive::Table{std::move(values)}, {}, DType::kF32, {size})};
+}
+
 Expr Map(ScalarOp op, const std::vector<Expr>& operands) {
   std::vector<Shape> shapes;
   shapes.reserve(operands.size());
@@ -83,6 +88,16 @@ Expr Cast(Expr x, DType dtype) {
       return source;
     }
   }
+  // A concatenation is stored, so its parts are narrowed on their way there.
+  const auto is_concat = [&](NodeId id) {
+    return x.builder().graph().nodes[id].As<primitive::Concat>() != nullptr;
+  };
+  if (is_concat(x.id()) && ByteSize(dtype) < ByteSize(x.dtype()) &&
+      std::ranges::none_of(node.operands, is_concat)) {
+    std::vector<Expr> parts;
+    for (NodeId part : node.operands) parts.push_back(Cast({x.builder(), part}, dtype));
+    return Assemble(parts, *node.As<primitive::Concat>());
+  }
   return x.Apply(primitive::Map{ScalarOp::kCast}, {}, dtype, node.shape);
 }
 
@@ -101,7 +116,60 @@ Expr Reduce(ScalarOp op, Expr x) {
   return Broadcast(identity, x.WithWidth(1));
 }
 
-Expr TopK(Expr x, int64_t k) { return x.Apply(primitive::TopK{}, {}, DType::kI32, x.WithWidth(k)); }
+Expr RunningSum(Expr x) {
+  return x.width() == 1 ? x : x.Apply(primitive::Scan{}, {}, x.dtype(), x.shape());
+}
+
+Expr TopK(Expr x, const Dim& k, bool descending) {
+  return x.Apply(primitive::TopK{descending}, {}, DType::kI32, x.WithWidth(k));
+}
+
+Expr Concat(const std::vector<Expr>& parts, int axis) {
+  primitive::Concat layout{axis};
+  Dim start = 0;
+  for (Expr part : parts) {
+    layout.parts.push_back({start, 1});
+    start = start + part.shape()[axis];
+  }
+  return Assemble(parts, layout);
+}
+
+Expr Assemble(const std::vector<Expr>& parts, const primitive::Concat& layout) {
+  // Bounds the stores of a kernel.
+  constexpr size_t kMaxParts = 64;
+  PrimitiveBuilder& builder = parts[0].builder();
+  primitive::Concat flat{layout.axis};
+  std::vector<NodeId> operands;
+  std::vector<Shape> shapes;
+  Dim size = 0;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    const Node node = parts[i].node();
+    const auto& [start, step] = layout.parts[i];
+    size = size + node.shape[layout.axis];
+    shapes.emplace_back(node.shape)[layout.axis] = 1;
+    const auto* inner = node.As<primitive::Concat>();
+    if (inner && inner->axis == layout.axis && inner->parts.size() < kMaxParts) {
+      operands.insert(operands.end(), node.operands.begin(), node.operands.end());
+      for (const primitive::Concat::Part& part : inner->parts) {
+        flat.parts.push_back({start + part.start * step, part.step * step});
+      }
+    } else if (node.shape[layout.axis] != 0) {
+      operands.push_back(parts[i].id());
+      flat.parts.push_back(layout.parts[i]);
+    }
+  }
+  if (operands.size() == 1) return {builder, operands[0]};
+  Shape shape = BroadcastShape(shapes);
+  shape[layout.axis] = size;
+  // Sizes that are equal only by a guard must be one Dim, or 1 would be taken to broadcast.
+  for (NodeId& operand : operands) {
+    const Expr part(builder, operand);
+    Shape own = shape;
+    own[layout.axis] = part.shape()[layout.axis];
+    operand = Broadcast(part, std::move(own)).id();
+  }
+  return {builder, builder.Add(std::move(flat), operands, parts[0].dtype(), std::move(shape))};
+}
 
 Expr Gather(Expr source, Expr ids, int axis) {
   Shape picked = source.shape();

@@ -41,6 +41,7 @@ Shape BroadcastShape(const std::vector<Shape>& shapes);
 Expr Constant(PrimitiveBuilder& builder, const Dim& value, DType dtype);
 Expr Constant(PrimitiveBuilder& builder, double value);
 Expr Iota(PrimitiveBuilder& builder, const Dim& size);
+Expr Table(PrimitiveBuilder& builder, std::vector<float> values);
 
 Expr Map(ScalarOp op, const std::vector<Expr>& operands);
 Expr Cast(Expr x, DType dtype);
@@ -48,7 +49,12 @@ Expr Cast(Expr x, DType dtype);
 Expr Copy(Expr x);
 Expr Broadcast(Expr x, Shape shape);
 Expr Reduce(ScalarOp op, Expr x);
-Expr TopK(Expr x, int64_t k);
+Expr RunningSum(Expr x);
+Expr TopK(Expr x, const Dim& k, bool descending = true);
+// The parts end to end.
+Expr Concat(const std::vector<Expr>& parts, int axis);
+// The parts, each where `layout` puts it.
+Expr Assemble(const std::vector<Expr>& parts, const primitive::Concat& layout);
 Expr Gather(Expr source, Expr ids, int axis);
 Expr Reshape(Expr x, Shape shape);
 Expr Transpose(Expr x, std::vector<int> axes);

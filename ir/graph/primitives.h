@@ -55,6 +55,14 @@ struct Iota {
   bool operator==(const Iota&) const = default;
 };
 
+// Constants, as f32 in rank 1.
+struct Table {
+  static constexpr int64_t kMaxSize = 2048;
+
+  std::vector<float> values;
+  bool operator==(const Table&) const = default;
+};
+
 // The views. They move no data.
 struct Reshape {  // In row-major order. Strides can always express it.
   bool operator==(const Reshape&) const = default;
@@ -86,6 +94,25 @@ struct Map {
 struct Reduce {
   ScalarOp op;  // kAdd, kMax or kMin.
   bool operator==(const Reduce&) const = default;
+};
+
+// The running sums along the last axis, added in any order. The type is f32, i32 or i64.
+struct Scan {
+  bool operator==(const Scan&) const = default;
+};
+
+// Each operand is a slice of the result along `axis`, and together they fill it. They have its type
+// and its other sizes.
+struct Concat {
+  struct Part {
+    Dim start;
+    int64_t step;
+    bool operator==(const Part&) const = default;
+  };
+
+  int axis;
+  std::vector<Part> parts;  // One for each operand.
+  bool operator==(const Concat&) const = default;
 };
 
 // (source, ids), both of the node's rank: out[.., i, ..] = source[.., ids[.., i, ..], ..] along
@@ -146,10 +173,10 @@ struct Dequantize {
   bool operator==(const Dequantize&) const = default;
 };
 
-// The i32 positions of the k largest values of each row, best first, where k is the node's last
-// size. NaN beats every number, the two zeros are equal, and ties go to the lowest position. The
-// operand is f32 or i32.
+// The i32 positions of the first k values of each row in a stable sort, where k is the node's last
+// size. NaN is above every number, and the two zeros are equal. The operand is not i64 or u8.
 struct TopK {
+  bool descending = true;
   bool operator==(const TopK&) const = default;
 };
 
@@ -205,7 +232,8 @@ using Primitive =
                  primitive::Transpose, primitive::Slice, primitive::Stored, primitive::Map,
                  primitive::Reduce, primitive::Gather, primitive::Matmul, primitive::Dequantize,
                  primitive::TopK, primitive::CheckIds, primitive::GroupBy, primitive::SortResult,
-                 primitive::Exchange, primitive::Scatter>;
+                 primitive::Exchange, primitive::Table, primitive::Scan, primitive::Concat,
+                 primitive::Scatter>;
 
 struct Node {
   Primitive op;
@@ -293,7 +321,7 @@ struct PrimitiveGraph {
   // with its outputs untouched. Exchanges keep the order of the source graph.
   std::vector<Node> nodes;
   // The node stored to each output, of the output's shape. It is cast to the output's type, and is
-  // a Map, Reduce, Gather, Matmul, Dequantize or TopK.
+  // computed: it is no input or view.
   // Or it is a Scatter whose home is that output, which it equals in row-major order.
   std::vector<NodeId> results;
   std::vector<Alias> aliases;  // Those that a call may have. See aliases.h.

@@ -50,6 +50,14 @@ Placement LoweringContext::Stored(NodeId id) {
 }
 
 Placement LoweringContext::Destination(const FusionGroup::Store& store) {
+  if (store.part) {
+    const primitive::Concat& concat = *node(store.part->concat).As<primitive::Concat>();
+    const auto& [start, step] = concat.parts[store.part->index];
+    Placement to = Destination({store.part->concat, store.output});
+    to.offset = to.offset + start * to.strides[concat.axis];
+    to.strides[concat.axis] = to.strides[concat.axis] * step;
+    return to;
+  }
   if (!store.output) return Stored(store.node);
   return {{BufferRef::kOutput, *store.output}, 0, graph_.outputs[*store.output].strides};
 }

@@ -49,6 +49,7 @@ bool IsFlat(const LoweringContext& context, const FusionGroup& group) {
   return group.kind == FusionGroup::Kind::kElementwise &&
          std::ranges::none_of(group.nodes, [&](NodeId id) {
            return context.node(id).As<primitive::Iota>() ||
+                  context.node(id).As<primitive::Table>() ||
                   context.node(id).As<primitive::Gather>();
          });
 }

@@ -1,5 +1,8 @@
 #include "ir/lower/evaluator.h"
 
+#include <algorithm>
+#include <bit>
+
 namespace tilejit::ir {
 
 using tile::Piece;
@@ -101,6 +104,14 @@ Value Evaluator::Compute(const Node& node, const Piece& cols) {
   if (node.As<primitive::Constant>()) return Fill(node, TileOver(node.dtype, Piece{}, Piece{}));
   if (node.As<primitive::Iota>()) {
     return out_.Make<tile::op::Iota>(TileOver(node.dtype, Piece{}, cols), cols.start);
+  }
+  if (const auto* table = node.As<primitive::Table>()) {
+    std::vector<int32_t> bits(std::bit_ceil(table->values.size()));
+    std::ranges::transform(table->values, bits.begin(), std::bit_cast<int32_t, float>);
+    const tile::TileType type = TileOver(DType::kI32, Piece{}, cols);
+    const Value positions = out_.Make<tile::op::Iota>(type, cols.start);
+    return out_.Cast(out_.Make<tile::op::Lookup>(type, positions, std::move(bits)), node.dtype,
+                     ScalarOp::kBitcast);
   }
   if (const auto* gather = node.As<primitive::Gather>()) {
     const Value ids = Evaluate(node.operands[1], cols);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/lower/sort_kernels.h"
+
 namespace tilejit::ir {
 namespace {
 
@@ -24,7 +26,7 @@ bool ShareLeftOperand(const Node& a, const Node& b) {
 // Whether the node can take this operand as a tile in flight. The others it addresses in memory.
 bool TakesTile(const Node& node, size_t operand) {
   return node.As<primitive::Map>() || node.As<primitive::Reduce>() || node.As<primitive::TopK>() ||
-         (node.As<primitive::Gather>() && operand == 1);
+         node.As<primitive::Scan>() || (node.As<primitive::Gather>() && operand == 1);
 }
 
 // Who uses a node. Groups are numbered from the last launch back, so the highest runs first.
@@ -86,7 +88,10 @@ class Fuser {
     if (n.As<primitive::Matmul>()) return Kind::kMatmul;
     if (n.As<primitive::Dequantize>()) return Kind::kDequantize;
     if (n.As<primitive::Reduce>()) return Kind::kRows;
-    if (n.As<primitive::TopK>()) return Kind::kTopK;
+    if (n.As<primitive::Scan>()) return Kind::kScan;
+    if (n.As<primitive::TopK>()) {
+      return ChoosesInRounds(graph_, n, abilities_) ? Kind::kTopK : Kind::kSort;
+    }
     if (n.As<primitive::CheckIds>()) return Kind::kCheckIds;
     if (n.As<primitive::GroupBy>()) return Kind::kGroupBy;
     if (n.As<primitive::Exchange>()) return Kind::kExchange;
@@ -98,7 +103,9 @@ class Fuser {
   void Study(NodeId id) {
     const Node& n = node(id);
     Facts& facts = facts_[id];
-    if (n.As<primitive::Constant>() || n.As<primitive::Iota>()) facts.repeat_depth = 1;
+    if (n.As<primitive::Constant>() || n.As<primitive::Iota>() || n.As<primitive::Table>()) {
+      facts.repeat_depth = 1;
+    }
     if (n.As<primitive::Matmul>() && abilities_.fuse_epilogues) facts.matmul = id;
     facts.gathers =
         n.As<primitive::Gather>() && !SortBehindGather(graph_, n, primitive::GroupBy::kGroups);
@@ -137,7 +144,7 @@ class Fuser {
   // What the group becomes if the node joins it, or nothing if it cannot.
   std::optional<Kind> Joined(const FusionGroup& group, NodeId id, bool stored) const {
     const Node& n = node(id);
-    const bool walks_rows = group.kind == Kind::kRows || group.kind == Kind::kTopK;
+    const bool walks_rows = group.WalksRows();
     if (group.nodes.size() >= kMaxGroupNodes || (walks_rows && facts_[id].joins_matmuls)) return {};
     if (facts_[id].attention) {
       const bool is_epilogue = group.kind == Kind::kElementwise && n.shape == group.shape;
@@ -166,7 +173,7 @@ class Fuser {
       for (NodeId operand : gather->operands) Use(operand, group, true);
     }
     for (size_t i = gather ? 1 : 0; i < n.Reads().size(); ++i) {
-      Use(n.operands[i], group, !TakesTile(n, i));
+      Use(n.operands[i], group, !TakesTile(n, i) || groups_[group].kind == Kind::kSort);
     }
   }
 
@@ -195,10 +202,42 @@ class Fuser {
     UseOperands(node(id), group);
   }
 
+  // A concatenation computes nothing: the kernels that compute its parts store them. Parts share a
+  // kernel if they have one shape, or make up short rows, unless they are a matmul's epilogue.
+  void PlaceConcat(NodeId id) {
+    constexpr int64_t kShortRow = 1024;
+    const Node& n = node(id);
+    const auto has_first_shape = [&](NodeId part) {
+      return node(part).shape == node(n.operands[0]).shape;
+    };
+    const bool alike = std::ranges::all_of(n.operands, has_first_shape);
+    const bool in_rows = !alike && n.As<primitive::Concat>()->axis + 1 == std::ssize(n.shape) &&
+                         n.shape.back().constant().value_or(kOverflow) <= kShortRow;
+    std::optional<int> shared;
+    for (int i = std::ssize(n.operands); i-- > 0;) {
+      const NodeId part = n.operands[i];
+      const bool shares = (alike || in_rows) && facts_[part].matmul < 0;
+      const int group = shares && shared    ? *shared
+                        : shares && in_rows ? NewGroup(Kind::kRows, n.shape)
+                                            : NewGroup(Kind::kElementwise, node(part).shape);
+      if (shares) shared = group;
+      std::vector<FusionGroup::Store>& stores = groups_[group].stores;
+      if (facts_[id].uses.any()) stores.push_back({.node = part, .part = {{id, i}}});
+      for (int output : facts_[id].outputs) {
+        stores.push_back({.node = part, .output = output, .part = {{id, i}}});
+      }
+      Use(part, group, false);
+    }
+  }
+
   void Place(NodeId id) {
     const Node& n = node(id);
     if (n.As<primitive::Exchange>()) return PlaceExchange(id);
     if (InMemory(id) || ElementCount(n.shape) == 0) return;
+    if (n.As<primitive::Concat>()) {
+      if (facts_[id].uses.any() || !facts_[id].outputs.empty()) PlaceConcat(id);
+      return;
+    }
     DeferConvertingStores(id);
     const Facts& facts = facts_[id];
     const Uses& uses = facts.uses;
@@ -230,14 +269,17 @@ class Fuser {
   }
 
   void AddRepeatedNodes(FusionGroup& group) const {
+    if (group.kind == Kind::kSort) return;
+    const auto add = [&](NodeId id) {
+      if (facts_[id].repeat_depth > 0 && std::ranges::count(group.nodes, id) == 0) {
+        group.nodes.push_back(id);
+      }
+    };
+    for (const FusionGroup::Store& store : group.stores) add(store.node);
     for (size_t next = 0; next < group.nodes.size(); ++next) {
       const Node& n = node(group.nodes[next]);
       for (size_t i = 0; i < n.operands.size(); ++i) {
-        const NodeId operand = n.operands[i];
-        if (TakesTile(n, i) && facts_[operand].repeat_depth > 0 &&
-            std::ranges::count(group.nodes, operand) == 0) {
-          group.nodes.push_back(operand);
-        }
+        if (TakesTile(n, i)) add(n.operands[i]);
       }
     }
     std::ranges::sort(group.nodes);

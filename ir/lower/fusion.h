@@ -15,7 +15,9 @@ struct FusionGroup {
   enum class Kind : uint8_t {
     kElementwise,  // Maps and gathers; every store has the group's shape.
     kRows,         // Maps, gathers and reductions, so a task walks whole rows.
-    kTopK,         // Rows, ending in a top-k.
+    kTopK,         // Rows, ending in a top-k that chooses in rounds.
+    kScan,         // Rows, ending in running sums.
+    kSort,         // Any other top-k. It reads its rows from memory.
     kMatmul,       // Matmuls that share their left operand, and maps on the results.
     kAttention,    // Matmuls, maps and a softmax that feed another matmul, and maps on its result.
     kDequantize,
@@ -27,8 +29,14 @@ struct FusionGroup {
   };
 
   struct Store {
+    struct Part {
+      NodeId concat;
+      int index;
+    };
+
     NodeId node;
     std::optional<int> output;  // The graph's output; if absent, the node's temporary.
+    std::optional<Part> part;   // If set, the node goes into a Concat's output or temporary.
   };
 
   Kind kind;
@@ -38,6 +46,9 @@ struct FusionGroup {
   std::optional<Attention> attention;
 
   bool Computes(NodeId id) const;
+  bool WalksRows() const {
+    return kind == Kind::kRows || kind == Kind::kTopK || kind == Kind::kScan;
+  }
 };
 
 // Cuts the graph into kernels, in launch order. `views` is AllViews(graph).

@@ -15,9 +15,6 @@ using tile::TileOver;
 using Values = std::vector<tile::Value>;
 using enum ScalarOp;
 
-// Scalar writes may reach memory as whole cache lines, so no two tasks write to the same one.
-constexpr int64_t kIdsPerLine = Plan::kAlignment / sizeof(int32_t);
-
 int64_t TypicalCount(const LoweringContext& context, NodeId ids) {
   return context.Typical(ElementCount(context.node(ids).shape));
 }

@@ -21,6 +21,10 @@ bool ReadsBeforeItStores(const LoweringContext& context, const FusionGroup& grou
   using enum FusionGroup::Kind;
   const bool stores_in_order = group.kind == kElementwise || group.kind == kMatmul;
   if (!stores_in_order && (group.kind != kRows || group.stores.size() > 1)) return false;
+  // The parts of a concatenation move.
+  if (std::ranges::any_of(group.stores, [](const auto& store) { return store.part.has_value(); })) {
+    return false;
+  }
   const FusionGroup::Store& last = group.stores.back();
   if (last.output != alias.output) return false;
 
@@ -75,6 +79,9 @@ void ChainScatters(LoweringContext& context, absl::Span<const FusionGroup> group
           context.views()[operands[2]].base != earlier && output_of(earlier) == output_of(later)) {
         context.Chain(earlier, later);
       }
+    }
+    for (const FusionGroup::Store& store : group->stores) {
+      if (store.part) read_later[context.views()[store.node].base] = true;
     }
     for (NodeId id : group->nodes) {
       for (NodeId source : SourcesOf(context, context.node(id))) {

@@ -9,7 +9,10 @@
 // to the context.
 namespace tilejit::ir {
 
-// Elementwise, row-wise, top-k and stack groups.
+// Scalar writes may reach memory as whole cache lines, so no two tasks write to the same one.
+inline constexpr int64_t kIdsPerLine = Plan::kAlignment / sizeof(int32_t);
+
+// Elementwise, row-wise, top-k, scan and stack groups.
 void EmitRowKernel(LoweringContext& context, const FusionGroup& group, std::string name);
 void EmitAttentionKernel(LoweringContext& context, const FusionGroup& group,
                          const std::string& name);

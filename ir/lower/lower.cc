@@ -8,6 +8,7 @@
 #include "ir/lower/in_place.h"
 #include "ir/lower/kernels.h"
 #include "ir/lower/matmul_kernel.h"
+#include "ir/lower/sort_kernels.h"
 #include "ir/support/status.h"
 #include "ir/tile/verify.h"
 
@@ -16,11 +17,23 @@ namespace {
 
 constexpr size_t kMaxOpsInName = 4;
 
+// The nodes that a group works on. A concatenation counts for the group that stores its first part.
+std::vector<NodeId> NodesOf(const FusionGroup& group) {
+  std::vector<NodeId> nodes = group.nodes;
+  for (const FusionGroup::Store& store : group.stores) {
+    if (store.part && store.part->index == 0 &&
+        std::ranges::count(nodes, store.part->concat) == 0) {
+      nodes.push_back(store.part->concat);
+    }
+  }
+  return nodes;
+}
+
 // The ops that were fused, such as "linear_silu_mul". Names come from the op table alone, so no
 // text of a user's reaches a symbol or a file name.
 std::string KernelName(const PrimitiveGraph& graph, const FusionGroup& group) {
   std::vector<absl::string_view> ops;
-  for (NodeId id : group.nodes) {
+  for (NodeId id : NodesOf(group)) {
     const Node& node = graph.nodes[id];
     if (node.call < 0 || node.shape.empty() || ops.size() == kMaxOpsInName) continue;
     const absl::string_view op = graph.calls[node.call];
@@ -55,7 +68,10 @@ void Emit(LoweringContext& context, const FusionGroup& group) {
     case kElementwise:
     case kRows:
     case kTopK:
+    case kScan:
       return EmitRowKernel(context, group, KernelName(context.graph(), group));
+    case kSort:
+      return EmitSortKernels(context, group);
     case kStack:
       return EmitRowKernel(context, group, "stack");
     case kMatmul:
@@ -84,7 +100,7 @@ absl::StatusOr<Lowered> Lower(const PrimitiveGraph& graph, const Target& target)
   ChainScatters(context, groups);
   std::vector<const FusionGroup*> group_of_launch;
   for (const FusionGroup& group : groups) {
-    context.BeginGroup(group.nodes);
+    context.BeginGroup(NodesOf(group));
     Emit(context, group);
     group_of_launch.resize(context.kernel_count(), &group);
   }

@@ -4,6 +4,7 @@
 
 #include "ir/lower/evaluator.h"
 #include "ir/lower/kernels.h"
+#include "ir/lower/sort_kernels.h"
 
 namespace tilejit::ir {
 namespace {
@@ -29,9 +30,9 @@ class RowKernel {
 
   void Emit(std::string name) && {
     tiles_.set_rows(out_.Spread(domain_.rows.extent, {schedule_.rows}));
-    if (group_.kind == Kind::kRows || group_.kind == Kind::kTopK) {
+    if (group_.WalksRows()) {
       std::ranges::remove_copy_if(group_.stores, std::back_inserter(unstored_),
-                                  [&](const auto& store) { return IsTopK(store); });
+                                  [&](const auto& store) { return IsLast(store); });
       EmitColumns();
       EmitStores();
     } else {
@@ -120,21 +121,36 @@ class RowKernel {
       });
     }
     if (group_.kind == Kind::kTopK) EmitTopK(group_.stores.back().node);
+    if (group_.kind == Kind::kScan) EmitScan(group_.stores.back().node);
   }
 
-  bool IsTopK(const FusionGroup::Store& store) const {
-    return context_.node(store.node).As<primitive::TopK>();
+  // Whether it stores the top-k or the scan that the group ends in.
+  bool IsLast(const FusionGroup::Store& store) const {
+    return group_.kind != Kind::kRows && store.node == group_.stores.back().node;
   }
 
-  // An i32 that orders as top-k does: the two zeros are one, and NaN is highest.
-  Value OrderKey(Value x) {
-    if (out_.type(x).dtype == DType::kI32) return x;
-    const Value bits = out_.Cast(x, DType::kI32, kBitcast);
-    const Value negative = out_.Map(kLess, {bits, out_.Splat(bits, 0)});
-    const Value negated = out_.Map(kSub, {out_.Splat(bits, Index(Lowest(DType::kI32))), bits});
-    const Value key = out_.Map(kSelect, {negative, negated, bits});
-    const Value is_nan = out_.Map(kNotEqual, {x, x});
-    return out_.Map(kSelect, {is_nan, out_.Splat(bits, Index(Highest(DType::kI32))), key});
+  void StoreLast(const Piece& cols, Value tile) {
+    for (const FusionGroup::Store& store : group_.stores) {
+      if (IsLast(store)) tiles_.Store(store, cols, tile);
+    }
+  }
+
+  // A tile is summed from 0 and then raised, which rounds less than going on from the last sum.
+  void EmitScan(NodeId id) {
+    const Node& node = context_.node(id);
+    Values start;
+    if (!FitsOneTile(Width(id))) start.push_back(Column(node.dtype, Index(0)));
+    out_.Sweep(Width(id), {schedule_.cols}, start, [&](const Piece& cols, const Values& before) {
+      const Value tile = tiles_.EvaluateFull(node.operands[0], cols);
+      const Value sums = out_.Make<tile::op::Scan>(out_.type(tile), tile);
+      StoreLast(cols, before.empty() ? sums : out_.Map(kAdd, {sums, before[0]}));
+      if (before.empty()) return Values{};
+      const Value counts = out_.Make<tile::op::Iota>(TileOver(DType::kI32, Piece{}, cols), 1);
+      const Value is_end = out_.Map(kEqual, {counts, out_.Splat(counts, cols.size)});
+      const Value end = out_.Map(kSelect, {is_end, sums, out_.Splat(sums, Index(0))});
+      const Value total = out_.Make<tile::op::Reduce>(out_.type(before[0]), kAdd, end);
+      return Values{out_.Map(kAdd, {total, before[0]})};
+    });
   }
 
   // Each round takes the least rank among the largest keys, and strikes it out. A rank is the
@@ -148,7 +164,8 @@ class RowKernel {
     const auto reduce = [&](ScalarOp op, Value tile) {
       return out_.Make<tile::op::Reduce>(TileOver(DType::kF32, tiles_.rows(), Piece{}), op, tile);
     };
-    const Value x = tiles_.EvaluateFull(context_.node(id).operands[0], cols);
+    const Value x =
+        out_.Cast(tiles_.EvaluateFull(context_.node(id).operands[0], cols), DType::kF32);
     const Value is_nan = out_.Map(kNotEqual, {x, x});
     const Value positions = iota(cols);
     const Value early = out_.Map(kSub, {positions, out_.Splat(positions, width)});
@@ -176,9 +193,7 @@ class RowKernel {
     const Piece wanted{0, k, wide.box};
     const Value result =
         out_.Make<tile::op::Narrow>(TileOver(DType::kI32, tiles_.rows(), wanted), ids);
-    for (const FusionGroup::Store& store : group_.stores) {
-      if (IsTopK(store)) tiles_.Store(store, wanted, result);
-    }
+    StoreLast(wanted, result);
   }
 
   // Each round finds the first element that comes after the last round's, by key and then by
@@ -186,15 +201,17 @@ class RowKernel {
   void EmitTopK(NodeId id) {
     const NodeId source = context_.node(id).operands[0];
     const Dim width = Width(source);
+    const bool descending = context_.node(id).As<primitive::TopK>()->descending;
     if (schedule_.strikes_out && FitsOneTile(width) && FitsOneTile(Width(id)) && width != 1 &&
-        context_.node(source).dtype == DType::kF32) {
+        descending && IsFloat(context_.node(source).dtype)) {
       return EmitStrikingTopK(id, *width.constant(), *Width(id).constant());
     }
     const Index lowest = Lowest(DType::kI32);
     const Index highest = Highest(DType::kI32);
     std::optional<Value> whole_row;
     const auto keys = [&](const Piece& cols) {
-      return whole_row ? *whole_row : OrderKey(tiles_.EvaluateFull(source, cols));
+      return whole_row ? *whole_row
+                       : OrderKey(out_, tiles_.EvaluateFull(source, cols), !descending);
     };
     if (FitsOneTile(width)) whole_row = keys({0, *width.constant(), *width.constant()});
     const auto positions = [&](const Piece& cols) {
@@ -222,9 +239,7 @@ class RowKernel {
             out_.Map(kAnd, {out_.Map(kEqual, {key, best}), out_.Map(kLess, {after, position})});
         return out_.Map(kSelect, {hit, position, out_.Splat(key, highest)});
       });
-      for (const FusionGroup::Store& store : group_.stores) {
-        if (IsTopK(store)) tiles_.Store(store, round, chosen);
-      }
+      StoreLast(round, chosen);
       return Values{best, chosen};
     });
   }

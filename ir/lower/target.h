@@ -88,6 +88,9 @@ class Target {
     // Pass tiles from a matmul through the vector unit to a second one, in a loop. Without this,
     // attention keeps its scores in memory.
     bool fuse_attention = false;
+    // How many elements a top-k may visit in all, in a round over the row for each choice, before
+    // selecting and sorting is faster.
+    int64_t topk_round_budget = 12000;
   };
 
   virtual ~Target() = default;

@@ -1,6 +1,6 @@
 // Every function is branch-free, and good to a few units in the last place over all of f32,
 // subnormals and infinities included. The polynomials are minimax fits on the stated intervals,
-// except the logarithm's, which is the series of atanh.
+// except the logarithm's, which is the series of atanh, and the Taylor series of sine and cosine.
 
 #include "ir/math/functions.h"
 
@@ -102,6 +102,76 @@ Scalar Erf(Scalar x) {
   return WithSignOf(x, Select(a < 0.9, MulAdd(a, series, a), 1 - log_erfc.Apply(ScalarOp::kExp)));
 }
 
+// An angle as a count of quarter turns, of which only the two low bits matter, and a rest that is
+// at most pi / 4 in size.
+struct ReducedAngle {
+  Scalar quarters;
+  Scalar rest;
+};
+
+// Payne and Hanek's reduction, in 32-bit lanes. A magnitude is m * 2^e for a whole m. The bits of
+// 2^e / 2 pi before the point make whole turns, so m meets only the next 82.
+ReducedAngle ReduceAngle(Scalar a) {
+  constexpr uint32_t kTurnsPerRadian[] = {0,          0x28BE60DB, 0x9391054A, 0x7F09D5F4,
+                                          0x7D4D3770, 0x36D8A566, 0x4F10E410, 0x7F9458EA};
+  const std::vector<int32_t> table(std::begin(kTurnsPerRadian), std::end(kTurnsPerRadian));
+  const Scalar m = (a.Bits() & ((1 << kMantissaBits) - 1)) | (1 << kMantissaBits);
+  const Scalar first_bit = (a.Bits() >> kMantissaBits) - (kBiasOfF32 + kMantissaBits - 32);
+  const Scalar low_bits = (m.Of(1) << first_bit) - 1;
+  std::vector<Scalar> words, window;
+  for (int i = 0; i < 4; ++i) words.push_back(((first_bit >> 5) + i).LookUp(table));
+  for (int i = 0; i < 3; ++i) {
+    window.push_back((words[i] << first_bit) | ((words[i + 1] >> (0 - first_bit)) & low_bits));
+  }
+  // Of 32, 26 and 24 bits.
+  const Scalar high = window[0];
+  const Scalar middle = (window[1] >> 6) & ((1 << 26) - 1);
+  const Scalar low = ((window[1] & 63) << 18) | ((window[2] >> 14) & ((1 << 18) - 1));
+
+  // Floats estimate what m * middle carries. What they miss fits a lane, so wrapping finds it.
+  const Scalar real_m = m.Cast(DType::kF32);
+  const Scalar carry = (real_m * middle.Cast(DType::kF32) * 0x1p-26).Cast(DType::kI32);
+  const Scalar missed = (m * middle - (carry << 26)).Cast(DType::kF32);
+  // The angle is whole + fraction, in units of 2^-32 turns.
+  const Scalar whole = m * high + carry;
+  const Scalar fraction = MulAdd(real_m * 0x1p-24, low.Cast(DType::kF32), missed) * 0x1p-26;
+  const Scalar quarters = (whole + (1 << 29)) >> 30;
+  const Scalar units = whole - (quarters << 30);
+
+  // The unit in two parts. The first has so few bits that its product with `coarse` is exact.
+  constexpr double kUnit = std::numbers::pi * 0x1p-31;
+  constexpr double kUnitHigh = 0x1.92p-30;
+  const Scalar rounded = (units + (1 << 13)) & -(1 << 14);
+  const Scalar coarse = rounded.Cast(DType::kF32);
+  const Scalar fine = (units - rounded).Cast(DType::kF32) + fraction;
+  const Scalar rest =
+      MulAdd(coarse, a.Of(kUnitHigh), MulAdd(coarse, a.Of(kUnit - kUnitHigh), fine * kUnit));
+  const Scalar is_small = a < std::numbers::pi / 4;
+  // a - a is NaN unless a is finite.
+  return {Select(is_small, m.Of(0), quarters), Select(is_small, a, rest + (a - a))};
+}
+
+Scalar SineOf(Scalar quarters, Scalar r) {
+  const Scalar z = r * r;
+  const Scalar sine =
+      MulAdd(r * z, Polynomial(z, {1.0 / 362880, -1.0 / 5040, 1.0 / 120, -1.0 / 6}), r);
+  const Scalar cosine =
+      Polynomial(z, {-1.0 / 3628800, 1.0 / 40320, -1.0 / 720, 1.0 / 24, -1.0 / 2, 1});
+  const Scalar value = Select(Equal(quarters & 1, 0), sine, cosine);
+  return (value.Bits() ^ (quarters >> 1 << 31)).FromBits();
+}
+
+Scalar Sin(Scalar x) {
+  const auto [quarters, rest] = ReduceAngle(Abs(x));
+  // A negative angle's sine is that of its magnitude, half a turn on.
+  return SineOf(quarters + ((x.Bits() >> 31) & 2), rest);
+}
+
+Scalar Cos(Scalar x) {
+  const auto [quarters, rest] = ReduceAngle(Abs(x));
+  return SineOf(quarters + 1, rest);
+}
+
 ScalarFunction Define(absl::string_view name, int cost, Scalar (*body)(Scalar),
                       absl::string_view doc, bool keeps_integers = false) {
   return {{name, 1, ScalarKind::kFloat, cost},
@@ -125,6 +195,8 @@ absl::Span<const ScalarFunction> Functions() {
       Define("log", 24, Log, "Natural logarithm."),
       Define("tanh", 28, Tanh, "Hyperbolic tangent."),
       Define("erf", 32, Erf, "The error function."),
+      Define("sin", 80, Sin, "Sine, of an angle in radians of any size."),
+      Define("cos", 80, Cos, "Cosine, likewise."),
       Define("floor", 4, Floor, "The greatest whole number that is not above x.",
              /*keeps_integers=*/true),
   };

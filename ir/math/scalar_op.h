@@ -45,6 +45,8 @@ enum class ScalarOp : uint8_t {
   kLog,
   kTanh,
   kErf,
+  kSin,
+  kCos,
 };
 
 inline constexpr ScalarOp kFirstFunction = ScalarOp::kRound;

@@ -13,6 +13,7 @@ OpGroup MatmulOps();
 OpGroup ExpertOps();
 OpGroup RankOps();
 OpGroup ViewOps();
+OpGroup PositionOps();
 OpDef AttentionOp();
 
 inline constexpr int64_t kMaxExperts = 1 << 20;
@@ -57,6 +58,8 @@ Expr Sigmoid(Expr x);
 Expr Softplus(Expr x);
 Expr Softmax(Expr x);
 
+// The positions of each row's elements in a stable sort.
+absl::StatusOr<Expr> SortedPositions(Expansion& call, Expr x, bool descending);
 // The positions of the `k` best of each row, after checking that there are that many.
 absl::StatusOr<Expr> BestPositions(Expansion& call, Expr x, const Dim& k);
 

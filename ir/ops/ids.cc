@@ -18,6 +18,11 @@ bool ChosenBelow(Expr ids, const Dim& limit) {
 
 }  // namespace
 
+absl::StatusOr<Expr> SortedPositions(Expansion& call, Expr x, bool descending) {
+  TJ_RETURN_IF_ERROR(CheckCountable(call, x.width()));
+  return TopK(x, x.width(), descending);
+}
+
 absl::StatusOr<Expr> BestPositions(Expansion& call, Expr x, const Dim& k) {
   TJ_ASSIGN_OR_RETURN(const int64_t count, call.Static(k));
   if (count < 0 || !call.AtLeast(x.width(), count)) {

@@ -11,8 +11,9 @@ namespace tilejit::ir {
 
 absl::Span<const OpGroup> OpTable() {
   // Never destroyed: a host's threads may outlive static destructors.
-  static const auto* const table = new std::vector<OpGroup>{
-      ElementwiseOps(), ActivationOps(), RowOps(), MatmulOps(), ExpertOps(), RankOps(), ViewOps()};
+  static const auto* const table =
+      new std::vector<OpGroup>{ElementwiseOps(), ActivationOps(), RowOps(),  MatmulOps(),
+                               ExpertOps(),      RankOps(),       ViewOps(), PositionOps()};
   return *table;
 }
 

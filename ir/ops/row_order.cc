@@ -160,6 +160,7 @@ RowOrder RowOrders::Infer(NodeId id, int axis) {
       node.op, [&](const primitive::Input&) { return RowOrder{.input_axis = input_axes_++}; },
       [&](const primitive::Constant&) { return RowOrder(); },
       [&](const primitive::Iota&) { return RowOrder(); },
+      [&](const primitive::Table&) { return RowOrder(); },
       [&](const primitive::Reshape&) {
         const auto source = AxisBeforeReshape(nodes[node.operands[0]].shape, node.shape, axis);
         return source ? first(*source) : RowOrder();
@@ -172,6 +173,8 @@ RowOrder RowOrders::Infer(NodeId id, int axis) {
       },
       [&](const primitive::Map&) { return paired(); },
       [&](const primitive::Reduce&) { return paired(); },
+      [&](const primitive::Scan&) { return paired(); },
+      [&](const primitive::Concat& op) { return axis == op.axis ? RowOrder() : paired(); },
       [&](const primitive::Gather& op) {
         return axis == op.axis ? At(node.operands[1], axis) : paired();
       },

@@ -16,10 +16,11 @@ absl::Status ExpandFloatRows(Expansion& call) {
   return call.Return(Formula(x.AsFloat()), x.FloatType());
 }
 
+template <Expr (*Sum)(Expr)>
 absl::Status ExpandSum(Expansion& call) {
   TJ_ASSIGN_OR_RETURN(const Tensor x, call.Rows("x"));
   const DType dtype = Promote(x.dtype, DType::kI32);
-  return call.Return(RowSum(x.For(dtype)), dtype);
+  return call.Return(Sum(x.For(dtype)), dtype);
 }
 
 template <ScalarOp Op>
@@ -30,23 +31,34 @@ absl::Status ExpandExtreme(Expansion& call) {
   return call.Return(Less(extreme.Number(0.0), extreme), DType::kBool);
 }
 
-absl::StatusOr<Expr> Best(Expansion& call, const Tensor& x, const Dim& k) {
+absl::StatusOr<Tensor> Ranked(const Expansion& call) {
+  TJ_ASSIGN_OR_RETURN(Tensor x, call.Rows("x"));
   if (x.dtype == DType::kI64) return BadInput("i64 is for ids; rank cast(x, i32) instead");
-  return BestPositions(call, x.For(Promote(x.dtype, DType::kI32)), k);
+  return x;
+}
+
+absl::Status ReturnValuesAndIds(Expansion& call, const Tensor& x, Expr ids) {
+  return call.Return(
+      {Tensor{Gather(x.held, ids, x.rank() - 1), x.dtype}, Tensor{ids, DType::kI32}});
 }
 
 absl::Status ExpandArgmax(Expansion& call) {
-  TJ_ASSIGN_OR_RETURN(const Tensor x, call.Rows("x"));
+  TJ_ASSIGN_OR_RETURN(const Tensor x, Ranked(call));
   if (x.held.width() == 0) return BadInput("an empty row has no largest element");
-  TJ_ASSIGN_OR_RETURN(const Expr ids, Best(call, x, 1));
+  TJ_ASSIGN_OR_RETURN(const Expr ids, BestPositions(call, x.held, 1));
   return call.Return(ids, DType::kI32);
 }
 
 absl::Status ExpandTopK(Expansion& call) {
-  TJ_ASSIGN_OR_RETURN(const Tensor x, call.Rows("x"));
-  TJ_ASSIGN_OR_RETURN(const Expr ids, Best(call, x, call.integer("k")));
-  return call.Return(
-      {Tensor{Gather(x.held, ids, x.rank() - 1), x.dtype}, Tensor{ids, DType::kI32}});
+  TJ_ASSIGN_OR_RETURN(const Tensor x, Ranked(call));
+  TJ_ASSIGN_OR_RETURN(const Expr ids, BestPositions(call, x.held, call.integer("k")));
+  return ReturnValuesAndIds(call, x, ids);
+}
+
+absl::Status ExpandSort(Expansion& call) {
+  TJ_ASSIGN_OR_RETURN(const Tensor x, Ranked(call));
+  TJ_ASSIGN_OR_RETURN(const Expr ids, SortedPositions(call, x.held, call.flag("descending")));
+  return ReturnValuesAndIds(call, x, ids);
 }
 
 template <bool kCentered>
@@ -89,7 +101,8 @@ OpGroup RowOps() {
   return {
       "Over the last axis",
       {
-          OnRows("row_sum", "The axis stays, with size 1. Bool, i8 and i16 give i32.", ExpandSum),
+          OnRows("row_sum", "The axis stays, with size 1. Bool, i8 and i16 give i32.",
+                 ExpandSum<RowSum>),
           OnRows("row_mean", "Likewise. Integers give f32; an empty row gives NaN.",
                  ExpandFloatRows<RowMean>),
           OnRows("row_max", "Likewise. NaN propagates; an empty row gives the type's lowest value.",
@@ -97,6 +110,7 @@ OpGroup RowOps() {
           OnRows("row_min", "Likewise, with the type's highest value.",
                  ExpandExtreme<ScalarOp::kMin>),
           OnRows("row_argmax", "The ids of `topk(x, k=1)`.", ExpandArgmax),
+          OnRows("cumsum", "The running sums, with the type of `row_sum`.", ExpandSum<RunningSum>),
           OnRows("softmax", "A row of only -inf gives NaN.", ExpandFloatRows<Softmax>),
           OnRows("log_softmax", "`log(softmax(x))`, without underflow.",
                  ExpandFloatRows<LogSoftmax>),
@@ -115,8 +129,14 @@ OpGroup RowOps() {
            {Required("x"), Required("k", ParamKind::kInteger)},
            {"values", "ids"},
            "The k largest, best first, with distinct i32 ids. NaN beats every number, and ties go "
-           "to the lowest id. Takes k passes over the row.",
+           "to the lowest id.",
            ExpandTopK},
+          {"sort",
+           {Required("x"), Defaulted("descending", ParamKind::kFlag, false)},
+           {"values", "ids"},
+           "A stable sort, with the i32 position that each value had. NaN is the largest, and the "
+           "two zeros are equal.",
+           ExpandSort},
           {"quantize",
            {Required("x")},
            {"q", "scale"},

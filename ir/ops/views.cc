@@ -141,6 +141,23 @@ absl::Status ExpandTakeAlong(Expansion& call) {
   return call.Return(Gather(x.held, ids, x.rank() - 1), x.dtype);
 }
 
+absl::Status ExpandConcat(Expansion& call) {
+  const Tensor a = call.tensor("a"), b = call.tensor("b");
+  if (a.rank() == 0 || a.rank() != b.rank()) {
+    return BadInput("'a' and 'b' must be tensors of one rank; reshape them");
+  }
+  TJ_ASSIGN_OR_RETURN(const int axis, call.Axis(call.integer("axis"), a.rank()));
+  Shape fitting = b.shape();
+  fitting[axis] = a.shape()[axis];
+  if (!call.Equal(a.shape(), fitting)) {
+    return BadInput("the sizes must be equal on every axis but axis ", axis);
+  }
+  const DType dtype = ResultType({a, b});
+  const bool as_stored = a.held.dtype() == dtype && b.held.dtype() == dtype;
+  const auto part = [&](const Tensor& x) { return as_stored ? x.held : x.For(dtype); };
+  return call.Return(Concat({part(a), part(b)}, axis), dtype);
+}
+
 }  // namespace
 
 OpGroup ViewOps() {
@@ -186,6 +203,12 @@ OpGroup ViewOps() {
            "of range is an error, and of equal ids the last wins. "
            "[In place](embedding.md#outputs-in-place), only those rows are written.",
            ExpandScatter},
+          {"concat",
+           {Required("a"), Required("b"), Defaulted("axis", kInteger, Dim(-1))},
+           {"y"},
+           "`a` and then `b` along `axis`. What computes a part writes it in its place, and nested "
+           "calls copy nothing twice.",
+           ExpandConcat},
       }};
 }
 

@@ -247,6 +247,12 @@ struct Collapse {
   Value tile;
 };
 
+// The running sums along each row, added in any order.
+struct Scan {
+  Value result;
+  Value tile;
+};
+
 // acc [m, n] + left [m, k] x right [k, n]. The result takes the place of `acc`, which is used by
 // nothing afterwards. Floats accumulate in f32, integers in i32.
 struct Mma {
@@ -272,7 +278,7 @@ struct Move {
 struct Op {
   std::variant<op::Symbol, op::Block, op::Arith, op::Read, op::Write, op::For, op::If, op::Load,
                op::Store, op::Splat, op::Iota, op::Broadcast, op::Narrow, op::Map, op::Lookup,
-               op::Reduce, op::Collapse, op::Mma, op::Move>
+               op::Reduce, op::Collapse, op::Scan, op::Mma, op::Move>
       kind;
   int line = 0;  // In the text that it was parsed from.
 

@@ -381,6 +381,14 @@ class TypeChecker {
     Require(ranges_.AtMost(1, source.valid_rows), "the column may be empty; skip empty tiles");
   }
 
+  void Check(const op::Scan& scan) {
+    const TileType& source = type(scan.tile);
+    RequireVec(scan.tile);
+    Require(IsArithmetic(source.dtype) && ByteSize(source.dtype) >= 4,
+            "a scan sums f32, i32 or i64; cast first");
+    Require(type(scan.result) == source, "a scan keeps its tile's type");
+  }
+
   void Check(const op::Mma& mma) {
     const TileType& acc = type(mma.acc);
     const TileType& left = type(mma.left);

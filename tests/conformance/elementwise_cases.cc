@@ -73,6 +73,10 @@ std::vector<Case> ElementwiseCases() {
         output y_rsqrt = rsqrt(wild)
         output y_tanh = tanh(wild)
         output y_erf = erf(wild))"},
+      {"waves", {"f32", "bf16"}, R"(
+        input wild: $0[m, n]
+        output y_sin = sin(wild)
+        output y_cos = cos(wild))"},
       {"activations", {"f32", "f16", "bf16", "i8"}, R"(
         input wild: $0[m, n]
         output y_sigmoid = sigmoid(wild)

@@ -193,7 +193,7 @@ absl::Status Check(const Target& target, const std::string& text, const Sizes& s
 
 // An approximation can be poor in a narrow range, which the sweeps have too few values to find.
 TEST_P(GraphTest, FunctionsAreAccurateEverywhere) {
-  for (std::string op : {"exp", "log", "tanh", "erf", "softplus"}) {
+  for (std::string op : {"exp", "log", "tanh", "erf", "softplus", "sin", "cos"}) {
     const std::string text = "input wild: f32[n]\noutput y = " + op + "(wild)";
     EXPECT_TRUE(Passes(Check(target(), text, {{"n", 300000}}, {Layout::kDense}))) << op;
   }

@@ -27,6 +27,44 @@ std::vector<Case> RowCases() {
         input tied: $0[m, 17]
         values, ids = topk(tied, k=17)
         output values, ids)"},
+      {"sort", {"f32", "f16", "i32", "bool"}, R"(
+        input wild: $0[m, n]
+        input tied: $0[m, n]
+        values, ids = sort(wild)
+        tied_values, tied_ids = sort(tied, descending=true)
+        output values, ids, tied_values, tied_ids)"},
+      {"sort_rank_4", {"f32"}, R"(
+        input tied: $0[2, m, 2, n]
+        values, ids = sort(-tied)
+        output ids)"},
+      {"cumsum", {"f32", "bf16", "i8", "i64"}, R"(
+        input spiked: $0[m, n]
+        output y = cumsum(spiked)
+        output of_shares = cumsum(softmax(spiked * 0.01)))"},
+      {"arange", {"i32", "f32"}, R"(
+        input x: $0[m, n]
+        output plain = arange(2*n + 1)
+        output grid = x + reshape(arange(m), [m, 1]) * arange(n))"},
+      {"rope", {"f32 i32", "bf16 i64"}, R"(
+        input x: $0[m, 2, 32]
+        input ids_of_300: $1[m]
+        input gamma: $0[32]
+        output halves = rope(rms_norm(x, gamma), ids_of_300)
+        output pairs = rope(x, ids_of_300, theta=500, interleaved=true))"},
+      {"rope_partial", {"f32", "bf16"}, R"(
+        input x: $0[2, 3, 1, n]
+        input positions: f32[2, 3]
+        output halves = rope(x, positions * 9, rotary_dim=10)
+        output pairs = cast(rope(x, 7, interleaved=true, rotary_dim=2, rotary_start=3), f16))"},
+      {"rope_scaled", {"f32"}, R"(
+        input x: $0[5, 1, 64]
+        input ids_of_900: i32[5]
+        input factors: $0[32]
+        output linear = rope(x, ids_of_900, freq_factors=abs(factors) + 1, freq_scale=0.25)
+        output yarn = rope(x, ids_of_900, freq_scale=0.125, yarn_context=512)
+        output tuned = rope(x, ids_of_900, interleaved=true, freq_scale=0.25, attention_factor=1.5,
+                            yarn_context=256, beta_fast=16, beta_slow=2, truncate=false,
+                            ext_factor=0.5))"},
       {"softmax", {"f32", "f16", "bf16"}, R"(
         input spiked: $0[m, n]
         output y = softmax(spiked)

@@ -41,6 +41,20 @@ std::vector<Case> ViewCases() {
         input x: $0[3, m, n]
         input ids_of_m: $1[2, 2]
         output y = gather(x, ids_of_m, axis=1))"},
+      {"concat", {"bf16 bf16", "f16 f32", "bool i64", "u8 u8"}, R"(
+        input a: $0[m, n]
+        input b: $1[m, k]
+        input c: $1[k, n]
+        output wide = concat(a, b)
+        output tall = concat(concat(c, a, axis=0), c, axis=-2))"},
+      {"concat_of_results", {"f32", "bf16"}, R"(
+        input x: $0[m, 2, n]
+        weight w: $0[5, n]
+        both = concat(linear(x, w), x)
+        output both
+        output totals = row_max(both)
+        output rounded = cast(concat(softmax(x), concat(row_max(x), -x)), f16)
+        output counted = concat(arange(n), arange(m)))"},
       {"take_along", {"f32 i32", "bf16 i64", "i8 i32"}, R"(
         input x: $0[m, n]
         input ids_of_n: $1[m, k]

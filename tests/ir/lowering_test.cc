@@ -118,11 +118,35 @@ TEST(Fusion, TheseAreOneKernelWithNoWorkspace) {
            inputs + "s = x + r\noutput s\noutput y = rms_norm(s, g)",
            inputs + "q, scale = quantize(silu(x) * r)\noutput q, scale",
            inputs + "output y = row_argmax(tanh(x))",
+           inputs + "output y = cumsum(softmax(x))",
+           inputs + "output y = concat(concat(exp(x), r, axis=0), x * r, axis=0)",
+           inputs + "output y = cast(concat(softmax(x), row_max(x)), f16)",
        }) {
     const Plan plan = LowerText(source).plan;
     EXPECT_THAT(plan.launches, SizeIs(1)) << source;
     EXPECT_THAT(plan.temporaries, SizeIs(0)) << source;
   }
+}
+
+TEST(Fusion, RopesShareTheirSinesAndJoinTheNormBeforeThem) {
+  for (const char* options : {"", ", interleaved=true", ", interleaved=true, rotary_dim=32"}) {
+    const Lowered lowered = LowerText(absl::StrCat(
+        "input q: bf16[t, 8, 64]\ninput k: bf16[t, 2, 64]\ninput p: i32[t]\nweight g: bf16[64]\n",
+        "output a = rope(rms_norm(q, g), p", options, ")\n",  //
+        "output b = rope(rms_norm(k, g), p", options, ")"));
+    EXPECT_THAT(lowered.plan.launches, SizeIs(3)) << options;
+    EXPECT_THAT(lowered.plan.temporaries, SizeIs(1)) << options;
+  }
+}
+
+TEST(Lowering, OnlyAFewChoicesFromAShortRowTakeARoundEach) {
+  const auto launches = [](int k, int width) {
+    return Launches(LowerText(
+        absl::StrCat("input x: f32[t, ", width, "]\nv, i = topk(x, k=", k, ")\noutput i")));
+  };
+  EXPECT_THAT(launches(8, 128), SizeIs(1));
+  EXPECT_THAT(launches(500, 1000), testing::Contains(HasSubstr("radix_sort")));
+  EXPECT_THAT(launches(50, 151936), testing::Contains(HasSubstr("best_of_chunks")));
 }
 
 TEST(Fusion, ACubeKernelOnlyStoresItsAccumulator) {

@@ -134,6 +134,22 @@ VecValue Reduce(ScalarOp op, const VecValue& x, bool may_have_nans) {
   return Wrap(ReduceRows(binary, x.wide, may_have_nans), x.dtype);
 }
 
+// Each step adds the lane that is twice as far back as the last step's.
+VecValue Scan(const VecValue& x) {
+  if (x.dtype == DType::kI64) return {x.dtype, ScanWideRows(x.wide)};
+  Vec sums = Materialized(x.wide);
+  const Extent extent = sums.extent;
+  const Vec rows = CountingRow(*sums.out, 0, extent.rows, extent.valid_rows);
+  const Vec cols = CountingRow(*sums.out, 0, extent.cols, extent.valid_cols);
+  const Vec col_of_lane = Materialized({sums.out, extent, Type::kI32, Vec::kRow, TileOf(cols)});
+  for (int64_t back = 1; back < extent.cols; back *= 2) {
+    const Vec sources = Binary(Op::kMax, cols + static_cast<double>(-back), cols.Number(0));
+    const Mask stays = Compare(col_of_lane, Comparison::kLt, col_of_lane.Number(back));
+    sums = Select(stays, sums, sums + GatherGrid(sums, rows, sources));
+  }
+  return {x.dtype, sums};
+}
+
 VecValue Map(ScalarOp op, absl::Span<const VecValue> operands, DType result) {
   const VecValue& first = operands.front();
   const VecValue& last = operands.back();

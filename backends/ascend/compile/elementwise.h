@@ -43,5 +43,7 @@ VecValue LookUp(absl::Span<const int32_t> table, const VecValue& indices);
 VecValue RunProgram(const ir::ScalarProgram& program, const std::vector<VecValue>& inputs);
 // As ReduceRows.
 VecValue Reduce(ir::ScalarOp op, const VecValue& x, bool may_have_nans);
+// The running sums along each row.
+VecValue Scan(const VecValue& x);
 
 }  // namespace tilejit::ascend::compile

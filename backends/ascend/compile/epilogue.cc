@@ -52,7 +52,8 @@ absl::Status CheckIsElementwise(const ir::tile::Kernel& kernel, const ir::tile::
                    kVectorCoresPerCluster * kFractal);
   }
   const auto fits = [&](const ir::tile::Op& op) {
-    if (BodyOf(op) || op.As<ops::Reduce>() || op.As<ops::Narrow>() || op.As<ops::Move>()) {
+    if (BodyOf(op) || op.As<ops::Reduce>() || op.As<ops::Scan>() || op.As<ops::Narrow>() ||
+        op.As<ops::Move>()) {
       return false;
     }
     if (!SubjectOf(op)) return true;

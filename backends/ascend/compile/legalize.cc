@@ -311,6 +311,11 @@ class Legalizer {
     scope_.Fail(Refused("a tile cannot steer a core; store it, and read it in the next kernel"));
   }
 
+  void Lower(const op::Scan& scan) {
+    const VecValue& x = lanes(scan.tile);
+    lanes_[scan.result] = kernel_.type(scan.tile).cols == 1 ? x : Scan(x);
+  }
+
   void Lower(const op::Mma& mma) { cube_.Multiply(mma); }
 
   void Lower(const op::Move& move) {

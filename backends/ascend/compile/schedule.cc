@@ -33,7 +33,8 @@ ir::Target::Abilities Scheduler::abilities() const {
           .clear_accumulators = false,
           .gather_left_operands = false,
           .gather_in_epilogues = false,
-          .run_small_tasks = false};
+          .run_small_tasks = false,
+          .topk_round_budget = 1 << 17};
 }
 
 ir::RowSchedule Scheduler::Schedule(const ir::RowProblem& problem) const {

@@ -73,4 +73,17 @@ Vec ReduceWideRows(ScalarOp op, const Vec& x) {
   return result;
 }
 
+Vec ScanWideRows(const Vec& x) {
+  Emitter& out = *x.out;
+  Vec sums = NewVec(out, "sums", Type::kI64, x.extent);
+  out.Repeat("r", x.extent.valid_rows, [&](const Expr& row) {
+    out.Append(Write{LaneOf(sums, row, 0), ReadLane(x, row, 0)});
+    out.Loop("c", 1, x.extent.valid_cols, 1, [&](const Expr& col) {
+      const std::vector<Expr> terms = {ReadLane(sums, row, col - 1), ReadLane(x, row, col)};
+      WriteWords(out, LaneOf(sums, row, col), Compute(out, ScalarOp::kAdd, terms));
+    });
+  });
+  return sums;
+}
+
 }  // namespace tilejit::ascend::compile

@@ -13,5 +13,7 @@ namespace tilejit::ascend::compile {
 Vec MapWide(ir::ScalarOp op, absl::Span<const Vec> operands);
 // As ReduceRows.
 Vec ReduceWideRows(ir::ScalarOp op, const Vec& x);
+// The running sums along each row.
+Vec ScanWideRows(const Vec& x);
 
 }  // namespace tilejit::ascend::compile

@@ -7,6 +7,7 @@
 #include "backends/cpu/matmul/matmul.h"
 #include "backends/cpu/rows/loop_nest.h"
 #include "backends/cpu/rows/row_reader.h"
+#include "backends/cpu/rows/scan.h"
 #include "backends/cpu/weights/row_decoder.h"
 
 namespace tilejit::cpu {
@@ -113,6 +114,10 @@ class KernelWriter {
   }
 
   void Write(const op::Arith& arith) {
+    if (arith.op == ScalarOp::kDiv && frame_.RangeOf(arith.operands[0]).lowest >= 0) {
+      return frame_.SetIndex(arith.result,
+                             e_.Div(Index(arith.operands[0]), *arith.operands[1].constant()));
+    }
     const ScalarKind kind = Info(arith.op).kind;
     LlvmValues operands;
     for (tile::Index operand : arith.operands) {
@@ -218,6 +223,7 @@ class KernelWriter {
   // What was computed here and stored is read back, which is cheaper than computing it again.
   void Write(const op::Store& store) {
     Sink sink{store.tile, frame_.RowsAt(store.to), store.to.col_stride};
+    sink.address = &store.to;
     if (store.to.col_stride == 1 && llvm::is_contained(computed_here_, store.tile))
       sink.defines = store.tile;
     Add(sink);
@@ -240,6 +246,11 @@ class KernelWriter {
     };
     SetIndex(collapse.result,
              e_.Loop(e_.Int(0), Index(frame_.type(collapse.tile).valid_rows), 1, {none}, step)[0]);
+  }
+
+  void Write(const op::Scan& scan) {
+    Flush();
+    WriteScan(frame_, scan);
   }
 
   void Write(const op::Mma& mma) { matmuls_.Write(mma); }

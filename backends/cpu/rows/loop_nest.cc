@@ -1,6 +1,7 @@
 #include "backends/cpu/rows/loop_nest.h"
 
 #include <numeric>
+#include <set>
 
 #include "backends/cpu/emit/scalar_ops.h"
 #include "backends/cpu/rows/row_reader.h"
@@ -9,6 +10,37 @@ namespace tilejit::cpu {
 namespace {
 
 using llvm::Value;
+
+// An index as the sum of a constant and of other values.
+struct Addends {
+  explicit Addends(Value* index) { Add(index); }
+
+  void Add(Value* index) {
+    if (const auto* number = llvm::dyn_cast<llvm::ConstantInt>(index)) {
+      constant += number->getZExtValue();
+    } else if (auto* sum = llvm::dyn_cast<llvm::BinaryOperator>(index);
+               sum && sum->getOpcode() == llvm::Instruction::Add && values.size() < kMostValues) {
+      for (Value* operand : sum->operands()) Add(operand);
+    } else {
+      values.push_back(index);
+    }
+  }
+
+  static constexpr size_t kMostValues = 16;
+
+  uint64_t constant = 0;
+  LlvmValues values;
+};
+
+// Whether both store every other column, and `odd` fills the gaps of `even`.
+bool Interleave(const Frame& frame, const Sink& even, const Sink& odd) {
+  const tile::Address *a = even.address, *b = odd.address;
+  if (!a || !b || a->col_stride != 2 || b->col_stride != 2 || a->buffer != b->buffer ||
+      a->row_stride != b->row_stride || a->slice != b->slice)
+    return false;
+  const Addends first(frame.Index(a->offset)), second(frame.Index(b->offset));
+  return first.values == second.values && first.constant + 1 == second.constant;
+}
 
 class LoopNestWriter {
  public:
@@ -20,6 +52,14 @@ class LoopNestWriter {
         type_(frame.type(sinks.back().tile)),
         reduce_(sinks.back().reduce) {
     for (const Sink& sink : sinks) tiles_.push_back(sink.tile);
+    for (size_t even = 0; even < sinks.size(); ++even) {
+      for (size_t odd = 0; odd < sinks.size(); ++odd) {
+        if (paired_.contains(even) || paired_.contains(odd)) continue;
+        if (!Interleave(frame, sinks[even], sinks[odd])) continue;
+        pairs_.emplace_back(even, odd);
+        paired_.insert({even, odd});
+      }
+    }
   }
 
   void WriteRow(Value* row) {
@@ -31,7 +71,13 @@ class LoopNestWriter {
       if (lanes > 1) Fetch(row, col, lanes);
       const LlvmValues values = reader.ReadAll(col, lanes);
       for (size_t i = 0; i < sinks_.size(); ++i) {
-        if (!sinks_[i].reduce) Store(sinks_[i], row, col, values[i]);
+        if (!sinks_[i].reduce && !paired_.contains(i)) Store(sinks_[i], row, col, values[i]);
+      }
+      for (const auto& [even, odd] : pairs_) {
+        const int bytes = 2 * ByteSize(frame_.type(sinks_[even].tile).dtype);
+        e_.Store(e_.Shuffle(values[even], values[odd], 2 * lanes,
+                            [&](int lane) { return lane % 2 * lanes + lane / 2; }),
+                 e_.At(sinks_[even].to.Row(e_, row), col, bytes));
       }
       // The new value goes first: the test for NaN is then off the loop's critical path.
       if (reduce_)
@@ -101,6 +147,8 @@ class LoopNestWriter {
   const tile::TileType& type_;
   const std::optional<ir::ScalarOp> reduce_;
   std::vector<tile::Value> tiles_;
+  std::vector<std::pair<size_t, size_t>> pairs_;  // Sinks that interleave, and are stored as one.
+  std::set<size_t> paired_;
 };
 
 }  // namespace

@@ -15,6 +15,7 @@ struct Sink {
   std::optional<ir::ScalarOp> reduce;  // Then `to` has one column.
   // Later passes read this tile from `to`: the sink's own, or the result of its reduction.
   std::optional<tile::Value> defines;
+  const tile::Address* address = nullptr;  // Of `to`, unless that is scratch.
 };
 
 // Memory that a loop nest should fetch while it computes, in step with its own columns.

@@ -92,6 +92,14 @@ Value* RowReader::Load(const op::Load& load, Window& window) {
   if (!id_per_lane && (load.from.col_stride == 1 || window.lanes == 1)) {
     return e_.Load(dtype, window.lanes, guarded(columns.Row(e_, window.col), source.live));
   }
+  if (!load.ids && load.from.col_stride == 2) {
+    // The two loads overlap by a lane, so that the second ends at the last element.
+    const int lanes = window.lanes;
+    Value* first = columns.Row(e_, window.col);
+    Value* low = e_.Load(dtype, lanes, first);
+    Value* high = e_.Load(dtype, lanes, e_.At(first, (lanes - 1) * ByteSize(dtype)));
+    return e_.Shuffle(low, high, lanes, [&](int lane) { return 2 * lane + (2 * lane >= lanes); });
+  }
   Value* ids = id_per_lane ? Get(*load.ids, window) : nullptr;
   Value* vector = e_.Zeros(dtype, window.lanes);
   for (int lane = 0; lane < window.lanes; ++lane) {

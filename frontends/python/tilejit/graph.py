@@ -131,6 +131,10 @@ class Graph:
         """Declare an input that stays the same between calls."""
         return Value(self, self._native.input(name, CODES[DType(dtype)], _plain(shape), True))
 
+    def arange(self, n: Size) -> Value:
+        """The op `arange`, for an `n` that is a plain number and so belongs to no graph."""
+        return Value(self, self._native.op("arange", [_plain(n)], 1)[0])
+
     def output(self, name: str, value: Value) -> None:
         """Name a result."""
         if not isinstance(value, Value):
@@ -157,10 +161,10 @@ def apply(op: str, *arguments: object, results: int = 1) -> list[Value]:
     """Add the op of this name to the graph of its first Value."""
     graph = next((given.graph for given in arguments if isinstance(given, Value)), None)
     if graph is None:
-        raise BadInputError(
-            f"{op}: no argument is a value of a graph; declare one with Graph.input, "
-            "and give arrays to the graph's Function"
-        )
+        remedy = "declare one with Graph.input, and give arrays to the graph's Function"
+        if op == "arange":
+            remedy = "call Graph.arange"
+        raise BadInputError(f"{op}: no argument is a value of a graph; {remedy}")
     ids = graph._native.op(op, [_plain(given) for given in arguments], results)
     return [Value(graph, id) for id in ids]
 

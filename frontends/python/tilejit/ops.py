@@ -31,6 +31,8 @@ __all__ = [
     "log",
     "tanh",
     "erf",
+    "sin",
+    "cos",
     "floor",
     "relu",
     "sigmoid",
@@ -43,11 +45,13 @@ __all__ = [
     "row_max",
     "row_min",
     "row_argmax",
+    "cumsum",
     "softmax",
     "log_softmax",
     "rms_norm",
     "layer_norm",
     "topk",
+    "sort",
     "quantize",
     "linear",
     "matmul",
@@ -63,6 +67,9 @@ __all__ = [
     "gather",
     "take_along",
     "scatter",
+    "concat",
+    "arange",
+    "rope",
 ]
 
 
@@ -189,6 +196,16 @@ def erf(x: Operand) -> Value:
     return apply("erf", x)[0]
 
 
+def sin(x: Operand) -> Value:
+    """Sine, of an angle in radians of any size."""
+    return apply("sin", x)[0]
+
+
+def cos(x: Operand) -> Value:
+    """Cosine, likewise."""
+    return apply("cos", x)[0]
+
+
 def floor(x: Operand) -> Value:
     """The greatest whole number that is not above x."""
     return apply("floor", x)[0]
@@ -249,6 +266,11 @@ def row_argmax(x: Operand) -> Value:
     return apply("row_argmax", x)[0]
 
 
+def cumsum(x: Operand) -> Value:
+    """The running sums, with the type of `row_sum`."""
+    return apply("cumsum", x)[0]
+
+
 def softmax(x: Operand) -> Value:
     """A row of only -inf gives NaN."""
     return apply("softmax", x)[0]
@@ -271,8 +293,14 @@ def layer_norm(x: Operand, gamma: Operand | None = None, beta: Operand | None = 
 
 def topk(x: Operand, k: Size) -> tuple[Value, ...]:
     """The k largest, best first, with distinct i32 ids. NaN beats every number, and ties go to
-    the lowest id. Takes k passes over the row. Gives values, ids."""
+    the lowest id. Gives values, ids."""
     return tuple(apply("topk", x, k, results=2))
+
+
+def sort(x: Operand, descending: bool = False) -> tuple[Value, ...]:
+    """A stable sort, with the i32 position that each value had. NaN is the largest, and the two
+    zeros are equal. Gives values, ids."""
+    return tuple(apply("sort", x, descending, results=2))
 
 
 def quantize(x: Operand) -> tuple[Value, ...]:
@@ -372,4 +400,22 @@ def scatter(x: Operand, ids: Operand, rows: Operand, axis: Size = 0) -> Value:
     range is an error, and of equal ids the last wins. [In place](embedding.md#outputs-in-place),
     only those rows are written."""
     return apply("scatter", x, ids, rows, axis)[0]
+
+
+def concat(a: Operand, b: Operand, axis: Size = -1) -> Value:
+    """`a` and then `b` along `axis`. What computes a part writes it in its place, and nested
+    calls copy nothing twice."""
+    return apply("concat", a, b, axis)[0]
+
+
+def arange(n: Size) -> Value:
+    """The i32 0 to n - 1. `n` may be a named dimension."""
+    return apply("arange", n)[0]
+
+
+def rope(x: Operand, positions: Operand, theta: float = 10000.0, interleaved: bool = False, rotary_dim: Size | None = None, rotary_start: Size = 0, freq_factors: Operand | None = None, freq_scale: float = 1.0, attention_factor: float | None = None, yarn_context: Size | None = None, beta_fast: float = 32.0, beta_slow: float = 1.0, truncate: bool = True, ext_factor: float = 1.0) -> Value:
+    """Rotary position embedding of `x` [.., tokens, heads, dim] at `positions` [.., tokens].
+    Pair i turns by `position * theta^(-2i/dim)`. It is (i, i + dim/2), or (2i, 2i + 1) if
+    `interleaved`. The other parameters [scale it](#rope)."""
+    return apply("rope", x, positions, theta, interleaved, rotary_dim, rotary_start, freq_factors, freq_scale, attention_factor, yarn_context, beta_fast, beta_slow, truncate, ext_factor)[0]
 # End of generated lines.

@@ -55,6 +55,8 @@ TEST_P(Numerics, FunctionsAreWithinAFewUlpsOfLibm) {
       {"log(x)", std::log, 1.5},
       {"tanh(x)", std::tanh, 2},
       {"erf(x)", std::erf, 2},
+      {"sin(x)", std::sin, 2},
+      {"cos(x)", std::cos, 2},
       {"round(x)", std::nearbyint, 0},
       {"floor(x)", std::floor, 0},
       {"sqrt(x)", std::sqrt, 0.5},

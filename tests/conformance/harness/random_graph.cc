@@ -52,10 +52,11 @@ class Generator {
         {Declare("input", is_float ? FloatType() : IntegerType(), shape), shape, is_float});
     for (int steps = 2 + random_.Below(9); steps > 0; --steps) {
       using G = Generator;
-      const auto step = random_.Pick({&G::Unary, &G::Unary, &G::Binary, &G::Binary, &G::Binary,
-                                      &G::Select, &G::Cast, &G::Reduce, &G::Reduce, &G::Normalize,
-                                      &G::Rank, &G::Matmul, &G::Matmul, &G::Quantized, &G::Experts,
-                                      &G::Transpose, &G::Reshape, &G::Slice, &G::Gather});
+      const auto step = random_.Pick(
+          {&G::Unary,  &G::Unary,     &G::Binary,  &G::Binary,    &G::Binary,  &G::Select,
+           &G::Cast,   &G::Reduce,    &G::Reduce,  &G::Normalize, &G::Rank,    &G::Matmul,
+           &G::Matmul, &G::Quantized, &G::Experts, &G::Transpose, &G::Reshape, &G::Slice,
+           &G::Gather, &G::Concat,    &G::Sort,    &G::Cumsum,    &G::Rope});
       const int64_t back = random_.OneIn(3) ? random_.Below(values_.size()) : 0;
       const size_t known = values_.size();
       const Value x = Use(values_[known - 1 - back]);
@@ -150,7 +151,8 @@ class Generator {
   const char* Activation() {
     return random_.Pick({"silu($0)", "gelu($0)", "gelu_tanh($0)", "relu($0)", "tanh($0)", "erf($0)",
                          "sigmoid($0)", "softplus($0)", "exp(minimum($0, 1))", "sqrt(abs($0))",
-                         "log(abs($0) + 2)", "rsqrt($0 * $0 + 1)", "round($0 * 3)"});
+                         "log(abs($0) + 2)", "rsqrt($0 * $0 + 1)", "round($0 * 3)", "floor($0 * 3)",
+                         "sin($0)", "cos($0 * 3)"});
   }
 
   void Unary(const Value& x) {
@@ -207,6 +209,44 @@ class Generator {
     values_.push_back({top[0], shape, x.is_float});
     if (random_.OneIn(2))
       Define(Substitute("take_along(-$0, $1)", x.name, top[1]), shape, x.is_float);
+  }
+
+  void Sort(const Value& x) {
+    const auto sorted = Assign(2, Substitute("sort($0, descending=$1)", x.name, random_.OneIn(2)));
+    values_.push_back({sorted[1], x.shape, false});
+    values_.push_back({sorted[0], x.shape, x.is_float});
+  }
+
+  void Cumsum(const Value& x) {
+    const std::string steps = random_.OneIn(3) ? StrCat(" - arange(", x.width(), ")") : "";
+    Define(StrCat("cumsum(", x.name, steps, ")"), x.shape, x.is_float);
+  }
+
+  void Rope(const Value& x) {
+    if (x.shape.size() < 3 || x.width() < 2) return Concat(x);
+    const int64_t dim = 2 + 2 * random_.Below(std::min<int64_t>(x.width() / 2, 64));
+    const Shape tokens(x.shape.begin(), x.shape.end() - 2);
+    const char* scaling =
+        random_.Pick({"", ", freq_scale=0.5", ", freq_scale=0.25, yarn_context=64"});
+    Define(Substitute("rope($0, $1, interleaved=$2, rotary_dim=$3, rotary_start=$4$5)", Floats(x),
+                      Ids("ids", 100, tokens), random_.OneIn(2), dim,
+                      random_.OneIn(2) ? 0 : x.width() - dim, scaling),
+           x.shape);
+  }
+
+  // With a function of x, or with a new input.
+  void Concat(const Value& x) {
+    if (Count(x.shape) == 0 || 2 * Count(x.shape) > kMaxElements) return Unary(x);
+    const int axis = random_.Below(x.shape.size());
+    Shape shape = x.shape;
+    std::string other = StrCat("(1 - ", x.name, ")");
+    if (!x.is_sorted && random_.OneIn(2)) {
+      shape[axis] = NewSize(2 * Count(x.shape) / x.shape[axis]);
+      other = Declare("input", x.is_float ? FloatType() : IntegerType(), shape);
+    }
+    shape[axis] += x.shape[axis];
+    const char* form = random_.Pick({"concat($0, $1, axis=$2)", "concat($1, $0, axis=$2)"});
+    Define(Substitute(form, x.name, other, axis), shape, x.is_float);
   }
 
   void Matmul(const Value& x) {

@@ -145,6 +145,8 @@ Ops ElementwiseOps() {
       {"rsqrt", OnFloats(Rsqrt)},
       {"tanh", OnFloats(Tanh)},
       {"erf", OnFloats(Erf)},
+      {"sin", OnFloats(Sin)},
+      {"cos", OnFloats(Cos)},
       {"sigmoid", OnFloats(Sigmoid)},
       {"silu", OnFloats([](Number x) { return x * Sigmoid(x); })},
       {"softplus", OnFloats(Softplus)},

@@ -15,7 +15,8 @@ using ir::DType;
 
 Ops AllOps() {
   Ops ops;
-  for (auto group : {ElementwiseOps, RowOps, MatmulOps, AttentionOps, ExpertOps, ViewOps})
+  for (auto group :
+       {ElementwiseOps, RowOps, MatmulOps, AttentionOps, ExpertOps, ViewOps, PositionOps})
     ops.merge(group());
   return ops;
 }

@@ -11,7 +11,7 @@ namespace {
 using ir::DType;
 using Limits = std::numeric_limits<float>;
 
-// What we ask of exp, log, tanh and erf: about one part in a million.
+// What we ask of exp, log, tanh, erf, sin and cos: about one part in a million.
 constexpr double kFunctionUlps = 8;
 constexpr Number kMaybe = {0, 1};
 
@@ -46,6 +46,16 @@ Number Elementary(double (*function)(double), Number x) {
 
 Number WithinOne(Number x) {
   return x.is_unknown() ? x : Number{std::max(x.lo, -1.0), std::min(x.hi, 1.0)};
+}
+
+// Neither sin nor cos changes faster than its argument.
+Number Wave(double (*function)(double), Number x) {
+  if (x.is_exact())
+    return x.is_nan() || std::isinf(x.lo) ? Number::Float(kNaN)
+                                          : WithinOne(Elementary(function, x));
+  const double radius = (x.hi - x.lo) / 2, middle = function(x.lo + radius);
+  if (!std::isfinite(radius)) return Number::Unknown();
+  return WithinOne(Loosen({middle - radius, middle + radius}, kFunctionUlps));
 }
 
 // A few steps of f32 arithmetic around exp, which may lose a result that is subnormal.
@@ -203,6 +213,8 @@ Number Exp(Number x) { return Elementary(std::exp, x); }
 Number Log(Number x) { return Elementary(std::log, x); }
 Number Tanh(Number x) { return WithinOne(Elementary(std::tanh, x)); }
 Number Erf(Number x) { return WithinOne(Elementary(std::erf, x)); }
+Number Sin(Number x) { return Wave(std::sin, x); }
+Number Cos(Number x) { return Wave(std::cos, x); }
 
 Number Sigmoid(Number x) {
   return WithinOne(Composite([](double v) { return 1 / (1 + std::exp(-v)); }, x));

@@ -75,6 +75,8 @@ Number Exp(Number x);
 Number Log(Number x);
 Number Tanh(Number x);
 Number Erf(Number x);
+Number Sin(Number x);
+Number Cos(Number x);
 Number Sigmoid(Number x);
 Number Softplus(Number x);
 

@@ -55,6 +55,7 @@ Ops MatmulOps();
 Ops AttentionOps();
 Ops ExpertOps();
 Ops ViewOps();
+Ops PositionOps();
 
 // The parts of these that other ops are built from.
 std::vector<Number> Softmax(Row row);
@@ -64,7 +65,7 @@ Number RoundedEarly(ir::DType dtype, Number weight);
 // The codes, and one scale for each row.
 std::pair<Array, Array> Quantize(const Array& x);
 // The positions of the k best, best first; a range of positions where the order is not certain.
-std::vector<Number> BestPositions(Row row, int64_t k);
+std::vector<Number> BestPositions(Row row, int64_t k, bool descending = true);
 std::vector<Number> BestValues(Row row, int64_t k);
 
 }  // namespace tilejit::reference

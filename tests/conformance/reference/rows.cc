@@ -16,7 +16,7 @@ constexpr double kRegroupingUlps = 4;
 template <typename Function>
 Numbers Each(Row row, Function function) {
   Numbers results(row.size());
-  std::ranges::transform(row, results.begin(), function);
+  for (size_t i = 0; i < row.size(); ++i) results[i] = function(row[i]);
   return results;
 }
 
@@ -68,6 +68,51 @@ Results TopK(const Arguments& args) {
   const int64_t k = args.Integer("k");
   TJ_ASSIGN_OR_RETURN(Array ids, TopIds(x, k));
   return Values{MapRows(x.dtype, x, k, [&](Row row) { return BestValues(row, k); }), ids};
+}
+
+Results Sort(const Arguments& args) {
+  const Array& x = args.Get("x");
+  const bool descending = args.Integer("descending");
+  const auto values = [&](Row row) {
+    Numbers sorted = BestValues(row, row.size());
+    if (!descending) std::ranges::reverse(sorted);
+    return sorted;
+  };
+  return Values{MapRows(x.dtype, x, x.width(), values),
+                MapRows(DType::kI32, x, x.width(),
+                        [&](Row row) { return BestPositions(row, row.size(), descending); })};
+}
+
+// In any order, a sum of n terms is rounded n - 1 times, each time by 2^-24 of a partial sum.
+Numbers FloatRunningSums(Row row) {
+  Numbers sums;
+  Number exact;
+  double magnitude = 0;
+  for (Number term : row) {
+    exact = {exact.lo + term.lo, exact.hi + term.hi};
+    magnitude += std::max(-term.lo, term.hi);
+    const double error = magnitude * std::expm1(sums.size() * 0x1p-24);
+    const bool is_plain = magnitude + error < std::numeric_limits<float>::max();
+    sums.push_back(is_plain ? Loosen({exact.lo - error, exact.hi + error}, 0)
+                   : term.is_nan() || (!sums.empty() && sums.back().is_nan())
+                       ? Number::Float(kNaN)
+                       : Sum(row.first(sums.size() + 1)));
+  }
+  return sums;
+}
+
+Results RunningSums(const Arguments& args) {
+  const Array& x = args.Get("x");
+  if (x.is_float()) return Values{MapRows(x.dtype, x, x.width(), FloatRunningSums)};
+  const DType dtype = x.dtype == DType::kI64 ? DType::kI64 : DType::kI32;
+  return Values{MapRows(dtype, x, x.width(), [&](Row row) {
+    uint64_t sum = 0;
+    bool known = true;
+    return Each(row, [&](Number term) {
+      known = known && term.is_exact();
+      return known ? Number::Integer(WrapTo(dtype, sum += term.integer)) : Number::Unknown();
+    });
+  })};
 }
 
 Numbers MinusMax(Row row) {
@@ -135,17 +180,18 @@ Numbers Softmax(Row row) {
   return Each(powers, [&](Number power) { return Loosen(power / sum, kRegroupingUlps); });
 }
 
-Numbers BestPositions(Row row, int64_t k) {
+Numbers BestPositions(Row row, int64_t k, bool descending) {
   std::vector<int> order(row.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, [&](int a, int b) {
-    return Outranks(row[a].lo, row[b].lo) || (!Outranks(row[b].lo, row[a].lo) && a < b);
+  std::ranges::stable_sort(order, [&](int a, int b) {
+    return descending ? Outranks(row[a].lo, row[b].lo) : Outranks(row[b].lo, row[a].lo);
   });
+  const bool all_exact = std::ranges::all_of(row, &Number::is_exact);
   const bool hopeless = AnyUnknown(row);
   Numbers positions;
   for (int position : absl::MakeSpan(order).first(k)) {
     const Number& score = row[position];
-    const bool close_call = std::ranges::any_of(row, [&](const Number& other) {
+    const bool close_call = !all_exact && std::ranges::any_of(row, [&](const Number& other) {
       const bool overlap = other.lo <= score.hi && score.lo <= other.hi;
       return &other != &score && overlap && !(other.is_exact() && score.is_exact());
     });
@@ -182,6 +228,8 @@ Ops RowOps() {
          return Values{ids};
        }},
       {"topk", TopK},
+      {"sort", Sort},
+      {"cumsum", RunningSums},
       {"softmax",
        [](const Arguments& args) {
          Results results = OnFloatRows(Softmax)(args);

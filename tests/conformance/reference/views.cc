@@ -95,14 +95,29 @@ Results TakeAlong(const Arguments& args) {
   })};
 }
 
+Results Concat(const Arguments& args) {
+  const ir::DType dtype = Promote({args.Find("a"), args.Find("b")});
+  const auto part = [&](const char* name) {
+    return FormatOf(dtype).is_float() ? AsFloats(args.Get(name)) : Cast(args.Get(name), dtype);
+  };
+  const Array a = part("a"), b = part("b");
+  const int64_t axis = FromEnd(args.Integer("axis"), a.rank());
+  Shape shape = a.shape;
+  shape[axis] = b.shape[axis];
+  if (shape != b.shape) return BadInput("the other sizes differ");
+  shape[axis] += a.shape[axis];
+  return Values{Array::Generate(dtype, shape, [&](Shape index) {
+    if (index[axis] < a.shape[axis]) return a.At(index);
+    index[axis] -= a.shape[axis];
+    return b.At(index);
+  })};
+}
+
 }  // namespace
 
 Ops ViewOps() {
-  return {{"reshape", Reshape},
-          {"transpose", Transpose},
-          {"slice", Slice},
-          {"gather", Gather},
-          {"take_along", TakeAlong}};
+  return {{"reshape", Reshape}, {"transpose", Transpose}, {"slice", Slice},
+          {"concat", Concat},   {"gather", Gather},       {"take_along", TakeAlong}};
 }
 
 }  // namespace tilejit::reference

@@ -73,6 +73,9 @@ TEST(BuilderTest, OffersEveryOpOfTheTable) {
   CHECK_OP(row_sum, x); CHECK_OP(row_mean, x); CHECK_OP(row_max, x); CHECK_OP(row_min, x);
   CHECK_OP(row_argmax, x); CHECK_OP(softmax, x); CHECK_OP(log_softmax, x);
   CHECK_OP(rms_norm, x, 1, 2); CHECK_OP(layer_norm, x, 1, 2, 3);
+  CHECK_OP(sin, x); CHECK_OP(cos, x); CHECK_OP(cumsum, x); CHECK_OP(sort, x, true);
+  CHECK_OP(concat, x, x, 0);
+  CHECK_OP(rope, x, 1, 2, true, 4, 5, 6, 7, 8, 9, 10, 11, false, 12);
   CHECK_OP(topk, x, 2); CHECK_OP(quantize, x);
   CHECK_OP(matmul, x, 1, 2, x, 3, 4);
   CHECK_OP(attention, x, x, x, 1, 2, true, 3, 4, 5);
@@ -90,6 +93,11 @@ TEST(BuilderTest, OffersEveryOpOfTheTable) {
   });
   ops.Check("linear", "x, 1, 2, x, 3, 4, [1, 32], true, true, 5, 6", 11,
             [](tj::Value x) { return linear(x, 1, 2, x, 3, 4, {1, 32}, true, true, 5, 6); });
+  ops.Check("arange", "rows", 1, [](tj::Value x) {
+    tj::Value rows{x.graph};
+    tilejit_graph_dim(x.graph, "rows", 0, &rows.id);
+    return arange(rows);
+  });
   ops.Check("transpose", "x, [1, 0]", 2, [](tj::Value x) { return transpose(x, {1, 0}); });
 
   std::set<std::string> table;
@@ -128,6 +136,12 @@ TEST(BuilderTest, DeclaresDimensionsAndWeights) {
                                        "output y = w / inner")
                                  .text());
   EXPECT_STREQ(graph.status().message(), "");
+}
+
+TEST(BuilderTest, CountsToAPlainNumber) {
+  Sketch sketch;
+  sketch.graph.output("y", sketch.x + sketch.graph.arange(4));
+  EXPECT_EQ(sketch.graph.text(), TextOf("output y = x + arange(4)"));
 }
 
 TEST(BuilderTest, KeepsTheFirstError) {

@@ -144,6 +144,12 @@ class Graph : public detail::Owner<tilejit_graph, tilejit_graph_destroy> {
   Value weight(const char* name, DType dtype, const Arg& shape) {
     return Input(name, dtype, shape.view(), TILEJIT_INPUT_WEIGHT);
   }
+  // The op `arange`, for an `n` that is a plain number and so belongs to no graph.
+  Value arange(const Arg& n) {
+    const tilejit_argument argument = n.view();
+    return Declare([](auto... head) { return tilejit_graph_op(head..., 1); }, "arange", &argument,
+                   size_t{1});
+  }
   void output(const char* name, Value value) { tilejit_graph_output(handle(), name, value.id); }
 
   // The first error in building the graph, or else one that no sizes could mend.

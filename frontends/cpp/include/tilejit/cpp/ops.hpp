@@ -117,6 +117,12 @@ inline Value tanh(const Arg& x) {
 inline Value erf(const Arg& x) {
   return apply_op<1>("erf", x)[0];
 }
+inline Value sin(const Arg& x) {
+  return apply_op<1>("sin", x)[0];
+}
+inline Value cos(const Arg& x) {
+  return apply_op<1>("cos", x)[0];
+}
 inline Value floor(const Arg& x) {
   return apply_op<1>("floor", x)[0];
 }
@@ -157,6 +163,9 @@ inline Value row_min(const Arg& x) {
 inline Value row_argmax(const Arg& x) {
   return apply_op<1>("row_argmax", x)[0];
 }
+inline Value cumsum(const Arg& x) {
+  return apply_op<1>("cumsum", x)[0];
+}
 inline Value softmax(const Arg& x) {
   return apply_op<1>("softmax", x)[0];
 }
@@ -173,6 +182,10 @@ inline Value layer_norm(const Arg& x, const Arg& gamma = {}, const Arg& beta = {
 // values, ids
 inline std::array<Value, 2> topk(const Arg& x, const Arg& k) {
   return apply_op<2>("topk", x, k);
+}
+// values, ids
+inline std::array<Value, 2> sort(const Arg& x, const Arg& descending = {}) {
+  return apply_op<2>("sort", x, descending);
 }
 // q, scale
 inline std::array<Value, 2> quantize(const Arg& x) {
@@ -236,6 +249,23 @@ inline Value take_along(const Arg& x, const Arg& ids) {
 }
 inline Value scatter(const Arg& x, const Arg& ids, const Arg& rows, const Arg& axis = {}) {
   return apply_op<1>("scatter", x, ids, rows, axis)[0];
+}
+inline Value concat(const Arg& a, const Arg& b, const Arg& axis = {}) {
+  return apply_op<1>("concat", a, b, axis)[0];
+}
+
+// Positions
+inline Value arange(const Arg& n) {
+  return apply_op<1>("arange", n)[0];
+}
+inline Value rope(const Arg& x, const Arg& positions, const Arg& theta = {},
+    const Arg& interleaved = {}, const Arg& rotary_dim = {}, const Arg& rotary_start = {},
+    const Arg& freq_factors = {}, const Arg& freq_scale = {}, const Arg& attention_factor = {},
+    const Arg& yarn_context = {}, const Arg& beta_fast = {}, const Arg& beta_slow = {},
+    const Arg& truncate = {}, const Arg& ext_factor = {}) {
+  return apply_op<1>("rope", x, positions, theta, interleaved, rotary_dim, rotary_start,
+      freq_factors, freq_scale, attention_factor, yarn_context, beta_fast, beta_slow, truncate,
+      ext_factor)[0];
 }
 
 // clang-format on

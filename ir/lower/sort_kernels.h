@@ -1,0 +1,19 @@
+#pragma once
+
+#include "ir/lower/context.h"
+#include "ir/lower/fusion.h"
+
+namespace tilejit::ir {
+
+// A tile of i32 that orders as TopK ranks `x`: the two zeros are one, and NaN is highest. Of a type
+// narrower than 32 bits, the key's top bits alone tell values apart.
+tile::Value OrderKey(tile::KernelBuilder& out, tile::Value x, bool reversed);
+
+// Whether a TopK chooses so few that a row kernel should take a round over the row for each.
+bool ChoosesInRounds(const PrimitiveGraph& graph, const Node& topk,
+                     const Target::Abilities& abilities);
+
+// Any other TopK, in time that is linear in the row's width, whatever k and the values are.
+void EmitSortKernels(LoweringContext& context, const FusionGroup& group);
+
+}  // namespace tilejit::ir
