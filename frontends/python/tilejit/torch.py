@@ -55,12 +55,14 @@ def run_into(
 ) -> list[torch.Tensor]:
     """As `run`, but writes each output to its tensor of `out`, unless that is None."""
     given = [tensor for tensor in out if tensor is not None]
-    is_given = [tensor is not None for tensor in out]
-    if torch.compiler.is_compiling() or _is_watched([*inputs, *given]):
-        made = iter(torch.ops.tilejit.run_into(graph, list(inputs), given, is_given))
-    else:
-        made = iter(_compute_into(graph, inputs, given, is_given))
-    return [next(made) if tensor is None else tensor for tensor in out]
+    if not torch.compiler.is_compiling() and not _is_watched([*inputs, *given]):
+        return _compute_into(graph, inputs, out)
+    # An op that writes to its arguments cannot also return a list.
+    if len(given) < len(out):
+        fresh = torch.ops.tilejit.empty_outputs(graph, [tensor.detach() for tensor in inputs])
+        given = [fresh[i] if tensor is None else tensor for i, tensor in enumerate(out)]
+    torch.ops.tilejit.run_into(graph, list(inputs), given)
+    return given
 
 
 def run_checked(graph: str, inputs: list[torch.Tensor]) -> torch.Tensor:
@@ -108,16 +110,20 @@ def _compute(graph: str, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
 
 
 def _compute_into(
-    graph: str,
-    inputs: Sequence[torch.Tensor],
-    given: Sequence[torch.Tensor],
-    is_given: Sequence[bool],
+    graph: str, inputs: Sequence[torch.Tensor], out: Sequence[torch.Tensor | None]
 ) -> list[torch.Tensor]:
-    """Returns the outputs that are not given."""
-    function, rest = _function(graph), iter(given)
-    outputs = function._listed([next(rest) if flag else None for flag in is_given])
-    function._run_into(TORCH, function._export(function._in_order(inputs, {})), outputs)
-    return [tensor for tensor, flag in zip(outputs, is_given, strict=True) if not flag]
+    function = _function(graph)
+    exported = function._export(function._in_order(inputs, {}))
+    return function._run_into(TORCH, exported, function._listed(list(out)))
+
+
+def _write(graph: str, inputs: Sequence[torch.Tensor], outputs: Sequence[torch.Tensor]) -> None:
+    _compute_into(graph, inputs, outputs)
+
+
+def _empty_outputs(graph: str, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    types = _function(graph).infer(*inputs)
+    return [TORCH.empty(*stored_as(dtype, list(shape))) for dtype, shape in types]
 
 
 def _evaluate(size: list[list[Any]], dims: dict[str, Any]) -> Any:
@@ -173,16 +179,6 @@ def _fake(graph: str, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     return [inputs[0].new_empty(shape, dtype=TO_TORCH[dtype]) for dtype, shape in types]
 
 
-def _fake_into(
-    graph: str,
-    inputs: Sequence[torch.Tensor],
-    given: Sequence[torch.Tensor],
-    is_given: Sequence[bool],
-) -> list[torch.Tensor]:
-    flags = _function(graph)._listed(list(is_given))
-    return [tensor for tensor, flag in zip(_fake(graph, inputs), flags, strict=True) if not flag]
-
-
 def _no_gradient(gradient: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
     raise RefusedError(
         "tilejit runs inference only, and has no gradients; train without it, or call train() on a "
@@ -206,7 +202,8 @@ def _backward(ctx: Any, gradients: list[torch.Tensor]) -> tuple[None, list[torch
 _run = torch.library.custom_op("tilejit::run", _compute, mutates_args=())
 _run.register_fake(_fake)
 _run.register_autograd(_backward, setup_context=_keep_inputs)
-_run_into = torch.library.custom_op("tilejit::run_into", _compute_into, mutates_args=("given",))
-_run_into.register_fake(_fake_into)
+_run_into = torch.library.custom_op("tilejit::run_into", _write, mutates_args=("outputs",))
+_empty = torch.library.custom_op("tilejit::empty_outputs", _empty_outputs, mutates_args=())
+_empty.register_fake(_fake)
 _refusal = torch.library.custom_op("tilejit::no_gradient", _no_gradient, mutates_args=())
 _refusal.register_fake(lambda gradient, like: torch.empty_like(like))
