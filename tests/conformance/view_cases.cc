@@ -59,6 +59,21 @@ std::vector<Case> ViewCases() {
         input x: $0[m, n]
         input ids_of_n: $1[m, k]
         output y = take_along(x, ids_of_n))"},
+      {"scatter", {"f32 i32", "bf16 i64", "u8 i64", "i64 i32", "bool i32"}, R"(
+        input x: $0[m, n]
+        input y: $0[m, n]
+        input places_of_m: $1[k]
+        input places_of_n: $1[k]
+        input rows: $0[k, n]
+        input columns: $0[m, k]
+        output x_updated = scatter(x, places_of_m, rows)
+        output y_updated = scatter(y, places_of_n, columns, axis=-1))"},
+      {"scatter_converts", {"f16 f32", "i8 bf16", "f32 i16"}, R"(
+        input cache: $0[2, m, 5]
+        input places_of_m: i32[k]
+        input rows: $1[k, 2, 5]
+        output cache_updated = scatter(cache, places_of_m, transpose(rows, [1, 0, 2]), axis=1)
+        output read = transpose(cache_updated) * 2)"},
       {"take_along_broadcast", {"f32 i64"}, R"(
         input x: $0[m, 1, n]
         input ids_of_n: $1[1, 2, 5]

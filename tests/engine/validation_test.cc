@@ -111,7 +111,9 @@ TEST_F(ValidationTest, Overlaps) {
   z_.strides = {3, 1};
   EXPECT_THAT(Failure(), IsBad("output 'z' overlaps itself"));
   z_ = x_;
+  z_.strides = {1, 3};
   EXPECT_THAT(Failure(), IsBad("output 'z' overlaps input 'x'"));
+  z_.strides = {};
   z_.data = &memory_[217];
   EXPECT_THAT(Failure(), IsBad("output 'z' overlaps output 'y'"));
   z_.data = &memory_[300];
@@ -142,7 +144,8 @@ TEST_F(ValidationTest, ACallThatIsNearlyTheLastOneIsStillChecked) {
       EXPECT_THAT(run_after_a_good_call({both[0]}, {both[1]}).ToString(), HasSubstr(cause));
     }
   }
-  EXPECT_THAT(run_after_a_good_call({x_}, {x_}), IsBad("overlaps input 'x'"));
+  EXPECT_THAT(run_after_a_good_call({x_}, {F32(static_cast<const float*>(x_.data) + 1, {3, 4})}),
+              IsBad("overlaps input 'x'"));
   EXPECT_THAT(run_after_a_good_call({x_, z_}, {}), IsBad("the call gives 2"));
   EXPECT_THAT(run_after_a_good_call({x_}, {{z_.dtype, z_.shape, z_.data, {}, /*sliced=*/true}}),
               IsBad("only an input may be"));

@@ -15,7 +15,7 @@ add_dependencies(cli_test tilejit_tool)
 
 if(TILEJIT_BUILD_GGML)
   find_package(ggml REQUIRED)
-  tilejit_test(ggml SOURCES ggml/op_test.cc LIBS tilejit ggml::ggml)
+  tilejit_test(ggml SOURCES ggml/op_test.cc ggml/quantized_cache_test.cc LIBS tilejit ggml::ggml)
 endif()
 
 add_subdirectory(api)

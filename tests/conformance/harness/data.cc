@@ -61,6 +61,9 @@ Number RandomElement(const ir::Graph::Input& input, int64_t width, const Sizes& 
   const DType dtype = input.dtype;
   if (absl::ConsumePrefix(&name, "ids_of_")) return RandomId(name, false, sizes, random);
   if (absl::ConsumePrefix(&name, "slots_of_")) return RandomId(name, true, sizes, random);
+  if (absl::ConsumePrefix(&name, "places_of_")) {
+    return random.OneIn(5) ? Number::Integer(-1) : RandomId(name, false, sizes, random);
+  }
   if (absl::StartsWith(name, "tied")) {
     const double rare = random.Pick({kNaN, -kNaN, kInfinity, 3.0});
     return FromDouble(dtype,

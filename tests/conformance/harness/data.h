@@ -50,6 +50,7 @@ std::vector<int64_t> DimValues(const ir::Graph& graph, const Sizes& sizes);
 // - zero_of: zero points, from -8 to 8.
 // - ids_of_X: ids below X, which is a number or a dimension.
 // - slots_of_X: the same, and the two ids of an empty slot.
+// - places_of_X: ids below X, and -1.
 // - map_of_X: each id below the number X once, in any order, and -1 elsewhere.
 // Other floats are of order 1, or 1 / sqrt(width) in a weight. Other integers take any value.
 std::vector<reference::Array> RandomInputs(const ir::Graph& graph, const Sizes& sizes,

@@ -69,15 +69,26 @@ StoredTensor::StoredTensor(DType dtype, const reference::Shape& shape, Layout la
   }
 }
 
-StoredTensor StoredTensor::Input(const Array& array, Layout layout) {
-  StoredTensor tensor(array.dtype, array.shape, layout);
-  const std::vector<std::byte*> addresses = tensor.ElementAddresses();
+void StoredTensor::Write(const Array& array, bool varies_true) const {
+  const std::vector<std::byte*> addresses = ElementAddresses();
   for (int64_t i = 0; i < addresses.size(); ++i) {
     uint64_t bits = reference::ToBits(array.dtype, array.data[i]);
-    if (array.dtype == DType::kBool) bits <<= i % 8;
-    std::memcpy(addresses[i], &bits, tensor.element_bytes());
+    if (array.dtype == DType::kBool && varies_true) bits <<= i % 8;
+    std::memcpy(addresses[i], &bits, element_bytes());
   }
+}
+
+StoredTensor StoredTensor::Input(const Array& array, Layout layout) {
+  StoredTensor tensor(array.dtype, array.shape, layout);
+  tensor.Write(array, /*varies_true=*/true);
   for (const GuardedBytes& block : tensor.blocks_) block.MakeReadOnly();
+  return tensor;
+}
+
+StoredTensor StoredTensor::InPlace(const Array& array, Layout layout) {
+  StoredTensor tensor = Output({array.dtype, {array.shape.begin(), array.shape.end()}}, layout);
+  tensor.Write(array, /*varies_true=*/false);
+  tensor.original_.assign(tensor.blocks_[0].bytes().begin(), tensor.blocks_[0].bytes().end());
   return tensor;
 }
 
@@ -119,7 +130,10 @@ bool StoredTensor::GapsUntouched() const {
   return in_gaps == blocks_[0].bytes().size() - addresses.size() * element_bytes();
 }
 
-bool StoredTensor::Untouched() const { return PoisonBytes() == blocks_[0].bytes().size(); }
+bool StoredTensor::Untouched() const {
+  return original_.empty() ? PoisonBytes() == blocks_[0].bytes().size()
+                           : std::ranges::equal(original_, blocks_[0].bytes());
+}
 
 std::byte StoredTensor::poison() const {
   return FormatOf(dtype_).is_float() ? std::byte{0xFF} : std::byte{0x7F};

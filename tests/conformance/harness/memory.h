@@ -40,6 +40,8 @@ class StoredTensor {
  public:
   // Read-only. True is stored as any byte but 0.
   static StoredTensor Input(const reference::Array& array, Layout layout);
+  // An input that is also an output.
+  static StoredTensor InPlace(const reference::Array& array, Layout layout);
   // The elements are poisoned too.
   static StoredTensor Output(const engine::TensorType& type, Layout layout);
 
@@ -51,6 +53,7 @@ class StoredTensor {
  private:
   StoredTensor(ir::DType dtype, const reference::Shape& shape, Layout layout);
 
+  void Write(const reference::Array& array, bool varies_true) const;
   int element_bytes() const { return reference::FormatOf(dtype_).bits / 8; }
   std::byte poison() const;
   int64_t PoisonBytes() const;
@@ -62,7 +65,8 @@ class StoredTensor {
   reference::Shape strides_;
   bool sliced_;
   std::vector<GuardedBytes> blocks_;
-  std::vector<std::byte*> bases_;  // One for each block.
+  std::vector<std::byte*> bases_;    // One for each block.
+  std::vector<std::byte> original_;  // The bytes that InPlace left.
 };
 
 }  // namespace tilejit::conformance

@@ -48,15 +48,16 @@ class Generator {
       shape.push_back(NewSize(Count(shape)));
     }
     const bool is_float = !random_.OneIn(8);
-    values_.push_back(
-        {Declare("input", is_float ? FloatType() : IntegerType(), shape), shape, is_float});
+    first_type_ = is_float ? FloatType() : IntegerType();
+    values_.push_back({Declare("input", first_type_, shape), shape, is_float});
     for (int steps = 2 + random_.Below(9); steps > 0; --steps) {
       using G = Generator;
-      const auto step = random_.Pick(
-          {&G::Unary,  &G::Unary,     &G::Binary,  &G::Binary,    &G::Binary,  &G::Select,
-           &G::Cast,   &G::Reduce,    &G::Reduce,  &G::Normalize, &G::Rank,    &G::Matmul,
-           &G::Matmul, &G::Quantized, &G::Experts, &G::Transpose, &G::Reshape, &G::Slice,
-           &G::Gather, &G::Concat,    &G::Sort,    &G::Cumsum,    &G::Rope});
+      const auto step =
+          random_.Pick({&G::Unary,     &G::Unary,   &G::Binary, &G::Binary,    &G::Binary,
+                        &G::Select,    &G::Cast,    &G::Reduce, &G::Reduce,    &G::Normalize,
+                        &G::Rank,      &G::Matmul,  &G::Matmul, &G::Quantized, &G::Experts,
+                        &G::Transpose, &G::Reshape, &G::Slice,  &G::Gather,    &G::Concat,
+                        &G::Sort,      &G::Cumsum,  &G::Rope,   &G::Scatter,   &G::Residual});
       const int64_t back = random_.OneIn(3) ? random_.Below(values_.size()) : 0;
       const size_t known = values_.size();
       const Value x = Use(values_[known - 1 - back]);
@@ -70,7 +71,8 @@ class Generator {
   RandomGraph Finish() {
     std::vector<std::string> outputs;
     for (const Value& value : values_) {
-      if (!value.used || &value == &values_.back() || random_.OneIn(8))
+      if (!value.used || &value == &values_.back() || value.name.ends_with("_updated") ||
+          random_.OneIn(8))
         outputs.push_back(value.name);
     }
     RandomGraph graph{.sizes = sizes_, .layouts = {Layout::kDense}};
@@ -356,7 +358,40 @@ class Generator {
            shape, x.is_float);
   }
 
+  // An output that the harness also runs in the memory of `input`.
+  void Update(const Value& input, const std::string& expression) {
+    absl::StrAppend(&body_, input.name, "_updated = ", expression, "\n");
+    values_.push_back({input.name + "_updated", input.shape, input.is_float});
+  }
+
+  // Into a new cache, once or twice. Later steps may read the cache as it was, too.
+  void Scatter(const Value& x) {
+    const int axis = random_.Below(x.shape.size());
+    Shape shape = x.shape;
+    shape[axis] = 1;
+    shape[axis] = std::max<int64_t>(NewSize(Count(shape)), 1);
+    const Value cache{Declare("input", x.is_float ? FloatType() : IntegerType(), shape), shape,
+                      x.is_float, /*used=*/true};
+    const auto scatter = [&](const std::string& into, const std::string& rows) {
+      return Substitute("scatter($0, $1, $2, axis=$3)", into,
+                        Ids("places", shape[axis], {x.shape[axis]}), rows, axis);
+    };
+    if (random_.OneIn(2)) values_.push_back(cache);
+    if (!random_.OneIn(3)) return Update(cache, scatter(cache.name, x.name));
+    Define(scatter(cache.name, x.name), shape, x.is_float);
+    Update(cache, scatter(Use(values_.back()).name, "-" + x.name));
+  }
+
+  // Adds x to the graph's first input, which it is mostly made from; or else to a new one.
+  void Residual(const Value& x) {
+    const bool to_first = first_type_ && !x.is_sorted && x.shape == values_[0].shape;
+    const char* type = to_first ? std::exchange(first_type_, nullptr) : FloatType();
+    const Value sum = to_first ? Use(values_[0]) : Value{Declare("input", type, x.shape), x.shape};
+    Update(sum, Substitute("cast($0 + $1, $2)", sum.name, x.name, type));
+  }
+
   Random random_;
+  const char* first_type_ = nullptr;  // Until the first input has been updated.
   std::vector<Value> values_;
   Sizes sizes_;
   std::string inputs_;

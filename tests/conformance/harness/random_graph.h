@@ -16,7 +16,7 @@ struct RandomGraph {
 };
 
 // A valid graph that is hard to fuse: values with several users, several outputs, views between
-// ops, reductions that feed matmuls, and expert blocks.
+// ops, reductions that feed matmuls, expert blocks, and outputs in place.
 RandomGraph MakeRandomGraph(uint64_t seed);
 
 }  // namespace tilejit::conformance

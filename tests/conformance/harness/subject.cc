@@ -52,11 +52,39 @@ absl::StatusOr<Arrays> Subject::Run(const Arrays& inputs, absl::Span<const Layou
 absl::StatusOr<Arrays> Subject::RunOnViews(absl::Span<const engine::Tensor> inputs,
                                            absl::Span<const Layout> layouts, TaskPool* pool,
                                            engine::Communicator* communicator) {
+  return RunInto(inputs, {}, layouts, pool, communicator);
+}
+
+std::optional<int> Subject::UpdateOf(int input) const {
+  const std::vector<ir::Graph::Output>& outputs = graph().outputs();
+  const auto update = std::ranges::find(outputs, graph().inputs()[input].name + "_updated",
+                                        &ir::Graph::Output::name);
+  return update == outputs.end() ? std::nullopt : std::optional<int>(update - outputs.begin());
+}
+
+absl::StatusOr<Arrays> Subject::RunInPlace(const Arrays& inputs, absl::Span<const Layout> layouts,
+                                           TaskPool* pool) {
+  std::vector<StoredTensor> stored;
+  std::map<int, StoredTensor> shared;
+  for (int i = 0; i < inputs.size(); ++i) {
+    const std::optional<int> update = UpdateOf(i);
+    const auto store = update ? StoredTensor::InPlace : StoredTensor::Input;
+    stored.push_back(store(inputs[i], layouts[i % layouts.size()]));
+    if (update) shared.emplace(*update, stored.back());
+  }
+  return RunInto(Views(stored), std::move(shared), layouts, pool, nullptr);
+}
+
+absl::StatusOr<Arrays> Subject::RunInto(absl::Span<const engine::Tensor> inputs,
+                                        std::map<int, StoredTensor> given_outputs,
+                                        absl::Span<const Layout> layouts, TaskPool* pool,
+                                        engine::Communicator* communicator) {
   TJ_ASSIGN_OR_RETURN(const auto types, function_->InferOutputs(inputs));
   std::vector<StoredTensor> stored;
   for (const engine::TensorType& type : types) {
     const Layout layout = layouts[(inputs.size() + stored.size()) % layouts.size()];
-    stored.push_back(StoredTensor::Output(type, layout));
+    auto given = given_outputs.extract(static_cast<int>(stored.size()));
+    stored.push_back(given ? std::move(given.mapped()) : StoredTensor::Output(type, layout));
   }
   const std::vector<engine::Tensor> outputs = Views(stored);
   TJ_ASSIGN_OR_RETURN(
@@ -116,8 +144,7 @@ absl::Status Subject::Check(const Sizes& sizes, absl::Span<const Layout> layouts
   Random random(seed);
   const Arrays inputs = RandomInputs(graph(), sizes, random);
   const auto wanted = reference::Interpret(graph(), DimValues(graph(), sizes), inputs);
-  const auto got = Run(inputs, layouts);
-  const auto verdict = [&]() -> absl::Status {
+  const auto verdict = [&](const absl::StatusOr<Arrays>& got) -> absl::Status {
     if (!got.ok()) {
       return wanted.status().code() == got.status().code() ? absl::OkStatus() : got.status();
     }
@@ -127,7 +154,13 @@ absl::Status Subject::Check(const Sizes& sizes, absl::Span<const Layout> layouts
   };
   std::string context = absl::StrJoin(sizes, " ", absl::PairFormatter("=")) + ", layouts ";
   for (Layout layout : layouts) absl::StrAppend(&context, static_cast<int>(layout));
-  return Prefixed(verdict(), context, ", seed ", seed, ":\n");
+  TJ_RETURN_IF_ERROR(Prefixed(verdict(Run(inputs, layouts)), context, ", seed ", seed, ":\n"));
+  for (int i = 0; i < inputs.size(); ++i) {
+    if (!UpdateOf(i)) continue;
+    return Prefixed(verdict(RunInPlace(inputs, layouts)), context, ", seed ", seed,
+                    ", in place:\n");
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace tilejit::conformance

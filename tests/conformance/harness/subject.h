@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -39,8 +41,12 @@ class Subject {
   absl::StatusOr<Arrays> RunOnViews(absl::Span<const engine::Tensor> inputs,
                                     absl::Span<const Layout> layouts, TaskPool* pool = nullptr,
                                     engine::Communicator* communicator = nullptr);
+  // As Run, but each output that is named NAME_updated takes the memory of the input NAME.
+  absl::StatusOr<Arrays> RunInPlace(const Arrays& inputs, absl::Span<const Layout> layouts,
+                                    TaskPool* pool = nullptr);
 
-  // Compares the target with the reference on random inputs. If the reference finds the call to be
+  // Compares the target with the reference on random inputs, and again in place if an output's name
+  // asks for that. If the reference finds the call to be
   // an error, so must the target.
   absl::Status Check(const Sizes& sizes, absl::Span<const Layout> layouts, uint64_t seed,
                      Sharpness& sharpness);
@@ -51,6 +57,11 @@ class Subject {
   Subject(engine::Target target, std::unique_ptr<engine::Function> function)
       : target_(target), function_(std::move(function)) {}
 
+  std::optional<int> UpdateOf(int input) const;
+  absl::StatusOr<Arrays> RunInto(absl::Span<const engine::Tensor> inputs,
+                                 std::map<int, StoredTensor> given_outputs,
+                                 absl::Span<const Layout> layouts, TaskPool* pool,
+                                 engine::Communicator* communicator);
   absl::Status CheckWhatRan(bool has_elements) const;
 
   engine::Target target_;

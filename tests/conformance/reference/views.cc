@@ -113,11 +113,29 @@ Results Concat(const Arguments& args) {
   })};
 }
 
+Results Scatter(const Arguments& args) {
+  Array x = Rounded(args.Get("x"));
+  const Array rows = Cast(args.Get("rows"), x.dtype);
+  const int64_t axis = FromEnd(args.Integer("axis"), x.rank());
+  std::vector<int64_t> last(x.shape[axis], -1);
+  int64_t position = 0;
+  for (Number id : args.Get("ids").data) {
+    if (id.integer < -1 || id.integer >= std::ssize(last)) return BadInput("an id is out of range");
+    if (id.integer >= 0) last[id.integer] = position;
+    ++position;
+  }
+  return Values{Array::Generate(x.dtype, x.shape, [&](Shape index) {
+    if (last[index[axis]] < 0) return x.At(index);
+    index[axis] = last[index[axis]];
+    return rows.At(index);
+  })};
+}
+
 }  // namespace
 
 Ops ViewOps() {
-  return {{"reshape", Reshape}, {"transpose", Transpose}, {"slice", Slice},
-          {"concat", Concat},   {"gather", Gather},       {"take_along", TakeAlong}};
+  return {{"reshape", Reshape}, {"transpose", Transpose},  {"slice", Slice},    {"concat", Concat},
+          {"gather", Gather},   {"take_along", TakeAlong}, {"scatter", Scatter}};
 }
 
 }  // namespace tilejit::reference

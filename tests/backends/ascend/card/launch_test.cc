@@ -35,6 +35,29 @@ std::vector<float> Twice(std::vector<float> values) {
   return values;
 }
 
+TEST_F(CardTest, OutputsAreUpdatedInPlaceOnTheDeviceAndInHostMemory) {
+  options_.target = "a2a3";
+  Function& step = Make(R"(
+    input cache: f32[3, 2]
+    input ids: i32[1]
+    input x: f32[1, 2]
+    output updated = scatter(cache, ids, x)
+    output y = x * 2
+    output later = matmul(y, transpose(x)))");
+  std::vector<float> cache = {1, 2, 3, 4, 5, 6}, x = {7, 8}, later(1);
+  const std::vector<int32_t> ids = {1};
+  const Tensor its_cache = OnDevice(cache, {3, 2}), its_x = OnDevice(x, {1, 2}),
+               its_later = OnDevice(later, {1, 1});
+  ASSERT_THAT(step({its_cache, OnDevice(ids, {1}), its_x}, {its_cache, its_x, its_later}), IsOk());
+  const Tensor our_cache(cache.data(), {3, 2}), our_x(x.data(), {1, 2});
+  ASSERT_THAT(
+      step({our_cache, {ids.data(), {1}}, our_x}, {our_cache, our_x, {later.data(), {1, 1}}}),
+      IsOk());
+  EXPECT_THAT((std::vector{cache, FromDevice(its_cache)}), Each(ElementsAre(1, 2, 7, 8, 5, 6)));
+  EXPECT_THAT((std::vector{x, FromDevice(its_x)}), Each(ElementsAre(14, 16)));
+  EXPECT_THAT((std::vector{later, FromDevice(its_later)}), Each(ElementsAre(226)));
+}
+
 TEST_F(CardTest, AWarmLayerOnTheHostsStreamNeitherWaitsNorAllocates) {
   const std::vector<float> x = Pattern(17 * 40), router = Pattern(4 * 40, 1),
                            up = Pattern(4 * 24 * 40, 2), down = Pattern(4 * 40 * 24, 3);

@@ -109,6 +109,19 @@ int Copy(Machine& machine, int device, void* to, size_t room, const void* from, 
   return 0;
 }
 
+int CopyWithin(Machine& machine, int device, void* to, size_t room, const void* from,
+               size_t bytes) {
+  for (const void* side : {static_cast<const void*>(to), from}) {
+    const Block* block = machine.BlockOf(side, bytes);
+    if (bytes == 0 || bytes > room || !block || block->device != device ||
+        reinterpret_cast<uintptr_t>(side) % 64 != 0) {
+      return machine.Violation("a copy within a device has a wrong or unaligned pointer or size");
+    }
+  }
+  machine.WithMemory([&] { std::memcpy(to, from, bytes); });
+  return 0;
+}
+
 // Fills in the task's arguments, and returns what is wrong with them.
 std::string ReadArguments(Machine& machine, absl::string_view kinds,
                           absl::Span<const uint64_t> words,
@@ -248,6 +261,7 @@ int aclrtMemcpyAsync(void* to, size_t room, const void* from, size_t bytes, int 
     Stream* stream = FindStream(machine, handle);
     if (stream == nullptr) return kWrongContext;
     const auto copy = [=, &machine, device = stream->context->device] {
+      if (kind == 3) return CopyWithin(machine, device, to, room, from, bytes);
       if (machine.BlockOf(kind == 1 ? from : to, bytes)) {
         return Copy(machine, device, to, room, from, bytes, kind);
       }
