@@ -218,4 +218,26 @@ std::vector<Attention> FindAttention(const PrimitiveGraph& graph, absl::Span<con
   return all;
 }
 
+std::vector<bool> SymbolsOfKeys(const PrimitiveGraph& graph) {
+  std::vector<bool> of_keys(graph.symbols.size());
+  const auto mark = [&](const Dim& size, bool value) {
+    for (const Dim::Term& term : size.terms()) {
+      for (int symbol : term.symbols) of_keys[symbol] = value;
+    }
+  };
+  std::set<NodeId> products, results;
+  for (const Attention& attention : FindAttention(graph, AllViews(graph))) {
+    mark(graph.nodes[attention.scores].shape.back(), true);
+    products.insert(attention.products.begin(), attention.products.end());
+    results.insert(attention.result);
+  }
+  for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
+    const Node& node = graph.nodes[id];
+    if (!node.As<primitive::Matmul>() || products.contains(id)) continue;
+    mark(ElementCount(node.shape), false);
+    if (!results.contains(id)) mark(graph.nodes[node.operands[0]].shape.back(), false);
+  }
+  return of_keys;
+}
+
 }  // namespace tilejit::ir

@@ -57,4 +57,8 @@ struct Attention {
 // Every such matmul whose scores and weights nothing else needs.
 std::vector<Attention> FindAttention(const PrimitiveGraph& graph, absl::Span<const View> views);
 
+// For each symbol, whether it counts the keys of an Attention and sizes no other matmul's work.
+// Then no schedule that matters depends on its value.
+std::vector<bool> SymbolsOfKeys(const PrimitiveGraph& graph);
+
 }  // namespace tilejit::ir

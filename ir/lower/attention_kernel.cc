@@ -112,10 +112,8 @@ class AttentionTask {
       Index& limit = bound.is_end ? end_ : begin_;
       limit = out_.Arith(bound.is_end ? kMin : kMax, {limit, key});
     }
-    const int64_t granule = schedule_.fixed_order ? schedule_.keys : 16;
+    const int64_t granule = schedule_.aligns_blocks ? schedule_.keys : 16;
     if (begin_ != 0) begin_ = out_.Mul(out_.Arith(kDiv, {begin_, granule}), granule);
-    // A back end may sum in another order if it knows a divisor of the length.
-    if (schedule_.fixed_order) end_ = out_.Arith(kMax, {end_, 1});
   }
 
   // Whole blocks, and enough of them to be worth a task.
@@ -190,10 +188,16 @@ class AttentionTask {
     return out_.Make<tile::op::Move>(Over(DType::kF32, cols), sums);
   }
 
-  Value LoadWeight(const Node& matmul, const Piece& depth, const Piece& cols, tile::Layout layout) {
+  // The layout of a right operand whose elements lie so.
+  tile::Layout RightLayout(bool depth_is_adjacent) const {
+    if (schedule_.packs) return tile::Layout::kPanels;
+    return depth_is_adjacent ? tile::Layout::kColumnMajor : tile::Layout::kRowMajor;
+  }
+
+  Value LoadWeight(const Node& matmul, const Piece& depth, const Piece& cols) {
     const auto matrix = [&](NodeId weight) { return tiles_.LocateMatrix(weight); };
     const tile::op::Load load = WeightLoad(out_, matmul, matrix, depth, cols);
-    if (load.from.row_stride != 1) layout = tile::Layout::kPanels;
+    const tile::Layout layout = RightLayout(load.from.row_stride == 1);
     const DType dtype = WeightType(context_.graph(), matmul);
     return out_.Load(TileOver(dtype, depth, cols, tile::Space::kRight, layout), load);
   }
@@ -204,12 +208,11 @@ class AttentionTask {
     const Value left =
         out_.Load(Over(node(matmul.operands[0]).dtype, depth, tile::Space::kLeft),
                   {.from = tiles_.Locate(LeftOperand(context_, matmul), depth, tile::Access::kIn)});
-    return Multiply(left, LoadWeight(matmul, depth, keys, schedule_.key_layout), keys);
+    return Multiply(left, LoadWeight(matmul, depth, keys), keys);
   }
 
   Value LoadValues(const Piece& keys) {
-    if (!attention_.decoded)
-      return LoadWeight(node(attention_.result), keys, width_, schedule_.key_layout);
+    if (!attention_.decoded) return LoadWeight(node(attention_.result), keys, width_);
     const Node& decoded = node(*attention_.decoded);
     tile::Address from = tiles_.LocateMatrix(decoded.operands[0]);
     std::swap(from.row_stride, from.col_stride);
@@ -218,7 +221,7 @@ class AttentionTask {
         TileOver(DType::kF32, keys, width_),
         {.from = from, .format = decoded.As<primitive::Dequantize>()->quantization.format});
     return out_.Make<tile::op::Move>(
-        TileOver(DType::kF32, keys, width_, tile::Space::kRight, tile::Layout::kPanels), values);
+        TileOver(DType::kF32, keys, width_, tile::Space::kRight, RightLayout(false)), values);
   }
 
   Values AddBlock(const Piece& keys, const Values& sums) {
@@ -269,17 +272,13 @@ void EmitAttentionKernel(LoweringContext& context, const FusionGroup& group,
   for (int axis = 0; axis < rank - 2; ++axis) {
     domain.outer.push_back({group.shape[axis], axis, axis == rank - 3 ? heads : 1});
   }
-  const Node& product = context.node(attention.products[0]);
-  const int64_t width = *group.shape.back().constant();
-  const AttentionSchedule schedule = context.target().ScheduleAttention(
-      {.matrices = std::max<int64_t>(
-           context.Typical(ElementCount(absl::MakeSpan(group.shape).first(rank - 2))) / heads, 1),
-       .heads = heads,
-       .queries = std::max<int64_t>(context.Typical(domain.rows.extent), 1),
-       .depth = context.Typical(DepthOf(context, product)),
-       .width = width,
-       .key_type = WeightType(context.graph(), product)});
 
+  const int64_t width = *group.shape.back().constant();
+  const int64_t batches =
+      context.Typical(ElementCount(absl::MakeSpan(group.shape).first(rank - 2)));
+  const AttentionSchedule schedule = context.target().ScheduleAttention(
+      {std::max<int64_t>(batches / heads, 1), heads,
+       std::max<int64_t>(context.Typical(domain.rows.extent), 1)});
   const auto launch = [&](std::string launch_name, absl::FunctionRef<void(AttentionTask&)> body) {
     LaunchBuilder out(context);
     AttentionTask task(out, group, domain, schedule);

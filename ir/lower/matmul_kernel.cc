@@ -22,14 +22,15 @@ std::vector<NodeId> MatmulsOf(const LoweringContext& context, const FusionGroup&
   return matmuls;
 }
 
-}  // namespace
-
+// The weight's K, in values and not bytes.
 Dim DepthOf(const LoweringContext& context, const Node& matmul) {
   const Dim& stored = context.node(MatmulOperands(matmul).w).shape.back();
   const auto& quantization = matmul.As<primitive::Matmul>()->quantization;
   if (!quantization) return stored;
   return *stored.DivideExactly(ByteSize(quantization->format)) * BlockValues(quantization->format);
 }
+
+}  // namespace
 
 Placement LeftOperand(LoweringContext& context, const Node& matmul) {
   const Placement stored = context.Stored(matmul.operands[0]);

@@ -23,8 +23,6 @@ struct MatmulTiles {
   std::optional<tile::Layout> right_stage;
 };
 
-// A matmul's K, in values and not bytes.
-Dim DepthOf(const LoweringContext& context, const Node& matmul);
 // Where a matmul's left operand lies, aligned with its result.
 Placement LeftOperand(LoweringContext& context, const Node& matmul);
 // The load of a block of a matmul's weight. `matrix` is Evaluator::LocateMatrix, or the like.

@@ -49,19 +49,15 @@ struct AttentionProblem {
   int64_t matrices;  // Of keys, counting one again for each set of `heads` that reads it.
   int64_t heads;     // How many share each, and so the rows of a tile.
   int64_t queries;
-  int64_t depth;  // Of a key.
-  int64_t width;  // Of a value.
-  DType key_type;
 };
 
 struct AttentionSchedule {
-  int64_t queries;  // Of a task.
-  int64_t keys;     // Of a block.
-  int64_t parts;    // So many tasks share a query's keys, and a second kernel merges their sums.
-  tile::Layout key_layout;  // If each key is adjacent elements.
-  // Blocks begin at multiples of `keys` and are summed alike whatever their length, so that no
-  // query's bits depend on another.
-  bool fixed_order = false;
+  int64_t queries;    // Of a task.
+  int64_t keys;       // Of a block.
+  int64_t parts;      // So many tasks share a query's keys, and a second kernel merges their sums.
+  bool packs = true;  // Keys and values are copied to panels, and not multiplied where they lie.
+  // Blocks begin at multiples of `keys`, so that no query's bits depend on what another sees.
+  bool aligns_blocks = false;
 };
 
 class MatmulKernel;

@@ -61,7 +61,7 @@ bool SpaceHolds(Space space, Layout layout) {
     case Space::kLeft:
       return layout == Layout::kRowMajor || layout == Layout::kZz || layout == Layout::kNz;
     case Space::kRight:
-      return layout == Layout::kColumnMajor || layout == Layout::kPanels || layout == Layout::kZn;
+      return layout != Layout::kNz && layout != Layout::kZz;
     case Space::kAcc:
       return layout == Layout::kRowMajor || layout == Layout::kNz;
   }

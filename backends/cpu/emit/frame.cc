@@ -47,6 +47,21 @@ Rows Frame::RowsAt(const tile::Address& at) {
   return rows;
 }
 
+tile::Value Frame::BeforeMoves(tile::Value value) const {
+  const auto* move = stored(value) ? nullptr : recipe(value).As<tile::op::Move>();
+  return move ? BeforeMoves(move->tile) : value;
+}
+
+std::optional<Rows> Frame::InMemory(tile::Value value) {
+  value = BeforeMoves(value);
+  std::optional<Rows> rows = stored(value);
+  const auto* load = rows ? nullptr : recipe(value).As<tile::op::Load>();
+  if (load && !load->ids && !load->format && !load->packed && load->from.col_stride == 1) {
+    rows = RowsAt(load->from);
+  }
+  return rows && rows->run == 0 ? rows : std::nullopt;
+}
+
 llvm::Value* Frame::Allocate(int64_t bytes) {
   llvm::Value* start = e_.At(e_.function()->getArg(kScratch), scratch_used_);
   scratch_used_ += ir::RoundUp(bytes, kCacheLine);
@@ -60,6 +75,13 @@ Rows Frame::AllocateRows(int64_t rows, int64_t cols, ir::DType dtype) {
   // At an even number of lines, the rows of a block would compete for the same cache sets.
   if (pitch / kCacheLine % 2 == 0) pitch += kCacheLine;
   return {Allocate(rows * pitch), e_.Int(pitch)};
+}
+
+Rows Frame::AllocateLike(tile::Value tile) {
+  const tile::TileType& like = type(tile);
+  if (like.cols > 1 || like.space != tile::Space::kVec)
+    return AllocateRows(like.rows, like.cols, like.dtype);
+  return {Allocate(like.rows * ByteSize(like.dtype)), e_.Int(ByteSize(like.dtype))};
 }
 
 void Frame::WithTemporaryScratch(absl::FunctionRef<void()> body) {

@@ -55,6 +55,10 @@ class Frame {
 
   // A tile is in scratch or in an output, or else is the recipe of its op.
   const std::optional<Rows>& stored(tile::Value value) const { return slots_[value].stored; }
+  // The tile that has the same elements and is not a move, or is in memory.
+  tile::Value BeforeMoves(tile::Value value) const;
+  // Where the tile's rows lie, if they are adjacent elements at one pitch.
+  std::optional<Rows> InMemory(tile::Value value);
   const tile::Op& recipe(tile::Value value) const { return *slots_[value].recipe; }
   void SetStored(tile::Value value, Rows rows) { slots_[value].stored = rows; }
   void SetRecipe(tile::Value value, const tile::Op& op) { slots_[value].recipe = &op; }
@@ -62,9 +66,7 @@ class Frame {
   // Scratch memory. Rows are padded so that a microkernel may overhang the valid columns.
   llvm::Value* Allocate(int64_t bytes);
   Rows AllocateRows(int64_t rows, int64_t cols, ir::DType dtype);
-  Rows AllocateLike(tile::Value tile) {
-    return AllocateRows(type(tile).rows, type(tile).cols, type(tile).dtype);
-  }
+  Rows AllocateLike(tile::Value tile);
   // What `body` allocates is free again afterwards.
   void WithTemporaryScratch(absl::FunctionRef<void()> body);
   int64_t scratch_bytes() const { return scratch_peak_; }

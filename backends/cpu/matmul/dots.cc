@@ -1,5 +1,7 @@
 #include "backends/cpu/matmul/dots.h"
 
+#include <bit>
+
 #include "absl/strings/str_cat.h"
 
 #include "backends/cpu/matmul/instructions.h"
@@ -14,9 +16,10 @@ using ir::DType;
 using ir::kActivationGroup;
 using llvm::Value;
 
-// Lane i of the result is the sum of the lanes of `vectors[i]`. Each sum is the same tree whatever
-// its place, so a row's bits do not depend on which microkernel met it.
-Value* SumEach(Emitter& e, const std::array<Value*, 4>& vectors) {
+// Lane i of the result is the sum of the lanes of `vectors[i]`, of which there are 4, or as many as
+// lanes. Each sum is the same tree whatever its place, so a row's bits do not depend on which
+// microkernel met it.
+Value* SumEach(Emitter& e, llvm::ArrayRef<Value*> vectors) {
   const int lanes = LaneCount(vectors[0]);
   // Neighbours are added within each 128 bits, which is what the machine's horizontal add does.
   const auto halve = [&](Value* a, Value* b) {
@@ -27,10 +30,21 @@ Value* SumEach(Emitter& e, const std::array<Value*, 4>& vectors) {
     };
     return side(0) + side(1);
   };
-  Value* parts = halve(halve(vectors[0], vectors[1]), halve(vectors[2], vectors[3]));
-  Lanes total(e, e.Part(parts, 0, 4));
-  for (int first = 4; first < lanes; first += 4) total = total + Lanes(e, e.Part(parts, first, 4));
-  return total;
+  LlvmValues parts;
+  for (size_t i = 0; i < vectors.size(); i += 4) {
+    parts.push_back(
+        halve(halve(vectors[i], vectors[i + 1]), halve(vectors[i + 2], vectors[i + 3])));
+  }
+  // Then neighbouring quads are.
+  Value* all = e.Join(parts);
+  for (int count = LaneCount(all) / 2; count >= std::ssize(vectors); count /= 2) {
+    const auto side = [&](int odd) {
+      return Lanes(e, e.Shuffle(all, all, count,
+                                [&](int lane) { return lane / 4 * 8 + odd * 4 + lane % 4; }));
+    };
+    all = side(0) + side(1);
+  }
+  return all;
 }
 
 // Whether a multiply-add is one instruction, and so needs no register for its product.
@@ -45,11 +59,18 @@ class DotWriter {
         layout_(LeftLayout::ForVectors(e.isa(), scheme)),
         lanes_(e.isa().lanes),
         rows_(rows),
-        cols_(DotCols(e.isa(), scheme, rows)),
+        cols_(call.short_rows
+                  ? std::min<int>(8, e.isa().registers / 2 / std::bit_ceil<unsigned>(rows))
+                  : DotCols(e.isa(), scheme, rows)),
         step_(std::max(layout_.step_depth, BlockValues(scheme.weight))),
         left_(RowPointers(e, call.left, rows)) {}
 
   void Write() {
+    if (call_.short_rows) {
+      pace_ = e_.Int(scheme_.WeightBytes(step_));
+      return e_.Loop(e_.Int(0), call_.weights.count, cols_,
+                     [&](Value* first) { WriteBlock(first); });
+    }
     const auto narrow = [&](Value* value) { return e_.CreateTrunc(value, e_.getInt32Ty()); };
     Value* share = e_.CreateUDiv(narrow(e_.Add(call_.turns, scheme_.WeightBytes(step_) - 1)),
                                  narrow(call_.turns));
@@ -138,14 +159,16 @@ class DotWriter {
     LlvmValues columns;
     Streams weights;
     for (int col = 0; col < cols_; ++col) {
-      columns.push_back(
-          e_.CreateAdd(call_.index, e_.CreateMul(e_.Add(first_stream, col), call_.length)));
+      Value* stream = e_.Add(first_stream, col);
+      columns.push_back(call_.short_rows
+                            ? stream
+                            : e_.CreateAdd(call_.index, e_.CreateMul(stream, call_.length)));
       weights.emplace_back(e_, call_.weights, columns.back(), 1);
     }
     Value* whole = e_.Div(call_.weights.depth, step_);
     Value* ahead = e_.CreateAdd(call_.ahead, e_.CreateMul(e_.CreateMul(whole, pace_), call_.turn));
     // With so little to compute, the processor runs far enough ahead by itself.
-    const bool fetches = scheme_.format || rows_ > 1;
+    const bool fetches = scheme_.format || rows_ > 1 || call_.short_rows;
     const int count = rows_ * cols_;
     LlvmValues sums(count, e_.Zeros(scheme_.sum, lanes_));
     sums = e_.Loop(e_.Int(0), whole, 1, sums, [&](Value* step, const LlvmValues& carried) {
@@ -165,12 +188,14 @@ class DotWriter {
     }
 
     const LlvmValues acc = RowPointers(e_, call_.acc, rows_);
-    sums.resize(ir::RoundUp(count, 4), sums.back());
-    for (int first = 0; first < count; first += 4) {
-      Value* totals = SumEach(e_, {sums[first], sums[first + 1], sums[first + 2], sums[first + 3]});
-      for (int i = first; i < std::min(count, first + 4); ++i) {
+    const int at_once = call_.short_rows ? lanes_ : 4;
+    const int adjacent = call_.short_rows ? std::min(cols_, lanes_) : 1;
+    sums.resize(ir::RoundUp(count, at_once), sums.back());
+    for (int first = 0; first < count; first += at_once) {
+      Value* totals = SumEach(e_, llvm::ArrayRef(sums).slice(first, at_once));
+      for (int i = first; i < std::min(count, first + at_once); i += adjacent) {
         AddTo(e_, scheme_.sum, e_.At(acc[i / cols_], columns[i % cols_], kWordBytes),
-              e_.Part(totals, i - first, 1));
+              e_.Part(totals, i - first, adjacent));
       }
     }
   }
@@ -193,6 +218,10 @@ int DotStreams(const Isa& isa, const Scheme& scheme) {
   return scheme.format || isa.lanes == 16 ? 2 : 4;
 }
 
+bool HasShortRows(const Scheme& scheme, int64_t depth) {
+  return depth <= 256 && BlockValues(scheme.weight) <= kActivationGroup;
+}
+
 int DotRows(const Isa& isa, const Scheme& scheme) {
   return scheme.format || isa.registers > 16 || !IsFused(isa, scheme) ? isa.registers / 4 : 3;
 }
@@ -205,8 +234,9 @@ int DotCols(const Isa& isa, const Scheme& scheme, int rows) {
 }
 
 void CallDots(Emitter& e, const Scheme& scheme, int rows, DotCall call) {
-  const std::string name = absl::StrCat("dot.", scheme.Name(), ".", rows,
-                                        call.ragged ? ".ragged" : "", call.weights.Name());
+  const std::string name =
+      absl::StrCat("dot.", scheme.Name(), ".", rows, call.ragged ? ".ragged" : "",
+                   call.short_rows ? ".short" : "", call.weights.Name());
   std::vector<Value**> arguments = {&call.acc.base,   &call.acc.pitch, &call.left.base,
                                     &call.left.pitch, &call.index,     &call.length,
                                     &call.ahead,      &call.turn,      &call.turns};

@@ -17,11 +17,18 @@ int DotRows(const Isa& isa, const Scheme& scheme);
 // How many weight rows meet `rows` left rows at a time.
 int DotCols(const Isa& isa, const Scheme& scheme, int rows);
 
+// Rows of a weight that are as short as a head of attention are too little work for a call each,
+// and summing their lanes is much of it. So one call takes them all, and sums a vector of results
+// at once.
+bool HasShortRows(const Scheme& scheme, int64_t depth);
+inline int ShortDotRows(const Isa& isa) { return isa.registers / 4; }
+
 struct DotCall {
   Rows acc;   // It may write up to DotStreams - 1 columns past the weight's rows.
   Rows left;  // In LeftLayout::ForVectors.
   Weights weights;
   bool ragged;          // The depth may end inside a step.
+  bool short_rows;      // Then the call takes every row, and may write as far as a panel does.
   llvm::Value* index;   // Within each run.
   llvm::Value* length;  // Of a run.
   // The calls for one index share the fetching of a later row of each run, which lies `ahead` bytes

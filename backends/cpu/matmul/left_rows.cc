@@ -1,5 +1,7 @@
 #include "backends/cpu/matmul/left_rows.h"
 
+#include "llvm/IR/IntrinsicsX86.h"
+
 #include "backends/cpu/emit/lanes.h"
 #include "backends/cpu/emit/scalar_ops.h"
 #include "backends/cpu/rows/row_reader.h"
@@ -118,6 +120,29 @@ void StoreDeinterleaved(Emitter& e, const LeftLayout& layout, Value* depth, bool
   });
 }
 
+// The f32 tile that is rounded to give `left`, if the machine can do that as it converts the rows.
+// Its instruction takes subnormals as 0, but so does the multiply that follows.
+std::optional<tile::Value> UnroundedSource(const Frame& frame, tile::Value left,
+                                           const Scheme& scheme) {
+  left = frame.BeforeMoves(left);
+  if (scheme.left != DType::kBF16 || frame.emitter().isa().emulated || frame.stored(left))
+    return std::nullopt;
+  const auto* map = frame.recipe(left).As<tile::op::Map>();
+  const bool rounds =
+      map && map->op == ir::ScalarOp::kCast && frame.type(map->operands[0]).dtype == DType::kF32;
+  return rounds ? std::optional(map->operands[0]) : std::nullopt;
+}
+
+Value* RoundToBf16(Emitter& e, Value* floats) {
+  LlvmValues parts;
+  for (int first = 0; first < LaneCount(floats); first += 16) {
+    parts.push_back(
+        e.As(DType::kBF16, e.CreateIntrinsic(llvm::Intrinsic::x86_avx512bf16_cvtneps2bf16_512, {},
+                                             {e.Part(floats, first, 16)})));
+  }
+  return e.Join(parts);
+}
+
 }  // namespace
 
 LeftLayout LeftLayout::ForVectors(const Isa& isa, const Scheme& scheme) {
@@ -136,6 +161,7 @@ void ConvertRows(Frame& frame, tile::Value left, const Scheme& scheme, const Lef
   const tile::TileType& type = frame.type(left);
   Value* depth = frame.Index(type.valid_cols);
   const bool ragged = frame.RangeOf(type.valid_cols).multiple % layout.RunDepth() != 0;
+  const std::optional<tile::Value> unrounded = UnroundedSource(frame, left, scheme);
   const int64_t run_bytes = layout.RowBytes(layout.RunDepth());
   e.Loop(e.Int(0), count, 1, [&](Value* row) {
     Value* start = to.Row(e, row);
@@ -143,9 +169,10 @@ void ConvertRows(Frame& frame, tile::Value left, const Scheme& scheme, const Lef
       Value* last = e.At(start, e.Div(e.Add(depth, -1), layout.RunDepth()), run_bytes);
       e.Store(e.Zeros(DType::kI32, run_bytes / kWordBytes), last);
     }
-    RowReader reader(frame, left, e.CreateAdd(first, row));
+    RowReader reader(frame, unrounded.value_or(left), e.CreateAdd(first, row));
     const auto read = [&](Value* col, int lanes) {
-      return EmitCast(e, reader.Read(col, lanes), type.dtype,
+      if (unrounded && lanes >= 16) return RoundToBf16(e, reader.Read(col, lanes));
+      return EmitCast(e, reader.Read(col, lanes), unrounded ? DType::kF32 : type.dtype,
                       scheme.quantizes_left ? DType::kF32 : scheme.left);
     };
     if (scheme.quantizes_left) {

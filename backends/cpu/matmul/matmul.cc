@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/matmul/axpy.h"
 #include "backends/cpu/matmul/bias.h"
 #include "backends/cpu/matmul/columns.h"
 #include "backends/cpu/matmul/dots.h"
@@ -33,7 +34,8 @@ void MatmulWriter::Write(const op::Mma& mma) {
   }
   const Scheme scheme = Scheme::For(e_.isa(), frame_.type(mma.left).dtype, right.dtype,
                                     mma.quantize.has_value(), grouping);
-  const bool has_panels = !weights || right.layout != tile::Layout::kColumnMajor;
+  const std::optional<Rows> by_depth = WholeVectorsByDepth(mma.right);
+  const bool has_panels = !by_depth && (!weights || right.layout != tile::Layout::kColumnMajor);
   // Zeros that no loop carries are not in memory yet, and most panel kernels have no need of them.
   const bool is_fresh = !frame_.stored(mma.acc);
   const bool overwrites =
@@ -45,6 +47,8 @@ void MatmulWriter::Write(const op::Mma& mma) {
   }
   if (has_panels) {
     WritePanels(mma, scheme, weights, overwrites);
+  } else if (by_depth) {
+    WriteAxpy(mma, *by_depth);
   } else if (HasColumnForm(scheme, weights->packed)) {
     WriteColumns(mma, scheme, *weights);
   } else {
@@ -59,6 +63,13 @@ std::optional<Weights> MatmulWriter::StoredByRows(tile::Value right) {
   const bool has_rows =
       load && (load->format || (!load->ids && !load->packed && load->from.row_stride == 1));
   return has_rows ? std::optional(Weights::Of(frame_, *load)) : std::nullopt;
+}
+
+std::optional<Rows> MatmulWriter::WholeVectorsByDepth(tile::Value right) {
+  const tile::TileType& type = frame_.type(right);
+  const bool suits = type.layout == tile::Layout::kRowMajor && IsFloat(type.dtype) &&
+                     frame_.RangeOf(type.valid_cols).multiple % e_.isa().lanes == 0;
+  return suits ? frame_.InMemory(right) : std::nullopt;
 }
 
 Rows MatmulWriter::Converted(tile::Value left, const Scheme& scheme, const LeftLayout& layout) {
@@ -76,13 +87,8 @@ Rows MatmulWriter::Converted(tile::Value left, const Scheme& scheme, const LeftL
 
 std::optional<Rows> MatmulWriter::InPlace(tile::Value left, const Scheme& scheme) {
   const tile::TileType& type = frame_.type(left);
-  const auto* load = frame_.recipe(left).As<op::Load>();
   const bool whole_words = frame_.RangeOf(type.valid_cols).multiple % scheme.depth_per_word() == 0;
-  if (!load || load->ids || load->from.runs || load->from.col_stride != 1 ||
-      type.dtype != scheme.left || !whole_words) {
-    return std::nullopt;
-  }
-  return frame_.RowsAt(load->from);
+  return type.dtype == scheme.left && whole_words ? frame_.InMemory(left) : std::nullopt;
 }
 
 // The taller strips come first.
@@ -122,16 +128,18 @@ void MatmulWriter::WriteDots(const op::Mma& mma, const Scheme& scheme, const Wei
   const Rows acc = *frame_.stored(mma.acc);
   const Rows left = Converted(mma.left, scheme, layout);
   const bool ragged = frame_.RangeOf(type.valid_cols).multiple % layout.step_depth != 0;
-  const int height = DotRows(e_.isa(), scheme);
-  Value* length = e_.CeilDiv(weights.count, DotStreams(e_.isa(), scheme));
-  Value* ahead =
-      BytesAhead(e_, weights, scheme.WeightBytes(type.cols), DotStreams(e_.isa(), scheme));
+  const bool short_rows = HasShortRows(scheme, type.cols);
+  const int height = short_rows ? ShortDotRows(e_.isa()) : DotRows(e_.isa(), scheme);
+  const int streams = short_rows ? 1 : DotStreams(e_.isa(), scheme);
+  Value* length = short_rows ? e_.Int(1) : e_.CeilDiv(weights.count, streams);
+  Value* ahead = BytesAhead(e_, weights, scheme.WeightBytes(type.cols), streams);
   e_.Loop(e_.Int(0), length, 1, [&](Value* index) {
     ForEachStrip(type.valid_rows, height, [&](const Strip& strip) {
       const DotCall call{acc.From(e_, strip.first),
                          left.From(e_, strip.first),
                          weights,
                          ragged,
+                         short_rows,
                          index,
                          length,
                          ahead,
@@ -140,6 +148,27 @@ void MatmulWriter::WriteDots(const op::Mma& mma, const Scheme& scheme, const Wei
       ForHeight(type.valid_rows, height, strip,
                 [&](int rows) { CallDots(e_, scheme, rows, call); });
     });
+  });
+}
+
+void MatmulWriter::WriteAxpy(const op::Mma& mma, Rows weights) {
+  const tile::TileType& type = frame_.type(mma.left);
+  const tile::TileType& right = frame_.type(mma.right);
+  const Scheme floats =
+      Scheme::For(e_.isa(), ir::DType::kF32, ir::DType::kF32, /*quantizes_left=*/false);
+  const std::optional<Rows> in_place = InPlace(mma.left, floats);
+  const Rows left =
+      in_place ? *in_place : Converted(mma.left, floats, LeftLayout::ForWords(floats));
+  const int height = AxpyRows(e_.isa());
+  ForEachStrip(type.valid_rows, height, [&](const Strip& strip) {
+    const AxpyCall call{frame_.stored(mma.acc)->From(e_, strip.first),
+                        left.From(e_, strip.first),
+                        weights,
+                        frame_.Index(right.valid_rows),
+                        frame_.Index(right.valid_cols),
+                        frame_.RangeOf(right.valid_cols).multiple,
+                        right.dtype};
+    ForHeight(type.valid_rows, height, strip, [&](int rows) { CallAxpy(e_, rows, call); });
   });
 }
 
@@ -188,7 +217,12 @@ void MatmulWriter::WritePanels(const op::Mma& mma, const Scheme& scheme,
   const bool tall = IsTall(type.rows);
   const auto* load = frame_.recipe(mma.right).As<op::Load>();
   const bool packed = load && load->packed && !weights;
-  const int64_t at_once = (weights || packed) && !tall ? 1 : all_panels;
+  // Panels as shallow as a head of attention are too little work for a call each.
+  constexpr int64_t kShallow = 128, kShallowBytes = 128 << 10;
+  const int64_t few = packed || right.rows > kShallow
+                          ? 1
+                          : std::clamp<int64_t>(kShallowBytes / panel_bytes, 1, all_panels);
+  const int64_t at_once = (weights || packed) && !tall ? few : all_panels;
   const int64_t multiple = frame_.RangeOf(type.valid_cols).multiple;
 
   std::optional<Rows> whole = InPlace(mma.left, scheme);
@@ -211,7 +245,7 @@ void MatmulWriter::WritePanels(const op::Mma& mma, const Scheme& scheme,
       } else if (weights) {
         const Weights part = weights->Part(e_, col, cols);
         PackRows(e_, scheme, part, multiple, panels);
-        if (!tall) ahead = part.rows.From(e_, cols);
+        if (!tall && few == 1) ahead = part.rows.From(e_, cols);
       } else {
         PackTile(frame_, scheme, mma.right, panels);
       }

@@ -131,6 +131,9 @@ void PackTile(Frame& frame, const Scheme& scheme, tile::Value right, Rows panels
   const int per_word = scheme.depth_per_word();
   const int width = e.isa().panel_width();
   const bool whole_words = frame.RangeOf(type.valid_rows).multiple % per_word == 0;
+  // The processor does not foresee short pieces of rows that lie far apart.
+  constexpr int kRowsAhead = 32;
+  const std::optional<Rows> source = frame.InMemory(right);
   Value* end = frame.Index(type.valid_rows);
   e.Loop(e.Int(0), end, per_word, [&](Value* depth) {
     const Rows lines{e.At(panels.base, e.Div(depth, per_word), width * kWordBytes), panels.pitch};
@@ -138,6 +141,11 @@ void PackTile(Frame& frame, const Scheme& scheme, tile::Value right, Rows panels
     if (frame.RangeOf(type.valid_cols).multiple % width != 0) {
       e.Store(e.Zeros(DType::kI32, width),
               lines.Row(e, e.Div(e.Add(frame.Index(type.valid_cols), -1), width)));
+    }
+    for (int i = 0; source && i < per_word; ++i) {
+      for (int at = 0; at < type.cols * ByteSize(type.dtype); at += kCacheLine) {
+        e.Prefetch(e.At(source->Row(e, e.Add(depth, kRowsAhead + i)), at), /*level=*/2);
+      }
     }
     std::vector<RowReader> readers;
     for (int i = 0; i < per_word; ++i) {

@@ -1,6 +1,5 @@
 #include "backends/cpu/rows/loop_nest.h"
 
-#include <numeric>
 #include <set>
 
 #include "backends/cpu/emit/scalar_ops.h"
@@ -107,12 +106,14 @@ class LoopNestWriter {
   // its end do not change a sum.
   Value* InOwnLane(Value* values, Value* col, int lanes) {
     if (LaneCount(values) == lanes) return values;
-    std::vector<uint32_t> numbers(lanes);
-    std::iota(numbers.begin(), numbers.end(), 0);
+    const int count = LaneCount(values);
+    std::vector<uint32_t> firsts(lanes);
+    for (int lane = 0; lane < lanes; ++lane) firsts[lane] = lane / count * count;
     Value* own = e_.CreateTrunc(e_.CreateURem(col, e_.Int(lanes)), e_.getInt32Ty());
-    Value* is_own = e_.CreateICmpEQ(llvm::ConstantDataVector::get(e_.getContext(), numbers),
+    Value* is_own = e_.CreateICmpEQ(llvm::ConstantDataVector::get(e_.getContext(), firsts),
                                     e_.CreateVectorSplat(lanes, own));
-    return e_.CreateSelect(is_own, e_.Repeat(values, lanes), Identity(lanes));
+    Value* repeated = e_.Shuffle(values, values, lanes, [count](int lane) { return lane % count; });
+    return e_.CreateSelect(is_own, repeated, Identity(lanes));
   }
 
   Value* Identity(int lanes) {

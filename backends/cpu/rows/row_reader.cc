@@ -17,6 +17,8 @@ using llvm::Value;
 
 // The widest load: four vectors of i64.
 constexpr int kZeroPageBytes = 512;
+// A sum over a box of this width has one order, whatever is known about its length.
+constexpr int64_t kLongRow = 256;
 
 }  // namespace
 
@@ -156,21 +158,24 @@ Value* RowReader::Compute(tile::Value tile, Window& window) {
 LlvmValues ForEachVector(Frame& frame, tile::Index cols, const VectorLoop& loop) {
   Emitter& e = frame.emitter();
   const tile::Range range = frame.RangeOf(cols);
-  // More vectors a trip hide latency, but would lengthen a tail.
-  int widest = loop.most_vectors * e.isa().lanes;
-  while (widest > e.isa().lanes && range.multiple % widest != 0) widest /= 2;
-  if (range.highest < e.isa().lanes) widest = 1;
-  const bool has_tail = range.multiple % widest != 0;
+  // More vectors a trip hide latency, but would lengthen a tail, or need a loop of their own.
+  const int lanes = e.isa().lanes;
+  const bool is_long = loop.most_vectors > 2 && range.highest >= kLongRow;
+  int widest = loop.most_vectors * lanes;
+  while (!is_long && widest > lanes && range.multiple % widest != 0) widest /= 2;
+  if (range.highest < lanes) widest = 1;
 
   Value* end = frame.Index(cols);
-  Value* whole = has_tail ? e.RoundDown(end, widest) : end;
-  const auto sweep = [&](Value* begin, Value* stop, int lanes, const LlvmValues& carried) {
-    return e.Loop(begin, stop, lanes, carried, [&](Value* col, LlvmValues so_far) {
-      return loop.body(col, lanes, std::move(so_far));
-    });
-  };
-  const LlvmValues carried = sweep(e.Int(0), whole, widest, loop.start(widest));
-  return has_tail ? sweep(whole, end, 1, carried) : carried;
+  Value* done = e.Int(0);
+  LlvmValues carried = loop.start(widest);
+  for (int step = widest;; step = step > lanes ? lanes : 1) {
+    const bool is_last = range.multiple % step == 0;
+    Value* stop = is_last ? end : e.RoundDown(end, step);
+    carried = e.Loop(
+        std::exchange(done, stop), stop, step, carried,
+        [&](Value* col, LlvmValues so_far) { return loop.body(col, step, std::move(so_far)); });
+    if (is_last) return carried;
+  }
 }
 
 void ForEachVector(Frame& frame, tile::Index cols, absl::FunctionRef<void(Value*, int)> body) {

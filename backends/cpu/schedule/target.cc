@@ -48,15 +48,19 @@ void CpuTarget::EmitMatmul(ir::MatmulKernel& kernel) const {
 }
 
 ir::AttentionSchedule CpuTarget::ScheduleAttention(const ir::AttentionProblem& problem) const {
-  using ir::tile::Layout;
-  constexpr int64_t kPlentyOfTasks = 64;
-  const int64_t queries = std::clamp<int64_t>(128 / problem.heads, 1, 2 * problem.queries - 1);
-  const int64_t keys = 256;
-  if (batch_invariant_) return {queries, keys, 1, Layout::kPanels, true};
+  // The scores and the panels of a block stay in the second-level cache. More rows would share the
+  // packing better, but would also multiply more keys that a causal mask hides from most of them.
+  const int64_t rows = problem.heads >= 4 ? 256 : 128;
+  constexpr int64_t kKeys = 256, kMostUnpackedRows = 16, kPlentyOfTasks = 64, kMostParts = 32;
+  const int64_t queries =
+      std::clamp<int64_t>(rows / problem.heads, 1, problem.queries == 1 ? 1 : 2 * problem.queries);
+  if (batch_invariant_)
+    return {queries, kKeys, /*parts=*/1, /*packs=*/true, /*aligns_blocks=*/true};
   const int64_t tasks = problem.matrices * ir::CeilDiv(problem.queries, queries);
-  const bool few_rows = problem.heads * problem.queries <= 8;
-  return {queries, keys, std::clamp<int64_t>(kPlentyOfTasks / tasks, 1, 32),
-          few_rows ? Layout::kColumnMajor : Layout::kPanels};
+  // Each part has sums as large as the result, so only a few queries have many parts.
+  const int64_t most_parts = std::max<int64_t>(std::min(kMostParts, 256 / problem.queries), 1);
+  return {queries, kKeys, std::clamp<int64_t>(kPlentyOfTasks / tasks, 1, most_parts),
+          /*packs=*/problem.heads * problem.queries > kMostUnpackedRows};
 }
 
 ir::Packing CpuTarget::PackingFor(ir::DType left, ir::DType right) const {

@@ -74,9 +74,13 @@ void WriteDequantized(Frame& frame, const tile::op::Load& load, Rows to) {
   Emitter& e = frame.emitter();
   const ir::WeightFormat& format = FormatOf(*load.format);
   const Weights weights = Weights::Of(frame, load);
+  constexpr int kRowsAhead = 64;
   e.Loop(e.Int(0), weights.count, 1, [&](Value* index) {
     const WeightRows row(e, weights, index, 1);
     e.Loop(e.Int(0), e.Div(weights.depth, format.unit_values()), 1, [&](Value* unit) {
+      e.Prefetch(
+          e.At(e.At(row.starts()[0], weights.rows.pitch, kRowsAhead), unit, format.unit_bytes()),
+          /*level=*/2);
       Value* start = e.At(to.Row(e, index), unit, format.unit_values() * kWordBytes);
       DecodeAlongRow(e, format, row, unit, [&](int first, Value* values) {
         e.Store(values, e.At(start, first * kWordBytes));
