@@ -11,9 +11,8 @@ tilejit_layer(cpu
     emit/transpose.cc
     rows/loop_nest.cc rows/residency.cc rows/row_reader.cc rows/scan.cc
     matmul/axpy.cc matmul/bias.cc matmul/columns.cc matmul/dots.cc matmul/fetch.cc
-    matmul/group_sums.cc
-    matmul/instructions.cc matmul/left_rows.cc matmul/matmul.cc matmul/microkernel.cc
-    matmul/pack.cc matmul/panels.cc matmul/scheme.cc
+    matmul/group_sums.cc matmul/instructions.cc matmul/left_rows.cc matmul/matmul.cc
+    matmul/microkernel.cc matmul/pack.cc matmul/panels.cc matmul/scheme.cc
     weights/column_decoder.cc weights/field_reader.cc weights/row_decoder.cc weights/weights.cc
     jit/code_names.cc jit/loader.cc jit/machine_code.cc
   PUBLIC tilejit_backend

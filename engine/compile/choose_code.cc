@@ -56,8 +56,8 @@ absl::Status FindCode(FunctionState& function, const Operands& operands, bool pr
     return operands.CheckOnHost(absl::StrCat("target ", Name(function.runtime->options.target)));
   }
   if (function.runtime->options.record && !variant.recorded.test_and_set()) {
-    function.runtime->recorder.Add(function.graph, variant.specialization,
-                                   operands.dims().values());
+    function.runtime->recorder.Add(function.graph, variant.specialization, operands.dims().values(),
+                                   function.contract.has_value());
   }
   if (function.runtime->devices && !preparing) {
     // A machine with no card compiles only when it is asked to. Running reports any other failure.

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "engine/device/pending.h"
+#include "ir/lower/attention.h"
 #include "ir/support/status.h"
 
 namespace tilejit::engine {
@@ -68,10 +69,14 @@ absl::Status Variants::Choose(const Operands& operands, Choice& choice, Dynamism
       {kChanging, 0}, {kChanging, 2}, {kDeclared, 0}, {kDeclared, 2}, {kNone, 0}};
   for (const auto& [dynamism, least_dynamic] : kAttempts) {
     if (dynamism < most) continue;
-    const Signature signature = Sign(operands, dynamism, least_dynamic, changing, choice);
-    choice.pin = Find(signature);
-    if (choice.pin == nullptr) {
-      TJ_ASSIGN_OR_RETURN(choice.pin, Add(signature));
+    // Adding a variant can show that a dimension counts keys, and so change the signature.
+    for (std::optional<uint64_t> key_dims; key_dims != key_dims_.load();) {
+      key_dims = key_dims_.load();
+      const Signature signature = Sign(operands, dynamism, least_dynamic, changing, choice);
+      choice.pin = Find(signature);
+      if (choice.pin == nullptr) {
+        TJ_ASSIGN_OR_RETURN(choice.pin, Add(signature));
+      }
     }
     runtime_.variant_cache.MarkUsed(*choice.pin);
     if (!choice.variant().primitives) continue;
@@ -115,7 +120,9 @@ Variants::Signature Variants::Sign(const Operands& operands, Dynamism dynamism,
                          !KeepsStatic(dim, size, changing >> dim & 1);
     const bool dynamic = (declared || adapted) && size >= least_dynamic;
     const int busiest = choice.demand ? choice.demand->size_classes[dim] : 0;
-    signature.dims.push_back({dynamic, dynamic ? std::max(ir::SizeClass(size), busiest) : size});
+    const int least_class = key_dims_ >> dim & 1 ? ir::kSizeClasses - 1 : busiest;
+    signature.dims.push_back(
+        {dynamic, dynamic ? std::max(ir::SizeClass(size), least_class) : size});
     if (dynamic) choice.symbols.push_back(size);
     choice.adapted |= adapted && dynamic;
   }
@@ -128,6 +135,13 @@ Variants::Signature Variants::Sign(const Operands& operands, Dynamism dynamism,
   }
   signature.outputs.resize(graph_.outputs().size());
   return signature;
+}
+
+void Variants::LearnKeyDims(const Signature& signature, const ir::PrimitiveGraph& primitives) {
+  const std::vector<bool> of_keys = ir::SymbolsOfKeys(primitives);
+  for (size_t dim = 0, symbol = 0; dim < signature.dims.size(); ++dim) {
+    if (signature.dims[dim].dynamic && of_keys[symbol++]) key_dims_ |= uint64_t{1} << dim;
+  }
 }
 
 Slot::Pin Variants::Find(const Signature& signature) {
@@ -149,6 +163,7 @@ absl::StatusOr<Slot::Pin> Variants::Add(const Signature& signature) {
   variant->specialization = signature.ToSpecialization();
   absl::StatusOr<ir::PrimitiveGraph> primitives = ir::Specialize(graph_, variant->specialization);
   if (primitives.ok()) {
+    LearnKeyDims(signature, *primitives);
     variant->experts = meters_.ForExpertsOf(*primitives);
     variant->primitives = *std::move(primitives);
     if (runtime_.refusal.ok() && runtime_.compiler) {

@@ -60,6 +60,7 @@ class Variants {
   // Sizes below `least_dynamic` are compiled in. Also fills in the symbols of `choice`.
   Signature Sign(const Operands& operands, Dynamism dynamism, int64_t least_dynamic,
                  uint64_t changing, Choice& choice);
+  void LearnKeyDims(const Signature& signature, const ir::PrimitiveGraph& primitives);
   Slot::Pin Find(const Signature& signature);
   absl::StatusOr<Slot::Pin> Add(const Signature& signature);
 
@@ -71,6 +72,9 @@ class Variants {
   std::array<AppendOnlyList<Slot>, 64> buckets_;
   Mutex adding_;
   std::atomic_flag warned_of_static_;
+  // A bit for each dimension that is known to count only attention's keys. It has one size class,
+  // so that a growing cache compiles nothing.
+  std::atomic<uint64_t> key_dims_ = 0;
 };
 
 }  // namespace tilejit::engine

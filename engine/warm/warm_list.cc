@@ -87,14 +87,14 @@ Tensor StandIn(TensorType type, ir::Storage storage) {
 }
 
 void Recorder::Add(const ir::Graph& graph, const ir::Specialization& specialization,
-                   absl::Span<const int64_t> sizes) {
+                   absl::Span<const int64_t> sizes, bool has_peers) {
   WarmCall call{.inputs = specialization.inputs, .outputs = specialization.outputs};
   WarmCall classes = call;
   for (size_t dim = 0; dim < sizes.size(); ++dim) {
     const auto [dynamic, value] = specialization.dims[dim];
     const bool adapted = dynamic && !graph.is_dynamic(dim);
     // A busier rank may have chosen the class.
-    const bool raised = dynamic && ir::SizeClass(sizes[dim]) != value;
+    const bool raised = has_peers && dynamic && ir::SizeClass(sizes[dim]) != value;
     call.dims.push_back({adapted ? WarmSize::kLike : WarmSize::kExactly,
                          raised ? ir::TypicalSize(value) : sizes[dim]});
     classes.dims.push_back({dynamic ? WarmSize::kLike : WarmSize::kExactly, value});

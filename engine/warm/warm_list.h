@@ -68,7 +68,7 @@ class Recorder {
 
   // Keeps one call for each specialization. `sizes` are those of all the dimensions.
   void Add(const ir::Graph& graph, const ir::Specialization& specialization,
-           absl::Span<const int64_t> sizes);
+           absl::Span<const int64_t> sizes, bool has_peers);
   std::string Text();
 
  private:

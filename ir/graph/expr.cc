@@ -98,6 +98,15 @@ Expr Cast(Expr x, DType dtype) {
     for (NodeId part : node.operands) parts.push_back(Cast({x.builder(), part}, dtype));
     return Assemble(parts, *node.As<primitive::Concat>());
   }
+  // Where a reshape needed a copy, that copy may as well be the narrow one.
+  if (node.As<primitive::Reshape>() && ByteSize(dtype) < ByteSize(node.dtype)) {
+    const Node copy = Expr(x.builder(), node.operands[0]).node();
+    if (copy.op == Primitive(primitive::Map{ScalarOp::kCast})) {
+      const Expr source(x.builder(), copy.operands[0]);
+      if (source.dtype() == copy.dtype && source.shape() == copy.shape)
+        return Reshape(Cast(source, dtype), node.shape);
+    }
+  }
   return x.Apply(primitive::Map{ScalarOp::kCast}, {}, dtype, node.shape);
 }
 

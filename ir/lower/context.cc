@@ -58,6 +58,15 @@ Placement LoweringContext::Destination(const FusionGroup::Store& store) {
     to.strides[concat.axis] = to.strides[concat.axis] * step;
     return to;
   }
+  if (store.transposed) {
+    const Placement copy = Destination({*store.transposed, store.output});
+    const Node& transpose = node(node(*store.transposed).operands[0]);
+    Placement to = copy;
+    for (size_t axis = 0; axis < to.strides.size(); ++axis) {
+      to.strides[transpose.As<primitive::Transpose>()->axes[axis]] = copy.strides[axis];
+    }
+    return to;
+  }
   if (!store.output) return Stored(store.node);
   return {{BufferRef::kOutput, *store.output}, 0, graph_.outputs[*store.output].strides};
 }

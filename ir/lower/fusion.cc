@@ -35,6 +35,7 @@ struct Uses {
   bool first_reads_memory = false;
   bool later = false;
   bool any_reads_memory = false;
+  bool any_takes_tile = false;
 
   bool any() const { return first >= 0; }
   void Add(int group, bool from_memory) {
@@ -42,7 +43,7 @@ struct Uses {
     if (group > first) first_reads_memory = false;
     first = std::max(first, group);
     first_reads_memory = first_reads_memory || (group == first && from_memory);
-    any_reads_memory = any_reads_memory || from_memory;
+    (from_memory ? any_reads_memory : any_takes_tile) = true;
   }
 };
 
@@ -78,6 +79,7 @@ class Fuser {
     bool gathers = false;        // It is made from a gather of its own shape, other than by expert.
     std::optional<Attention> attention;  // That it is the second matmul of.
     std::vector<int> outputs;
+    std::vector<FusionGroup::Store> transposed_stores;
     Uses uses;
   };
 
@@ -103,6 +105,7 @@ class Fuser {
   void Study(NodeId id) {
     const Node& n = node(id);
     Facts& facts = facts_[id];
+    if (n.As<primitive::CheckIds>() || n.As<primitive::Exchange>()) last_check_ = id;
     if (n.As<primitive::Constant>() || n.As<primitive::Iota>() || n.As<primitive::Table>()) {
       facts.repeat_depth = 1;
     }
@@ -230,10 +233,37 @@ class Fuser {
     }
   }
 
+  // A copy that only reorders whole rows, as from [heads, tokens, dim] to [tokens, heads, dim],
+  // needs no kernel: the one that computes the rows can store them in their new places.
+  bool LeaveToProducer(NodeId id) {
+    const Node& n = node(id);
+    const Facts& facts = facts_[id];
+    if (n.op != Primitive(primitive::Map{ScalarOp::kCast}) || facts.uses.any_takes_tile)
+      return false;
+    const Node& view = node(n.operands[0]);
+    const auto* transpose = view.As<primitive::Transpose>();
+    if (!transpose || view.shape != n.shape || transpose->axes.back() + 1 != std::ssize(n.shape))
+      return false;
+    const NodeId source = view.operands[0];
+    Facts& producer = facts_[source];
+    const bool is_map = node(source).As<primitive::Map>() && producer.repeat_depth == 0 &&
+                        OwnKind(node(source)) != Kind::kStack;
+    const bool may_store = std::ranges::all_of(facts.outputs, [&](int output) {
+      return source > last_check_ &&
+             (n.dtype == view.dtype || n.dtype == graph_.outputs[output].dtype);
+    });
+    if (!(is_map || producer.attention) || !may_store) return false;
+    if (facts.uses.any()) producer.transposed_stores.push_back({.node = source, .transposed = id});
+    for (int output : facts.outputs) {
+      producer.transposed_stores.push_back({.node = source, .output = output, .transposed = id});
+    }
+    return true;
+  }
+
   void Place(NodeId id) {
     const Node& n = node(id);
     if (n.As<primitive::Exchange>()) return PlaceExchange(id);
-    if (InMemory(id) || ElementCount(n.shape) == 0) return;
+    if (InMemory(id) || ElementCount(n.shape) == 0 || LeaveToProducer(id)) return;
     if (n.As<primitive::Concat>()) {
       if (facts_[id].uses.any() || !facts_[id].outputs.empty()) PlaceConcat(id);
       return;
@@ -244,11 +274,12 @@ class Fuser {
     const bool repeated = facts.repeat_depth > 0;
     if (repeated && uses.any()) UseOperands(n, uses.first);
     const bool loaded = repeated ? uses.any_reads_memory : uses.any();
-    if (!loaded && facts.outputs.empty() && !n.As<primitive::CheckIds>()) return;
+    const bool stored = !facts.outputs.empty() || !facts.transposed_stores.empty();
+    if (!loaded && !stored && !n.As<primitive::CheckIds>()) return;
 
     std::optional<Kind> joined;
     if (!repeated && uses.any() && !uses.first_reads_memory) {
-      joined = Joined(groups_[uses.first], id, uses.later || !facts.outputs.empty());
+      joined = Joined(groups_[uses.first], id, uses.later || stored);
     }
     const int index = joined ? uses.first : NewGroup(OwnKind(n), n.shape);
     FusionGroup& group = groups_[index];
@@ -256,6 +287,8 @@ class Fuser {
     group.nodes.push_back(id);
     if (joined ? uses.later : loaded) group.stores.push_back({id});
     for (int output : facts.outputs) group.stores.push_back({id, output});
+    group.stores.insert(group.stores.end(), facts.transposed_stores.begin(),
+                        facts.transposed_stores.end());
     facts.attention ? AddAttention(*facts.attention, index) : UseOperands(n, index);
   }
 
@@ -292,6 +325,7 @@ class Fuser {
   const Target::Abilities& abilities_;
   std::vector<Facts> facts_;
   std::vector<FusionGroup> groups_;
+  NodeId last_check_ = -1;  // No output may be written before it.
 };
 
 }  // namespace

@@ -13,7 +13,7 @@ target_link_libraries(tilejit_conformance PUBLIC tilejit_engine tilejit_text til
 
 tilejit_test(conformance
   SOURCES
-    attention_cases.cc elementwise_cases.cc expert_cases.cc matmul_cases.cc row_cases.cc view_cases.cc
+    attention_cases.cc attention_test.cc elementwise_cases.cc expert_cases.cc matmul_cases.cc row_cases.cc view_cases.cc
     faults_test.cc format_shapes_test.cc formats_test.cc graphs_test.cc harness_test.cc ops_test.cc
     in_place_test.cc long_rows_test.cc packing_test.cc ranks_test.cc tile_ir_test.cc
   LIBS tilejit_ascend tilejit_ascend_compile tilejit_conformance)

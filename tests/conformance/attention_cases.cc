@@ -19,7 +19,8 @@ std::vector<Case> AttentionCases() {
         input keys: $1[n, 2, 16]
         input sinks: $0[4]
         cache = transpose(keys, [1, 0, 2])
-        output y = attention(transpose(q, [1, 0, 2]), cache, cache, window=20, sinks=sinks, softcap=3))"},
+        heads = attention(transpose(q, [1, 0, 2]), cache, cache, window=20, sinks=sinks, softcap=3)
+        output y = transpose(heads, [1, 0, 2]))"},
       {"attention_masked", {"f32 bool", "f32 f16"}, R"(
         input q: $0[2, m, 8]
         input keys: $0[1, n, 8]

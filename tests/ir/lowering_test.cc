@@ -26,8 +26,9 @@ class TestTarget final : public Target {
 
   std::string name() const override { return "test"; }
   Abilities abilities() const override {
-    return {.fuse_epilogues = !cube_, .gather_left_operands = !cube_};
+    return {.fuse_epilogues = !cube_, .gather_left_operands = !cube_, .fuse_attention = !cube_};
   }
+  AttentionSchedule ScheduleAttention(const AttentionProblem&) const override { return {4, 16, 1}; }
   RowSchedule Schedule(const RowProblem&) const override { return {8, 128}; }
   void EmitMatmul(MatmulKernel& kernel) const override {
     const MatmulTiles staged{64, 32, 16, Layout::kZz, Layout::kNz, Layout::kNz, Layout::kZn};
@@ -72,6 +73,42 @@ int Count(const tile::Region& region, auto matches) {
 template <typename Kind>
 int Count(const tile::Kernel& kernel) {
   return Count<Kind>(kernel.body, [](const Kind&) { return true; });
+}
+
+constexpr char kHeads[] = R"(
+  input q: bf16[4, m, 32]
+  input k: bf16[4, n, 32]
+  input bias: f32[4, 9]
+  input buckets: i32[m, n]
+  weight w: bf16[8, 128]
+)";
+
+TEST(Fusion, AnyScoreRuleJoinsTheMatmulsAroundIt) {
+  for (const std::string weights : {"softmax(s)", "softmax(tanh(s) * arange(n) + linear(q, k * k))",
+                                    "softmax(s + gather(bias, buckets, axis=1))",
+                                    "exp(s - row_max(s)) / row_sum(exp(s - row_max(s)))"}) {
+    const Lowered lowered =
+        LowerText(kHeads + ("s = linear(q, k)\noutput y = relu(matmul(" + weights + ", k))"));
+    const int products = 1 + (weights.find("linear") != std::string::npos);
+    EXPECT_EQ(Count<tile::op::Mma>(lowered.module.kernels.back()), products + 1) << weights;
+    for (const Plan::Temporary& temporary : lowered.plan.temporaries) {
+      EXPECT_LT(*temporary.bytes.constant(), 4 * 64 * 64 * 2) << weights;
+    }
+  }
+}
+
+TEST(Fusion, WeightsThatAreAnOutputAreComputedOnce) {
+  const Lowered lowered =
+      LowerText(std::string(kHeads) + "output p = softmax(linear(q, k))\noutput y = matmul(p, k)");
+  for (const tile::Kernel& kernel : lowered.module.kernels)
+    EXPECT_LE(Count<tile::op::Mma>(kernel), 1);
+}
+
+TEST(Fusion, AttentionStoresItsHeadsSideBySideForTheNextMatmul) {
+  EXPECT_THAT(Launches(LowerText(std::string(kHeads) + R"(
+    heads = transpose(attention(q, k, k), [1, 0, 2])
+    output y = linear(reshape(heads, [m, 128]), w))")),
+              ElementsAre("attention_0", "linear_1"));
 }
 
 TEST(Fusion, GateAndUpShareOneGatheringPass) {

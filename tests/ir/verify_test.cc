@@ -50,6 +50,14 @@ TEST(Verify, AMessageGivesThePlaceTheCauseAndTheRemedy) {
             "them with min and max");
 }
 
+TEST(Verify, OnlyAColumnOfIntegersCollapsesToAnIndex) {
+  EXPECT_OK(Verified("%x = splat 3 : i32[8, 1] vec nd\n%i = collapse max %x"));
+  ExpectRefusals(
+      {{"%x = splat 3 : i32[8, 2] vec nd\n%i = collapse max %x", "one column of i32"},
+       {"%x = splat 3 : i32[8, 1] vec nd\n%i = collapse add %x", "the max or the min"},
+       {"%x = splat 3 : i32[8, 1] valid(0, 1) vec nd\n%i = collapse min %x", "may be empty"}});
+}
+
 TEST(Verify, PackedTilesAreWholeBlocksOfARightOperand) {
   EXPECT_OK(Verified("%x = load a[0] strides(16, 32) packed in(4, 16) : i8[32, 32] right zn"));
   ExpectRefusals({

@@ -52,12 +52,12 @@ class Generator {
     values_.push_back({Declare("input", first_type_, shape), shape, is_float});
     for (int steps = 2 + random_.Below(9); steps > 0; --steps) {
       using G = Generator;
-      const auto step =
-          random_.Pick({&G::Unary,     &G::Unary,   &G::Binary, &G::Binary,    &G::Binary,
-                        &G::Select,    &G::Cast,    &G::Reduce, &G::Reduce,    &G::Normalize,
-                        &G::Rank,      &G::Matmul,  &G::Matmul, &G::Quantized, &G::Experts,
-                        &G::Transpose, &G::Reshape, &G::Slice,  &G::Gather,    &G::Concat,
-                        &G::Sort,      &G::Cumsum,  &G::Rope,   &G::Scatter,   &G::Residual});
+      const auto step = random_.Pick(
+          {&G::Unary,         &G::Unary,     &G::Binary,  &G::Binary,    &G::Binary,  &G::Select,
+           &G::Cast,          &G::Reduce,    &G::Reduce,  &G::Normalize, &G::Rank,    &G::Matmul,
+           &G::Matmul,        &G::Quantized, &G::Experts, &G::Transpose, &G::Reshape, &G::Slice,
+           &G::Gather,        &G::Concat,    &G::Sort,    &G::Cumsum,    &G::Rope,    &G::Attend,
+           &G::BatchedMatmul, &G::Scatter,   &G::Residual});
       const int64_t back = random_.OneIn(3) ? random_.Below(values_.size()) : 0;
       const size_t known = values_.size();
       const Value x = Use(values_[known - 1 - back]);
@@ -265,6 +265,54 @@ class Generator {
     }
     Define(random_.OneIn(3) ? Substitute(Activation(), linear()) + " * " + linear() : linear(),
            shape);
+  }
+
+  // The leading axes of an operand that meets the matrices of `x`, some of them broadcast.
+  Shape Batches(const Value& x) {
+    Shape shape(x.shape.begin() + random_.Below(x.shape.size() - 2), x.shape.end() - 2);
+    for (int64_t& size : shape) size = random_.OneIn(3) ? 1 : size;
+    return shape;
+  }
+  static Shape Matrices(Shape batches, int64_t rows, int64_t cols) {
+    batches.insert(batches.end(), {rows, cols});
+    return batches;
+  }
+
+  void BatchedMatmul(const Value& x) {
+    if (x.shape.size() < 3 || x.is_sorted) return Matmul(x);
+    const Shape batches = Batches(x);
+    const int64_t n = NewSize(std::max(x.rows(), Count(batches) * x.width()));
+    Define(random_.OneIn(2)
+               ? Substitute("linear($0, $1)", Floats(x), Weight(Matrices(batches, n, x.width())))
+               : Substitute("matmul($0, $1)", Floats(x), Weight(Matrices(batches, x.width(), n))),
+           WithWidth(x.shape, n));
+  }
+
+  void Attend(const Value& x) {
+    if (x.is_sorted) return Normalize(x);
+    if (x.shape.size() < 3) {
+      Shape heads = x.shape;
+      heads.insert(heads.begin(), 3 - heads.size(), 1);
+      if (Count(heads) == 0) return Unary(x);
+      Define(Substitute("reshape($0, [1, $1, -1])", x.name,
+                        heads[1] > 4 ? StrCat("d", heads[1]) : StrCat(heads[1])),
+             heads, x.is_float);
+      if (heads[1] > 4 && !sizes_.contains(StrCat("d", heads[1]))) Weight({heads[1]});
+      return Attend(Value(Use(values_.back())));
+    }
+    const int64_t heads = x.shape.end()[-3], queries = x.shape.end()[-2];
+    Shape batches = Batches(x);
+    batches.back() = heads == 0 ? 1 : std::gcd(heads, random_.Pick({1, 2, 3, 12}));
+    const int64_t keys = NewSize(std::max(x.rows(), Count(batches) * x.width()));
+    const int64_t width = NewSize(std::max(x.rows(), Count(batches) * keys));
+    std::string arguments = StrCat(Floats(x), ", ", Weight(Matrices(batches, keys, x.width())));
+    absl::StrAppend(&arguments, ", ",
+                    Declare("input", random_.Pick({"f32", "f16"}), Matrices(batches, keys, width)));
+    if (random_.OneIn(2))
+      arguments += ", mask=" + Declare("input", random_.Pick({"bool", "f16"}), {queries, keys});
+    arguments += random_.Pick({"", ", causal=true", ", window=5", ", softcap=2"});
+    if (random_.OneIn(4)) arguments += ", sinks=" + Weight({heads});
+    Define(StrCat("attention(", arguments, ")"), WithWidth(x.shape, width));
   }
 
   void Quantized(const Value& x) {
