@@ -5,11 +5,24 @@
 namespace tilejit::ir {
 namespace {
 
-// The nodes whose memory a kernel may read in order to compute `user`.
-std::vector<NodeId> SourcesOf(const LoweringContext& context, const Node& user) {
-  std::vector<NodeId> sources = user.operands;
-  if (const Node* gather = FoldedGather(context.graph(), user, context.abilities())) {
-    sources.insert(sources.end(), gather->operands.begin(), gather->operands.end());
+// A node that a group's kernels may read.
+struct Source {
+  NodeId node;
+  bool is_tile;  // Each task reads only the elements at its own positions.
+};
+
+std::vector<Source> SourcesOf(const LoweringContext& context, const FusionGroup& group) {
+  std::vector<Source> sources;
+  for (NodeId id : group.nodes) {
+    const Node& user = context.node(id);
+    const bool takes_tiles = user.As<primitive::Map>() || user.As<primitive::Reduce>();
+    for (NodeId operand : user.operands) sources.push_back({operand, takes_tiles});
+    if (const Node* gather = FoldedGather(context.graph(), user, context.abilities())) {
+      for (NodeId operand : gather->operands) sources.push_back({operand, false});
+    }
+  }
+  for (const FusionGroup::Store& store : group.stores) {
+    if (!group.Computes(store.node)) sources.push_back({store.node, true});
   }
   return sources;
 }
@@ -32,14 +45,10 @@ bool ReadsBeforeItStores(const LoweringContext& context, const FusionGroup& grou
   const auto is_input = [&](NodeId id) {
     return context.node(id).op == Primitive(primitive::Input{alias.input});
   };
-  return std::ranges::all_of(group.nodes, [&](NodeId id) {
-    const Node& user = context.node(id);
-    const bool takes_tiles = user.As<primitive::Map>() || user.As<primitive::Reduce>();
-    return std::ranges::all_of(SourcesOf(context, user), [&](NodeId source) {
-      return !is_input(context.views()[source].base) ||
-             (takes_tiles && is_input(Unreshaped(context.graph(), source)) &&
-              context.node(source).shape == context.node(last.node).shape);
-    });
+  return std::ranges::all_of(SourcesOf(context, group), [&](Source source) {
+    return !is_input(context.views()[source.node].base) ||
+           (source.is_tile && is_input(Unreshaped(context.graph(), source.node)) &&
+            context.node(source.node).shape == context.node(last.node).shape);
   });
 }
 
@@ -84,10 +93,8 @@ void ChainScatters(LoweringContext& context, absl::Span<const FusionGroup> group
     for (const FusionGroup::Store& store : group->stores) {
       if (store.part) read_later[context.views()[store.node].base] = true;
     }
-    for (NodeId id : group->nodes) {
-      for (NodeId source : SourcesOf(context, context.node(id))) {
-        read_later[context.views()[source].base] = true;
-      }
+    for (Source source : SourcesOf(context, *group)) {
+      read_later[context.views()[source.node].base] = true;
     }
   }
 }

@@ -78,6 +78,9 @@ constexpr const char* kWithHazards[] = {
     "output x_updated = x + other\noutput normed = rms_norm(x_updated)",
     "output x_updated = x * 2\noutput later = linear(x, w)",
     "output x_updated = x + other\noutput other_updated = x - other",
+    R"(first = scatter(x, places_of_m, rows)
+       output x_updated = scatter(first, ids_of_m, -rows)
+       output both = concat(first, x_updated))",
     R"(output x_updated = scatter(x, places_of_m, rows)
        output change = x_updated - x
        output fork = scatter(x, ids_of_m, rows))",
