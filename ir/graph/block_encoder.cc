@@ -17,20 +17,35 @@ struct RoundedBlocks {
 
 Expr Truncated(Expr x) { return Cast(x, DType::kI32); }
 
+Expr BitsOf(Expr x, DType integer) {
+  return x.Apply(primitive::Map{ScalarOp::kBitcast}, {}, integer, x.shape());
+}
+
 Expr InverseOrZero(Expr scale) {
   const Expr zero = scale.Number(0.0);
   return Select(Equal(scale, zero), zero, 1 / scale);
 }
 
-// The first value of each block that has the greatest magnitude.
+// `magnitude`, with the sign of each block's first candidate.
+Expr SignedAsFirst(Expr magnitude, Expr is_candidate, Expr is_negative) {
+  const Expr place = Cast(Iota(magnitude.builder(), is_candidate.width()), DType::kF32);
+  // A key's size is the greater, the earlier its candidate stands, and its sign is that one's.
+  const Expr size = Select(is_candidate, place.Number(place.width()) - place, place.Number(0.0));
+  const Expr key = Select(is_negative, -size, size);
+  return Select(Less(RowMax(key), RowMax(size)), -magnitude, magnitude);
+}
+
+// The first value of each block that has the greatest magnitude; +0 in a block of zeros.
 Expr SignedExtreme(Expr blocks) {
   const Expr magnitude = RowMax(Abs(blocks));
-  const Expr place = Cast(Iota(blocks.builder(), blocks.width()), DType::kF32);
-  // A key's size is the greater, the earlier its value stands, and its sign is that value's.
-  const Expr size = Select(Equal(Abs(blocks), magnitude), place.Number(blocks.width()) - place,
-                           place.Number(0.0));
-  const Expr key = Select(Less(blocks, blocks.Number(0.0)), -size, size);
-  return Select(Less(RowMax(key), RowMax(size)), -magnitude, magnitude);
+  return SignedAsFirst(magnitude, Equal(Abs(blocks), magnitude), Less(blocks, blocks.Number(0.0)));
+}
+
+// The least value of each block. Of two zeros, a reduction may give either, and this the first.
+Expr FirstLeast(Expr blocks) {
+  const Expr least = Reduce(ScalarOp::kMin, blocks);
+  const Expr bits = BitsOf(blocks, DType::kI32);
+  return SignedAsFirst(Abs(least), Equal(blocks, least), Less(bits, bits.Number(0.0)));
 }
 
 RoundedBlocks RoundBlocks(Expr blocks, const WeightFormat& format) {
@@ -50,8 +65,8 @@ RoundedBlocks RoundBlocks(Expr blocks, const WeightFormat& format) {
     const Expr scale = SignedExtreme(blocks) / lowest;
     return {unsigned_codes(blocks * InverseOrZero(scale)), scale};
   }
-  const Expr least = Reduce(ScalarOp::kMin, blocks);
-  const Expr scale = (RowMax(blocks) - least) / highest;
+  const Expr least = FirstLeast(blocks);
+  const Expr scale = Abs(RowMax(blocks) - least) / highest;
   return {unsigned_codes((blocks - least) * InverseOrZero(scale)), scale, least};
 }
 
@@ -106,9 +121,7 @@ Expr PlaceCodes(Expr codes, Expr byte, const WeightFormat& format) {
 }
 
 Expr PlaceHalf(Expr bytes, Expr byte, const Number& field, Expr value) {
-  const Expr half = Cast(value, DType::kF16);
-  const Expr bits = Cast(
-      half.Apply(primitive::Map{ScalarOp::kBitcast}, {}, DType::kI16, half.shape()), DType::kI32);
+  const Expr bits = Cast(BitsOf(Cast(value, DType::kF16), DType::kI16), DType::kI32);
   const int first = field.parts[0].field.planes[0].position[0] / 8;
   for (int i = 0; i < ByteSize(DType::kF16); ++i) {
     bytes = Select(Equal(byte, byte.Number(Dim(first + i))),

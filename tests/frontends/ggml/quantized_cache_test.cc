@@ -37,7 +37,8 @@ std::vector<float> HardRows() {
                            plain * 0x1p18f,
                            -0.0f,
                            3,
-                           plain * 100};
+                           plain * 100,
+                           i % 3 == 0 ? -0.0f : 0};
     rows[i] = kinds[i / 32 % std::size(kinds)];
   }
   return rows;
