@@ -54,7 +54,11 @@ void Transfer(Archive& archive, PlanType& plan, int inputs, int outputs) {
     archive.Index(sort.node, std::numeric_limits<int>::max());
     archive.Index(sort.result, temporaries);
   });
-  if (archive.EndsHere()) return;  // As the plans in the failure folders of 0.1 do.
+  // A plan with no aliases ends here, as all those in the failure folders of 0.1 do.
+  const auto copies = [](const Plan::Launch& launch) { return launch.copies.has_value(); };
+  if (!archive.GoesOn(!plan.safe_aliases.empty() || std::ranges::any_of(plan.launches, copies))) {
+    return;
+  }
   const auto transfer_alias = [&](auto& alias) {
     archive.Index(alias.output, outputs);
     archive.Index(alias.input, inputs);
@@ -65,7 +69,7 @@ void Transfer(Archive& archive, PlanType& plan, int inputs, int outputs) {
 
 class Writer {
  public:
-  static bool EndsHere() { return false; }
+  static bool GoesOn(bool has_more) { return has_more; }
   void Index(auto value, int64_t = 0, int64_t = 0) {
     absl::StrAppend(&text, static_cast<int64_t>(value), " ");
   }
@@ -95,7 +99,8 @@ class Reader {
     stream_.imbue(std::locale::classic());
   }
 
-  bool EndsHere() { return stream_ && (stream_.eof() || (stream_ >> std::ws).eof()); }
+  bool ReadAll() { return stream_ && (stream_.eof() || (stream_ >> std::ws).eof()); }
+  bool GoesOn(bool /*has_more*/) { return !ReadAll(); }
 
   template <typename T>
   void Index(T& value, int64_t limit, int64_t lowest = 0) {
@@ -182,7 +187,7 @@ absl::StatusOr<Plan> ParsePlan(absl::string_view text, int symbols, int inputs, 
   Reader reader(text, symbols);
   Plan plan;
   Transfer(reader, plan, inputs, outputs);
-  if (!reader.EndsHere() || plan.slots > std::ssize(plan.temporaries)) {
+  if (!reader.ReadAll() || plan.slots > std::ssize(plan.temporaries)) {
     return BadInput("the plan is damaged, or is not for this graph");
   }
   return plan;

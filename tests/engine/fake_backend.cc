@@ -54,6 +54,7 @@ class Fake final : public Backend {
     using enum ir::BufferRef::Kind;
     const ir::Dim elements = ir::ElementCount(graph.inputs[0].shape);
     ir::Plan plan{.temporaries = {{sizeof(ir::IdStatus), 0}, {elements * 4, 1}}, .slots = 2};
+    plan.safe_aliases = graph.aliases;
     for (int node = 0; node < graph.nodes.size(); ++node) {
       if (!graph.nodes[node].As<ir::primitive::CheckIds>()) continue;
       plan.launches.push_back({"check", {{kTemporary, 0}}, {}, ir::Plan::IdCheck{node, 0}});

@@ -71,6 +71,15 @@ TEST(Plan, NoStoredGridHasANegativeCountOfTasks) {
   EXPECT_EQ((GridAxis{kT, 1, kOverflow - 1}.TaskCount({5})), 5);
 }
 
+TEST(Plan, KeepsItsAliases) {
+  Plan plan = SamplePlan();
+  plan.safe_aliases = {{.output = 1, .input = 0}};
+  plan.launches.back().copies = Alias{.output = 0, .input = 1};
+  ASSERT_OK_AND_ASSIGN(const Plan parsed, ParsePlan(SerializePlan(plan), 2, 2, 2));
+  EXPECT_EQ(parsed, plan);
+  EXPECT_FALSE(ParsePlan(SerializePlan(plan), 2, 2, 1).ok());
+}
+
 TEST(Plan, RoundTripsAndRefusesWhatDoesNotFitItsGraph) {
   const std::string text = SerializePlan(SamplePlan());
   ASSERT_OK_AND_ASSIGN(const Plan parsed, ParsePlan(text, 2, 2, 1));

@@ -40,6 +40,22 @@ def test_a_read_only_cache_is_copied_but_not_updated() -> None:
     assert not cache.any()
 
 
+def test_the_fallback_restores_a_cache_if_memory_then_runs_out() -> None:
+    graph = """
+        input cache: f32[4, 1, 1]
+        input ids: i32[1]
+        input rows: f32[1, 1, 1]
+        input wide: f32[n]
+        output updated = scatter(cache, ids, rows)
+        output y = row_max(updated * wide * reshape(wide, [n, 1]))
+    """
+    cache, rows = np.zeros((4, 1, 1), np.float32), np.ones((1, 1, 1), np.float32)
+    step = tj.Function(graph, tj.Engine("eigen"))
+    with pytest.raises(tj.OutOfMemoryError):
+        step(cache, np.array([2], np.int32), rows, np.ones(1 << 20, np.float32), out=[cache, None])
+    assert not cache.any()
+
+
 def test_a_quantized_cache_is_its_bytes() -> None:
     step = tj.Function(STEP.format("q8_0"))
     cache, x = np.zeros((2, 3, 34), np.uint8), np.full((2, 1, 32), 127, np.float32)
