@@ -106,7 +106,7 @@ Expr PlaceCodes(Expr codes, Expr byte, const WeightFormat& format) {
   int low_bits = 0;
   for (const BitPlane& plane : format.code.parts[0].field.planes) {
     for (const BitRun& run : RunsOf(plane, format.block_values)) {
-      const Expr i = byte - run.first_bit / 8;
+      const Expr i = byte - byte.Number(Dim(run.first_bit / 8));
       const Expr inside =
           Map(ScalarOp::kAnd, {Less(i.Number(-1.0), i), Less(i, i.Number(Dim(run.count)))});
       const Expr ids = Select(inside, i * run.step + run.first_value, i.Number(-1.0));
