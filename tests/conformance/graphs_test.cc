@@ -51,6 +51,8 @@ std::vector<std::string> Examples() {
   std::vector<std::string> texts;
   for (const auto& file : std::filesystem::directory_iterator(TILEJIT_SOURCE_DIR "/examples")) {
     if (file.path().extension() != ".tj") continue;
+    // Its tokens depend on each other, and its sizes too. transformers is its reference.
+    if (file.path().stem() == "qwen3_block") continue;
     texts.push_back((std::ostringstream() << std::ifstream(file.path()).rdbuf()).str());
   }
   std::ranges::sort(texts);
