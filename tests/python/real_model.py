@@ -112,7 +112,5 @@ def test_generates_the_same_greedy_tokens_in_f32(folder: Path) -> None:
     # The experts alone; then every swapped module, and attention.
     layers = model.config.num_hidden_layers
     calls = NEW_TOKENS * (2 * layers + len(swapped))
-    # Attention takes the prompt in parts of 64 queries.
-    calls += layers * (math.ceil(batch["input_ids"].shape[1] / 64) - 1)
     assert tj.stats()["calls"] - before["calls"] == calls
     assert tj.stats()["fallbacks"] == before["fallbacks"]

@@ -4,10 +4,13 @@ from typing import Any
 import pytest
 import torch
 import transformers
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
+import tilejit as tj
 from comparisons import TOKENS, assert_within_rounding, counted
 from small_models import small_model
-from tilejit.transformers import swap, unswap
+from tilejit.transformers import _attention, _attention_graph, swap, unswap
+from tilejit.transformers._attention import WITH_SINKS, WITH_SOFTCAP
 
 pytestmark = pytest.mark.usefixtures("no_gradients")
 
@@ -34,6 +37,9 @@ COMPARE_THE_NAME: dict[str, dict[str, Any]] = {
         "index_topk_blocks": 3,
     },
 }
+EAGER_SETTINGS: dict[str, dict[str, Any]] = {
+    "mimo_v2_flash": {"n_routed_experts": 6, "moe_intermediate_size": 32, "v_head_dim": 16},
+}
 
 
 @pytest.mark.parametrize("cache", ["dynamic", "static"])
@@ -51,31 +57,117 @@ def test_attends_as_sdpa_does(cache: str, padding: int) -> None:
 
     expected, every_logit = generate(), model(prompt, attention_mask=seen).logits
     model.set_attn_implementation("tilejit_sdpa")
-    with counted(3 + 2):  # The prompt goes in three parts.
+    with counted(3):
         assert_within_rounding(generate(), expected)
     assert_within_rounding(model(prompt, attention_mask=seen).logits, every_logit)
 
 
-def test_attends_in_both_directions_and_leaves_the_rest_to_sdpa() -> None:
+def check_call(calls: int, is_causal: bool, *tensors: Any) -> None:
+    q, k, _, _ = tensors
+    module = SimpleNamespace(is_causal=is_causal, num_key_value_groups=q.shape[1] // k.shape[1])
+    with counted(calls):
+        actual, _ = transformers.AttentionInterface()["tilejit_sdpa"](module, *tensors)
+    assert_within_rounding(actual, sdpa_attention_forward(module, *tensors)[0])
+
+
+@pytest.mark.parametrize("shape", [None, (2, 1, 70, 9), (1, 6, 70, 9), (2, 1, 1, 9), (70, 9)])
+def test_attends_in_both_directions_under_a_float_mask(shape: tuple[int, ...] | None) -> None:
+    q, k, v = torch.randn(2, 6, 70, 8), torch.randn(2, 3, 9, 8), torch.randn(2, 3, 9, 5)
+    check_call(1, False, q, k, v, shape and torch.randn(shape))
+
+
+def test_a_row_that_is_hidden_by_a_finite_number_sees_every_key() -> None:
+    mask = torch.full((6, 6), torch.finfo(torch.float32).min).triu()
+    check_call(1, True, *torch.randn(3, 1, 2, 6, 8), mask)
+
+
+@pytest.mark.parametrize(("keys", "calls"), [(20, 1), (31, 1), (9, 0)])
+def test_with_no_mask_the_first_query_sees_the_first_key(keys: int, calls: int) -> None:
+    check_call(calls, True, torch.randn(1, 2, 20, 8), *torch.randn(2, 1, 2, keys, 8), None)
+
+
+def test_takes_a_long_prompt_in_one_call() -> None:
+    check_call(1, True, *torch.rand(3, 1, 2, 3000, 8), None)
+
+
+def test_sizes_of_batch_share_their_code() -> None:
+    check_call(1, True, *torch.randn(3, 2, 2, 5, 8), None)
+    compiles = tj.stats()["compiles"]
+    for batch in 3, 9, 16:
+        check_call(1, True, *torch.randn(3, batch, 2, 5, 8), None)
+    assert tj.stats()["compiles"] == compiles
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_a_target_that_keeps_the_scores_gets_a_prompt_in_pieces(
+    masked: bool, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    tj.set_default_engine(tj.Engine("a2a3-sim", fallback=False, cores=2))
+    monkeypatch.setattr(_attention_graph, "SCORES_IN_A_PIECE", 2 * 4 * 15 * 6)
+    q, (k, v) = torch.randn(2, 4, 15, 8), torch.randn(2, 2, 2, 15, 8)
+    check_call(3, True, q, k, v, torch.randn(2, 1, 15, 15) if masked else None)
+
+
+def test_leaves_other_devices_to_sdpa() -> None:
     attend = transformers.AttentionInterface()["tilejit_sdpa"]
-    module = SimpleNamespace(is_causal=False)
-    q, k, v = torch.randn(2, 3, 70, 8), torch.randn(2, 3, 9, 8), torch.randn(2, 3, 9, 5)
-    for mask, calls in (None, 2), (torch.randn(2, 1, 70, 9), 0):
-        with counted(calls):
-            actual, _ = attend(module, q, k, v, mask)
-        expected = torch.nn.functional.scaled_dot_product_attention(q, k, v, mask)
-        assert_within_rounding(actual, expected.transpose(1, 2))
+    q = torch.randn(1, 2, 3, 8, device="meta")
+    with counted(0):
+        y, _ = attend(SimpleNamespace(is_causal=False), q, q, q, None)
+    assert (y.shape, y.device) == (q.transpose(1, 2).shape, q.device)
 
 
-def test_leaves_other_devices_and_large_batches_to_sdpa() -> None:
-    attend = transformers.AttentionInterface()["tilejit_sdpa"]
-    for q in torch.randn(1, 2, 3, 8, device="meta"), torch.randn(9, 2, 3, 8):
-        with counted(0):
-            y, _ = attend(SimpleNamespace(is_causal=False), q, q, q, None)
-        assert (y.shape, y.device) == (q.transpose(1, 2).shape, q.device)
+def eager_model(family: str) -> Any:
+    """Its first layer has a window, and its scores reach the cap if it has one."""
+    settings: dict[str, Any] = {"num_attention_heads": 4, "head_dim": 24, "sliding_window": 5}
+    if family in WITH_SOFTCAP:
+        settings |= {"attn_logit_softcapping": 0.5, "query_pre_attn_scalar": 24}
+    return small_model(family, torch.float32, **settings, **EAGER_SETTINGS.get(family, {}))
 
 
-def test_does_not_attend_for_a_model_that_has_sinks() -> None:
+@pytest.mark.parametrize("family", WITH_SINKS + WITH_SOFTCAP)
+def test_takes_sinks_and_softcaps_from_an_eager_function(family: str) -> None:
+    model, other = eager_model(family), eager_model(family)
+    seen = torch.ones_like(TOKENS)
+    seen[0, :7] = 0
+
+    def logits() -> torch.Tensor:
+        prompt = model(TOKENS[:, :-1], attention_mask=seen[:, :-1])
+        step = model(TOKENS[:, -1:], attention_mask=seen, cache=prompt.cache)
+        return torch.cat([prompt.logits, step.logits], dim=1)
+
+    expected = logits()
+    for _, module, why_not in _attention.survey(model):  # Swapping the rest would take long.
+        assert why_not is None
+        _attention.take(module)
+    with counted(2 * 2):
+        assert_within_rounding(logits(), expected)
+    with counted(0):
+        other(TOKENS)
+
+
+def test_an_eager_function_runs_when_its_weights_are_wanted() -> None:
+    model = eager_model("gemma2")
+    expected = model(TOKENS, output_attentions=True).attentions
+    result = swap(model)
+    with counted(len(result.swapped) + 2):
+        model(TOKENS)
+    torch.testing.assert_close(model(TOKENS, output_attentions=True).attentions, expected)
+    model.config.output_attentions = True
+    torch.testing.assert_close(model(TOKENS).attentions, expected)
+    model.config.output_attentions = False
+    hooked = []
+    model.model.layers[0].self_attn.register_forward_hook(lambda _, __, y: hooked.append(y[1]))
+    model(TOKENS)
+    torch.testing.assert_close(hooked[0], expected[0])
+
+
+def test_leaves_an_eager_function_that_was_replaced(monkeypatch: pytest.MonkeyPatch) -> None:
+    model = eager_model("gemma2")
+    monkeypatch.setattr(f"{type(model).__module__}.eager_attention_forward", lambda *_: None)
+    assert "has been replaced" in swap(model).refused["model.layers.0.self_attn"]
+
+
+def test_does_not_stand_for_sdpa_in_a_model_that_has_sinks() -> None:
     with pytest.raises(ValueError, match="GptOssForCausalLM does not support"):
         small_model("gpt_oss", torch.float32).set_attn_implementation("tilejit_sdpa")
 
@@ -155,9 +247,10 @@ def test_takes_the_attention_of_the_swapped_model_only() -> None:
         model(TOKENS)
 
 
-@pytest.mark.parametrize(("family", "cause"), [("gpt_oss", "'eager'"), ("bloom", "own code")])
+@pytest.mark.parametrize(("family", "cause"), [("llama", "'eager'"), ("bloom", "own code")])
 def test_names_the_attention_that_it_leaves(family: str, cause: str, caplog: Any) -> None:
     model = small_model(family, torch.float32)
+    model.set_attn_implementation("eager")
     left = [why for name, why in swap(model).refused.items() if name.endswith(("attn", "tion"))]
     assert len(left) == 2
     assert cause in left[0]

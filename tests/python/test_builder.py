@@ -54,6 +54,15 @@ def test_operators_mean_what_they_do_in_numpy(formula: Callable[[Any, Any], Any]
     np.testing.assert_allclose(tj.Function(graph)(a, b), formula(a, b), rtol=1e-6, strict=True)
 
 
+@pytest.mark.parametrize("right", [(5, 4), (3, 5, 4), (2, 1, 5, 4)])
+def test_the_matmul_operator_broadcasts_batch_axes(right: tuple[int, ...]) -> None:
+    random = np.random.default_rng(0)
+    a, b = (random.integers(-2, 3, shape).astype(np.float32) for shape in ((2, 3, 6, 5), right))
+    graph = tj.Graph()
+    graph.output("y", graph.input("a", tj.f32, a.shape) @ graph.input("b", tj.f32, b.shape))
+    np.testing.assert_array_equal(tj.Function(graph)(a, b), a @ b, strict=True)
+
+
 def test_an_optional_result_comes_with_its_argument() -> None:
     graph = tj.Graph()
     x, ids = graph.input("x", tj.f32, [4, 8]), graph.input("ids", tj.i32, [4, 2])

@@ -42,8 +42,7 @@ def test_gives_the_logits_of_the_eager_path(family: str, dtype: torch.dtype) -> 
         assert_within_rounding(model(TOKENS).logits, expected)
 
     result = swap(model, strict=True)
-    attention_layers = 0 if family == "gpt_oss" else 2  # Its attention has sinks, and is not sdpa.
-    with counted(len(result.swapped) + attention_layers):
+    with counted(len(result.swapped) + model.config.num_hidden_layers):
         assert_within_rounding(model(TOKENS).logits, expected)
 
     expert_layers(model)[-1].down_proj[::4].neg_()  # Seen, as the weights are the model's own.

@@ -61,10 +61,22 @@ class Engine:
             device_timeout_ms=device_timeout_ms,
             failure_dir=c_string(failure_dir),
         )
+        self._target, self._on_miss = target, on_miss
+
+    @property
+    def target(self) -> str:
+        """The target that was asked for. A function's counters say which one ran."""
+        return self._target
+
+    @property
+    def on_miss(self) -> OnMiss:
+        """What a call does when its code is neither in memory nor on disk."""
+        return self._on_miss
 
     def set_on_miss(self, on_miss: OnMiss) -> None:
         """Say what a call does when its code is neither in memory nor on disk."""
         self._native.set_on_miss(_code_of(on_miss))
+        self._on_miss = on_miss
 
     def warm(self, warm_list: str) -> dict[str, int]:
         """Compile or load the code for the text of a warm-up list, and count what that took."""

@@ -17,13 +17,13 @@ class Swapped:
 
     swapped: list[str] = field(default_factory=list)  # Each runs as one graph.
     refused: dict[str, str] = field(default_factory=dict)  # Why each stays with PyTorch.
-    attention: list[str] = field(default_factory=list)  # Their calls of "sdpa" run on tilejit.
+    attention: list[str] = field(default_factory=list)  # Their attention runs on tilejit.
 
 
 def swap(model: torch.nn.Module, *, attention: bool = True, strict: bool = False) -> Swapped:
     """Run the model's experts, linear layers, dense MLPs and norms on tilejit, with no copies.
 
-    With `attention`, tilejit also serves the model's calls of "sdpa". What cannot be run stays
+    With `attention`, tilejit also computes the model's attention. What cannot be run stays
     PyTorch's, and is named in the result and in the log. With `strict`, such a layer raises
     RefusedError, as experts on transformers' registry always do. The model is then unchanged.
     """
