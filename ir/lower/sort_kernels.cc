@@ -358,12 +358,10 @@ class Sorter {
   Lists RadixSort(const Lists& keys, const std::optional<Lists>& chosen,
                   const std::optional<Lists>& chunks) {
     constexpr int64_t kIdRange = int64_t{1} << 31;
-    constexpr int64_t kBlock = 512;
     const int key_bits = SignificantBits(source_.dtype);
     const int bits = DigitBits(key_bits, ExpectedWidth(context_.graph(), k_));
     const int64_t passes = CeilDiv(key_bits, bits), radix = 1 << bits;
     const Lists counters = NewLists(DType::kI32, scalar_tasks_, passes * radix);
-    const Lists blocks = NewLists(DType::kI32, scalar_tasks_, kBlock);
     std::vector<Lists> items;
     while (std::ssize(items) < std::min<int64_t>(passes - 1, 2)) {
       items.push_back(NewLists(DType::kI64, scalar_tasks_, k_));
@@ -385,7 +383,6 @@ class Sorter {
       const Index count = out.Size(k_);
       const List key_at(out, keys, Access::kIn, row);
       const List next(out, counters, Access::kInOut, task);
-      const List places(out, blocks, Access::kInOut, task);
       const auto key_and_id = [&](Index i) {
         const Index place = chosen ? natural(List(out, *chosen, Access::kIn, row)[i]) : i;
         const Index key = out.Add(key_at[place], -Lowest(DType::kI32));
@@ -415,25 +412,17 @@ class Sorter {
         const bool last = pass + 1 == passes;
         const List to = last ? List(out, ids, Access::kOut, row)
                              : List(out, items[pass % 2], Access::kInOut, task);
-        // Places are found for a block, and used afterwards. In one loop, each count would be read
-        // only once the address of the last item's store was known, which the last count gives.
-        out.For(0, count, kBlock, {}, [&](const Piece& block, const Values&) {
-          out.ForEach(0, block.size, [&](Index i) {
-            const Index at = out.Add(block.start, i);
-            const Index key =
-                from ? divide(natural((*from)[at]), kIdRange).first : key_and_id(at).first;
-            places.Set(i, next.Increment(counter(key, pass)));
-          });
-          out.ForEach(0, block.size, [&](Index i) {
-            const Index at = out.Add(block.start, i);
-            if (from) {
-              const Index item = (*from)[at];
-              return to.Set(places[i], last ? divide(natural(item), kIdRange).second : item);
-            }
-            const auto [key, id] = key_and_id(at);
-            to.Set(places[i], last ? id : out.Add(out.Mul(key, kIdRange), id));
-          });
-          return Values{};
+        // A cache fetches lines ahead if they are written in order, but not if they are scattered.
+        out.For(0, count, last ? kIdsPerLine : kIdsPerLine / 2, {},
+                [&](const Piece& line, const Values&) {
+                  to.Set(line.start, 0);
+                  return Values{};
+                });
+        out.ForEach(0, count, [&](Index i) {
+          const Index item = from ? (*from)[i] : 0;
+          const auto [key, id] = from ? divide(natural(item), kIdRange) : key_and_id(i);
+          const Index place = next.Increment(counter(key, pass));
+          to.Set(place, last ? id : from ? item : out.Add(out.Mul(key, kIdRange), id));
         });
         from.emplace(to);
       }
