@@ -64,7 +64,7 @@ def test_rope_is_that_of_transformers(theirs: dict[str, Any], ours: dict[str, An
     if "freq_factors" in ours:
         inputs.append(torch.tensor(ours["freq_factors"]))
         ours = ours | {"freq_factors": graph.input("factors", tj.f32, [DIM // 2])}
-    graph.output("y", tj.rope(*values, theta=500000, **ours))
+    graph.output("y", tj.rope(values[0], values[1], theta=500000, **ours))
     error = (tj.Function(graph)(*inputs) - wanted).abs().amax((0, 2, 3))
     # An angle is an f32, whose last bit grows with the position.
     assert torch.all(error <= 2e-6 + positions[0] * 1e-6)
