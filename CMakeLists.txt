@@ -5,6 +5,7 @@ project(tilejit VERSION 0.1.0 LANGUAGES C CXX
 option(TILEJIT_BUILD_TOOL "Build the tilejit program" ${PROJECT_IS_TOP_LEVEL})
 option(TILEJIT_BUILD_PYTHON "Build the Python package, which holds that program" OFF)
 option(TILEJIT_BUILD_GGML "Build the example and the tests that need ggml" OFF)
+set(TILEJIT_GGML_SOURCE "" CACHE PATH "Build libggml-tilejit.so for this checkout of llama.cpp or ggml")
 option(TILEJIT_BUILD_MPI "Build the MPI component, if there is an MPI" ${PROJECT_IS_TOP_LEVEL})
 option(TILEJIT_BUILD_TESTS "Build the tests" OFF)
 option(TILEJIT_WERROR "Treat warnings as errors" OFF)

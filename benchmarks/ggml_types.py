@@ -63,12 +63,16 @@ class GgmlType:
 
 def load_ggml_types(prefix: Path) -> dict[str, GgmlType]:
     """The quantized weight types of the ggml installed in `prefix`, by their lower-case names."""
-    library = ctypes.CDLL(str(prefix / "lib/libggml-base.so"))
+    return read_ggml_types(prefix / "lib/libggml-base.so", prefix / "include/ggml.h")
+
+
+def read_ggml_types(library_file: Path, header: Path) -> dict[str, GgmlType]:
+    library = ctypes.CDLL(str(library_file))
     library.ggml_get_type_traits.restype = POINTER(_Traits)
     library.ggml_quantize_requires_imatrix.restype = c_bool
     library.ggml_quantize_chunk.argtypes = (c_int, *[c_void_p] * 2, *[c_int64] * 3, c_void_p)
     # ggml aborts on an id past its last, and only its header says which that is.
-    count = re.search(r"GGML_TYPE_COUNT *= *(\d+)", (prefix / "include/ggml.h").read_text())
+    count = re.search(r"GGML_TYPE_COUNT *= *(\d+)", header.read_text())
     assert count is not None
     traits = {id: library.ggml_get_type_traits(id).contents for id in range(int(count[1]))}
     # The types that have no decoder are for activations.

@@ -17,6 +17,16 @@ if(TILEJIT_BUILD_GGML)
   find_package(ggml REQUIRED)
   tilejit_test(ggml SOURCES ggml/op_test.cc ggml/quantized_cache_test.cc LIBS tilejit ggml::ggml)
 endif()
+if(TILEJIT_BUILD_GGML AND TARGET ggml-tilejit)
+  tilejit_test(ggml_backend
+    SOURCES ggml/hosting_test.cc ggml/translation_test.cc LIBS tilejit ggml::ggml)
+  target_include_directories(ggml_backend_test SYSTEM PRIVATE
+    $<TARGET_PROPERTY:ggml-tilejit,INCLUDE_DIRECTORIES>)
+  target_compile_definitions(ggml_backend_test PRIVATE
+    TILEJIT_PLUG_IN="$<TARGET_FILE:ggml-tilejit>")
+  set_target_properties(ggml_backend_test PROPERTIES ENABLE_EXPORTS ON)
+  add_dependencies(ggml_backend_test ggml-tilejit)
+endif()
 
 add_subdirectory(api)
 add_subdirectory(mpi)

@@ -1,0 +1,1 @@
+"""The checks of the plug-in that need all of llama.cpp. Each returns whether it passed."""

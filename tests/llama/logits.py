@@ -1,0 +1,77 @@
+"""Compares logits by llama-perplexity's KL divergence, on the text of the Apache licence."""
+
+import re
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from benchmarks.host import ROOT
+from benchmarks.llama.models import ARCHITECTURES, granite, small_model
+from benchmarks.llama.programs import OURS, STOCK, THREADS, run
+
+
+def perplexity(settings: Mapping[str, str], model: Path, base: Path, *flags: object) -> str:
+    common = ("-m", model, "-t", THREADS, "-f", ROOT / "LICENSE", "--kl-divergence-base", base)
+    for _ in range(5):  # It may exit before the thread of its log has written the last lines.
+        result = run(settings, "llama-perplexity", *common, *flags)
+        if "--kl-divergence" not in flags or "Same top p:" in result.stdout + result.stderr:
+            break
+    return result.stdout + result.stderr
+
+
+def divergence(log: str) -> float:
+    found = re.search(r"Mean +KLD: +(\S+)", log)
+    return float(found[1]) if found else float("nan")
+
+
+def check_granite() -> bool:
+    print("| granite | Stock's divergence from bf16 | tilejit's | Ratio |\n|---|---|---|---|")
+    passed = True
+    with tempfile.TemporaryDirectory() as folder:
+        base = Path(folder) / "logits"
+        perplexity(STOCK, granite("bf16"), base, "-c", 512)
+        for quantization in "bf16", "Q8_0", "Q4_K_M", "IQ4_XS":
+            stock, ours = (
+                divergence(
+                    perplexity(settings, granite(quantization), base, "-c", 512, "--kl-divergence")
+                )
+                for settings in (STOCK, OURS)
+            )
+            exact = quantization == "bf16"
+            passed &= ours < (2e-3 if exact else 1.1 * stock)
+            ratio = "" if exact else f"{ours / stock:.2f}"
+            print(f"| {quantization} | {stock:.5f} | {ours:.5f} | {ratio} |", flush=True)
+    return passed
+
+
+MODES = {
+    "prompt": ("-b", 128),
+    "1 token": ("-b", 128, "-ub", 1),
+    "2 sequences": ("-b", 256, "-ub", 8),
+    "one cache for both": ("-b", 256, "-kvu"),
+    "no flash": ("-b", 128, "-fa", "off"),
+}
+
+
+def check_architectures() -> bool:
+    """A wrong op moves these random models' logits by a divergence of 0.01 to 1."""
+    print("| Divergence from stock |", " | ".join(MODES), "| Q4_K_M, q8_0 cache | Splits |")
+    print("|---" * (len(MODES) + 3) + "|")
+    passed = True
+    with tempfile.TemporaryDirectory() as folder:
+        base = Path(folder) / "logits"
+
+        def compare(model: Path, *flags: object) -> str:
+            flags = ("-c", 128, "--chunks", 2, "-v", *flags)
+            perplexity(STOCK, model, base, *flags)
+            return perplexity(OURS, model, base, *flags, "--kl-divergence")
+
+        for name in ARCHITECTURES:
+            logs = [compare(small_model(name, quantized=False), *mode) for mode in MODES.values()]
+            logs.append(compare(small_model(name, quantized=True), "-ctk", "q8_0", "-ctv", "q8_0"))
+            found = [divergence(log) for log in logs]
+            passed &= all(each < 1e-4 for each in found[:-1]) and found[-1] < 2e-2
+            splits = re.findall(r"splits += (\d+)", logs[0])[-1]
+            cells = " | ".join(f"{each:.6f}" for each in found)
+            print(f"| {name} | {cells} | {splits} |", flush=True)
+    return passed
