@@ -24,6 +24,8 @@ ONE_CALL_SECONDS = 2
 VERY_LONG_CALL_SECONDS = 8
 # A peer's mode of attention is dropped once another of its modes is so much faster on a prompt.
 OUTDONE_BY = 1.25
+# Attention has many modes and long calls, so each entrant stops after this long in a cell.
+ATTENTION_SECONDS = 2
 
 
 @dataclass
@@ -167,13 +169,15 @@ class Race:
     def _take_turns(self, batch: Batch, runners: list[Runner], seconds: float) -> None:
         # A row or two takes microseconds: too little to time alone.
         repeats = max(1, 128 // batch.tokens) if self._layer.case.is_row_op else 1
+        is_attention = self._layer.case.op == Op.ATTENTION
         calls, rounds = 1, 0
         deadline = time.monotonic() + seconds
         while runners:
             best_peer = min((r.best for r in runners if r.entrant.is_peer), default=math.inf)
             self._roofline.measure(repeats)
             for runner in runners:
-                for _ in range(0 if runner.is_done(best_peer) else calls):
+                is_spent = is_attention and sum(runner.seconds) > ATTENTION_SECONDS
+                for _ in range(0 if is_spent or runner.is_done(best_peer) else calls):
                     batch.rotate()
                     runner.seconds.append(runner.contender.time(repeats))
             rounds += 1
