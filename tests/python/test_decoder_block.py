@@ -14,7 +14,7 @@ from checkpoints import BF16_ROUNDING, EXAMPLES, tool
 from comparisons import errors
 from small_models import HIDDEN, small_model
 
-# The steps take the keys from one size class into the next.
+# The cache grows past 16 keys, where a size class would end, and ends full.
 PROMPT, STEPS = 13, 32
 EXAMPLE = EXAMPLES / "qwen3_block.tj"
 TEXT = EXAMPLE.read_text()
@@ -78,7 +78,7 @@ def generate(block: tj.Function, given: Expected, dtype: torch.dtype) -> dict[st
     x = given.x.to(dtype, copy=True)
     k_cache, v_cache = torch.full((2, *given.k_cache.shape), torch.nan, dtype=dtype)
     calls = [[x[start:stop], k_cache[:stop], v_cache[:stop]] for start, stop in spans()]
-    for views in calls[0], calls[1], calls[-1]:  # One of each pair of size classes.
+    for views in calls[:2]:  # A prompt and a step.
         block.prepare(*views, **weights, out=views)
     compiles = block.counters()["compiles"]
     for views in calls:
