@@ -53,7 +53,8 @@ Placement LoweringContext::Destination(const FusionGroup::Store& store) {
   if (store.part) {
     const primitive::Concat& concat = *node(store.part->concat).As<primitive::Concat>();
     const auto& [start, step] = concat.parts[store.part->index];
-    Placement to = Destination({store.part->concat, store.output});
+    Placement to = Destination(
+        {.node = store.part->concat, .output = store.output, .transposed = store.transposed});
     to.offset = to.offset + start * to.strides[concat.axis];
     to.strides[concat.axis] = to.strides[concat.axis] * step;
     return to;

@@ -81,6 +81,8 @@ class Fuser {
     std::vector<int> outputs;
     std::vector<FusionGroup::Store> transposed_stores;
     Uses uses;
+
+    bool is_stored() const { return !outputs.empty() || !transposed_stores.empty(); }
   };
 
   const Node& node(NodeId id) const { return graph_.nodes[id]; }
@@ -229,6 +231,9 @@ class Fuser {
       for (int output : facts_[id].outputs) {
         stores.push_back({.node = part, .output = output, .part = {{id, i}}});
       }
+      for (const FusionGroup::Store& whole : facts_[id].transposed_stores) {
+        stores.push_back({part, whole.output, {{id, i}}, whole.transposed});
+      }
       Use(part, group, false);
     }
   }
@@ -252,7 +257,8 @@ class Fuser {
       return source > last_check_ &&
              (n.dtype == view.dtype || n.dtype == graph_.outputs[output].dtype);
     });
-    if (!(is_map || producer.attention) || !may_store) return false;
+    if (!(is_map || producer.attention || node(source).As<primitive::Concat>()) || !may_store)
+      return false;
     if (facts.uses.any()) producer.transposed_stores.push_back({.node = source, .transposed = id});
     for (int output : facts.outputs) {
       producer.transposed_stores.push_back({.node = source, .output = output, .transposed = id});
@@ -265,7 +271,7 @@ class Fuser {
     if (n.As<primitive::Exchange>()) return PlaceExchange(id);
     if (InMemory(id) || ElementCount(n.shape) == 0 || LeaveToProducer(id)) return;
     if (n.As<primitive::Concat>()) {
-      if (facts_[id].uses.any() || !facts_[id].outputs.empty()) PlaceConcat(id);
+      if (facts_[id].uses.any() || facts_[id].is_stored()) PlaceConcat(id);
       return;
     }
     DeferConvertingStores(id);
@@ -274,12 +280,12 @@ class Fuser {
     const bool repeated = facts.repeat_depth > 0;
     if (repeated && uses.any()) UseOperands(n, uses.first);
     const bool loaded = repeated ? uses.any_reads_memory : uses.any();
-    const bool stored = !facts.outputs.empty() || !facts.transposed_stores.empty();
-    if (!loaded && !stored && !n.As<primitive::CheckIds>()) return;
+
+    if (!loaded && !facts.is_stored() && !n.As<primitive::CheckIds>()) return;
 
     std::optional<Kind> joined;
     if (!repeated && uses.any() && !uses.first_reads_memory) {
-      joined = Joined(groups_[uses.first], id, uses.later || stored);
+      joined = Joined(groups_[uses.first], id, uses.later || facts.is_stored());
     }
     const int index = joined ? uses.first : NewGroup(OwnKind(n), n.shape);
     FusionGroup& group = groups_[index];

@@ -24,7 +24,11 @@ class ColumnWriter {
         layout_(LeftLayout::ForWords(scheme, call.parts)),
         left_(RowPointers(e, call.left, rows)) {}
 
-  void Write() { call_.parts == 1 ? WriteColumns() : WriteRuns(); }
+  void Write() {
+    if (call_.parts == 1) return WriteColumns();
+    e_.Loop(call_.index, e_.Min(e_.Add(call_.index, kRunRowsPerCall), call_.length), 1,
+            [&](Value* index) { WriteRuns(index); });
+  }
 
  private:
   // Emits the address of a line to fetch. A trip's lines are counted from 0.
@@ -47,11 +51,11 @@ class ColumnWriter {
     }
   }
 
-  void WriteRuns() {
+  void WriteRuns(Value* index) {
     const int parts = call_.parts;
     LlvmValues rows;
     for (int run = 0; run < kColumnRuns; ++run)
-      rows.push_back(e_.CreateAdd(call_.index, e_.Mul(call_.length, run)));
+      rows.push_back(e_.CreateAdd(index, e_.Mul(call_.length, run)));
     const WeightRows weights(e_, call_.weights, rows, parts, format_);
     Value* units = e_.Div(call_.weights.depth, format_.unit_values());
     const int lines = ir::CeilDiv(parts * format_.unit_bytes(), kCacheLine);
@@ -110,6 +114,7 @@ class ColumnWriter {
 
   void AddCodes(ColumnDecoder& decoder, int first, const LlvmValues& left, LlvmValues& totals) {
     GroupSums sums(e_, scheme_, left, /*vectors=*/1, call_.parts);
+    if (left.size() <= 2) sums.UseTwoChains();
     decoder.ForEachQuad(first, scheme_.bias, [&](int quad, Value* codes) {
       ForEachWordOfQuad(e_, scheme_, quad, codes,
                         [&](int word, Value* right) { sums.Add(word, {right}); });

@@ -40,7 +40,12 @@ Value* GroupSums::Left(int row, DType dtype, int at) {
   return e_.Shuffle(words, words, e_.isa().lanes, [parts](int lane) { return lane % parts; });
 }
 
+void GroupSums::UseTwoChains() {
+  if (scheme_.multiply->accumulates) others_.assign(sums_.size(), EmptySum(e_, scheme_));
+}
+
 void GroupSums::Add(int word, const LlvmValues& right) {
+  if (!others_.empty()) std::swap(sums_, others_);
   for (int row = 0; row < std::ssize(left_); ++row) {
     Value* left = Left(row, DType::kI32, word * kWordBytes);
     for (int vector = 0; vector < vectors_; ++vector) {
@@ -52,6 +57,7 @@ void GroupSums::Add(int word, const LlvmValues& right) {
 
 Value* GroupSums::AddScaled(int row, int vector, Factor scale, Factor offset, Value* total) {
   Value* sum = sums_[row * vectors_ + vector];
+  if (!others_.empty()) sum = e_.CreateAdd(sum, others_[row * vectors_ + vector]);
   if (scheme_.bias != 0 && !scheme_.multiply->accumulates) {
     Value* correction = Left(row, DType::kI32, layout_.correction_at);
     sum = e_.CreateAdd(sum, e_.CreateBitCast(correction, sum->getType()));

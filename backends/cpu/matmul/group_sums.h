@@ -25,6 +25,9 @@ class GroupSums {
   // they are needed, which saves registers.
   llvm::Value* AddScaled(int row, int vector, Factor scale, Factor offset, llvm::Value* total);
 
+  // Words take turns at two sums, for a kernel that has too few to hide a multiply's latency.
+  void UseTwoChains();
+
  private:
   llvm::Value* Left(int row, ir::DType dtype, int at);
 
@@ -34,6 +37,7 @@ class GroupSums {
   const LlvmValues left_;
   const int vectors_;
   LlvmValues sums_;
+  LlvmValues others_;                  // The second chains, if there are any.
   llvm::Value* left_scale_ = nullptr;  // Of the row that is being finished.
 };
 

@@ -63,15 +63,21 @@ void StoreGroup(const Scheme& scheme, const LeftLayout& layout, Lanes codes, Lan
     e.Store(sum.Times(-1).ToFloat() * scale, e.At(step, layout.negated_sum_at));
 }
 
-// The op `quantize` on one activation group, which is stored as the steps from `steps` on.
-void QuantizeGroup(const Scheme& scheme, const LeftLayout& layout, Lanes x, Value* steps) {
+// The scale that the op `quantize` gives one activation group.
+Lanes ScaleOfGroup(Lanes x) {
   Emitter& e = x.emitter();
   // As integers, magnitudes keep their order, and a NaN is the largest.
   Value* largest = e.CreateIntMaxReduce(x.Abs().Bits(), /*IsSigned=*/true);
   const Lanes magnitude = Lanes(e, e.CreateVectorSplat(1, largest)).FromBits();
   const Lanes quotient = magnitude / magnitude.Of(Highest(DType::kI8));
   // An infinite scale meets codes that are all 0, so it may as well be NaN.
-  const Lanes scale = quotient + (quotient - quotient);
+  return quotient + (quotient - quotient);
+}
+
+// The group's codes, which are stored as the steps from `steps` on.
+void QuantizeGroup(const Scheme& scheme, const LeftLayout& layout, Lanes x, Lanes scale,
+                   Value* steps) {
+  Emitter& e = x.emitter();
   const Lanes divisor = scale.Equals(scale.Of(0)).Select(scale.Of(1), scale);
   // Adding 1.5 * 2^23 rounds to a whole number, and leaves it in the low bits.
   const Lanes magic = x.Of(0x1.8p23);
@@ -162,6 +168,8 @@ void ConvertRows(Frame& frame, tile::Value left, const Scheme& scheme, const Lef
   Value* depth = frame.Index(type.valid_cols);
   const bool ragged = frame.RangeOf(type.valid_cols).multiple % layout.RunDepth() != 0;
   const std::optional<tile::Value> unrounded = UnroundedSource(frame, left, scheme);
+  Value* scales =
+      scheme.quantizes_left ? frame.Allocate(type.cols / kActivationGroup * kWordBytes) : nullptr;
   const int64_t run_bytes = layout.RowBytes(layout.RunDepth());
   e.Loop(e.Int(0), count, 1, [&](Value* row) {
     Value* start = to.Row(e, row);
@@ -177,10 +185,18 @@ void ConvertRows(Frame& frame, tile::Value left, const Scheme& scheme, const Lef
     };
     if (scheme.quantizes_left) {
       Value* groups = e.Div(depth, kActivationGroup);
+      const auto values = [&](Value* group) {
+        return Lanes(e, read(e.Mul(group, kActivationGroup), kActivationGroup));
+      };
+      // In one loop, a group's steps would be too long a chain for the processor to overlap groups.
       e.Loop(e.Int(0), groups, 1, [&](Value* group) {
-        const Lanes x(e, read(e.Mul(group, kActivationGroup), kActivationGroup));
-        PlaceGroup(e, layout, group, groups, start,
-                   [&](Value* steps) { QuantizeGroup(scheme, layout, x, steps); });
+        e.Store(ScaleOfGroup(values(group)), e.At(scales, group, kWordBytes));
+      });
+      e.Loop(e.Int(0), groups, 1, [&](Value* group) {
+        const Lanes scale(e, e.Load(DType::kF32, 1, e.At(scales, group, kWordBytes)));
+        PlaceGroup(e, layout, group, groups, start, [&](Value* steps) {
+          QuantizeGroup(scheme, layout, values(group), scale, steps);
+        });
       });
     } else if (layout.deinterleaved) {
       StoreDeinterleaved(e, layout, depth, ragged, read, start);

@@ -115,12 +115,19 @@ class PanelWriter {
         for (int v = 0; v < vectors_; ++v) right.push_back(load(DType::kI32, word, v));
         sums.Add(word, right);
       }
+      // The factors are loaded once if there are registers to keep them in.
+      LlvmValues factors(2 * vectors_);
+      const auto factor = [&](int which, int v) {
+        Value*& kept = factors[which * vectors_ + v];
+        if (!kept || e_.isa().registers - rows_ * vectors_ < 4 * vectors_)
+          kept = load(DType::kF32, trip_words_ + which, v);
+        return kept;
+      };
       const LlvmValues acc = RowPointers(e_, acc_, rows_);
       for (int i = 0; i < rows_ * vectors_; ++i) {
         const int row = i / vectors_, v = i % vectors_;
         Value* total = sums.AddScaled(
-            row, v, [&] { return load(DType::kF32, trip_words_, v); },
-            [&] { return load(DType::kF32, trip_words_ + 1, v); },
+            row, v, [&] { return factor(0, v); }, [&] { return factor(1, v); },
             e_.LoadAgain(DType::kF32, lanes_, Vector(acc[row], v)));
         e_.Store(total, Vector(acc[row], v));
       }
