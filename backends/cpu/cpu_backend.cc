@@ -63,12 +63,11 @@ class CpuBackend final : public Backend {
 absl::StatusOr<ir::Lowered> LowerFor(const Isa& isa, const ir::PrimitiveGraph& graph,
                                      const CompileOptions& options) {
   const auto choose = options.tune ? TunedSchedule : ModelledSchedule;
-  return ir::Lower(graph, CpuTarget(
-                              isa,
-                              [&](const ir::MatmulProblem& problem) {
-                                return choose(isa, problem, options.batch_invariant);
-                              },
-                              options.batch_invariant));
+  return ir::Lower(graph, CpuTarget(isa,
+                                    [&](const ir::MatmulProblem& problem) {
+                                      return choose(isa, problem, options.batch_invariant);
+                                    },
+                                    {.batch_invariant = options.batch_invariant}));
 }
 
 std::unique_ptr<Backend> MakeBackendFor(const Isa& isa) {

@@ -44,6 +44,9 @@ class LoweringContext {
   // The work tables made so far, by the offsets' node, the rows of a task and the groups.
   std::map<std::tuple<NodeId, int64_t, int64_t>, BufferRef>& work_tables() { return work_tables_; }
 
+  // The left operands that a launch has quantized so far, by their node and the weight's format.
+  std::map<std::pair<NodeId, DType>, BufferRef>& quantized_rows() { return quantized_rows_; }
+
   // The launches that follow are for these nodes.
   void BeginGroup(std::vector<NodeId> nodes) { group_nodes_ = std::move(nodes); }
   void AddLaunch(tile::Kernel kernel, Plan::Launch launch);
@@ -58,6 +61,7 @@ class LoweringContext {
   std::map<NodeId, BufferRef> node_temporaries_;
   std::map<NodeId, NodeId> chained_;
   std::map<std::tuple<NodeId, int64_t, int64_t>, BufferRef> work_tables_;
+  std::map<std::pair<NodeId, DType>, BufferRef> quantized_rows_;
   std::vector<DType> temporary_types_;
   std::vector<NodeId> group_nodes_;
   Lowered lowered_;

@@ -1,5 +1,4 @@
-// Narrows the elements of an MX matmul's left operand to their codes. They are dense, and values
-// of the format already, so this sees them as rows of any convenient width.
+// Kernels that prepare the left operand of a quantized matmul.
 
 #include <numeric>
 
@@ -7,6 +6,8 @@
 
 namespace tilejit::ir {
 
+// The elements are dense, and values of the format already, so this sees them as rows of any
+// convenient width.
 Placement EmitEncoding(LoweringContext& context, NodeId matmul) {
   constexpr int64_t kMaxWidth = 1024;
   const DType format = context.node(matmul).As<primitive::Matmul>()->quantization->format;
@@ -31,6 +32,31 @@ Placement EmitEncoding(LoweringContext& context, NodeId matmul) {
   out.Store(to, out.Cast(elements, format));
   std::move(out).Submit("encode");
   return codes;
+}
+
+BufferRef EmitQuantizedRows(LoweringContext& context, NodeId x, const Dim& stride, DType format,
+                            int64_t pitch) {
+  constexpr int64_t kValuesPerTask = 8192;
+  const auto [known, is_new] = context.quantized_rows().try_emplace({x, format});
+  if (!is_new) return known->second;
+  const Node& node = context.node(x);
+  const int64_t depth = *node.shape.back().constant();
+  const Dim rows = *ElementCount(node.shape).DivideExactly(depth);
+  known->second = context.NewTemporary(DType::kU8, rows * pitch);
+
+  LaunchBuilder out(context);
+  const tile::Piece own = out.Spread(rows, {CeilDiv(kValuesPerTask, depth)});
+  const Placement source = context.Stored(x);
+  tile::Address from{out.Bind(source.buffer, tile::Access::kIn), out.Size(source.offset),
+                     out.Size(stride), out.Size(source.strides.back())};
+  out.Advance(from, own.start, from.row_stride);
+  const tile::Value left =
+      out.Load(TileOver(node.dtype, own, {0, depth, depth}, tile::Space::kLeft), {.from = from});
+  out.StoreQuantized(
+      {out.Bind(known->second, tile::Access::kOut), out.Mul(own.start, pitch), pitch, 1}, left,
+      format);
+  std::move(out).Submit("quantize_x");
+  return known->second;
 }
 
 }  // namespace tilejit::ir

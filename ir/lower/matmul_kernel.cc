@@ -139,6 +139,32 @@ MatmulProblem MatmulKernel::Problem() const {
   return problem;
 }
 
+void MatmulKernel::ShareQuantizing(int64_t cols, int64_t group_bytes) {
+  constexpr int64_t kLeastRepeats = 3, kMaxDepth = 1 << 16;
+  const DType format = op().quantization->format;
+  const Node* gather = FoldedGather(context_.graph(), first_, context_.abilities());
+  const NodeId source = gather ? gather->operands[0] : operands_.x;
+  const Node& x = context_.node(source);
+  const int64_t depth = x.shape.back().constant().value_or(kOverflow);
+  if (FormatOf(format).has_separate_scales() || IsBatched(context_.graph(), first_) ||
+      !domain_.outer.empty() || Dim(depth) != depth_ || depth > kMaxDepth) {
+    return;
+  }
+  const int64_t rows = context_.Typical(ElementCount(x.shape)) / depth;
+  const int64_t uses = context_.Typical(domain_.rows.extent);
+  if (rows > uses || uses * CeilDiv(context_.Typical(width()), cols) < kLeastRepeats * rows) return;
+
+  // An odd number of cache lines keeps a strip's rows in different sets.
+  const int64_t pitch =
+      (CeilDiv(depth / kActivationGroup * group_bytes, Plan::kAlignment) | 1) * Plan::kAlignment;
+  const int axis = gather ? 0 : domain_.rows.source;
+  const Dim stride = axis < 0 ? 0 : context_.views()[source].strides[axis];
+  quantized_rows_ = {EmitQuantizedRows(context_, source, stride, format, pitch), 0,
+                     Shape(x.shape.size(), pitch)};
+  quantized_rows_->strides.back() = 1;
+  quantized_group_bytes_ = group_bytes;
+}
+
 void MatmulKernel::ForEachTask(const MatmulTiles& tiles,
                                absl::FunctionRef<void(const Piece&)> task) {
   tiles_ = tiles;
@@ -196,11 +222,20 @@ Value MatmulKernel::LoadMxLeft(const Piece& depth) {
 Value MatmulKernel::LoadLeft(const Piece& depth, std::optional<Value> ids) {
   if (mx_codes_) return LoadMxLeft(depth);
   const Node& left = context_.node(operands_.x);
-  Placement from = ids ? context_.Stored(left.operands[0]) : LeftOperand(context_, first_);
-  const Index id_stride = ids ? out_.Size(std::exchange(from.strides[0], 0)) : 0;
-  return LoadOperand(
-      TileOver(left.dtype, rows(), depth, Space::kLeft, tiles_.left), tiles_.left_stage,
-      {.from = evaluator_.Locate(from, depth, Access::kIn), .ids = ids, .id_stride = id_stride});
+  Placement from = quantized_rows_ ? *quantized_rows_
+                   : ids           ? context_.Stored(left.operands[0])
+                                   : LeftOperand(context_, first_);
+  tile::op::Load load{.ids = ids,
+                      .id_stride = ids ? out_.Size(std::exchange(from.strides[0], 0)) : 0};
+  Piece first = depth;
+  if (quantized_rows_) {
+    load.quantized_for = op().quantization->format;
+    first.start = out_.Mul(out_.Arith(ScalarOp::kDiv, {depth.start, kActivationGroup}),
+                           quantized_group_bytes_);
+  }
+  load.from = evaluator_.Locate(from, first, Access::kIn);
+  return LoadOperand(TileOver(left.dtype, rows(), depth, Space::kLeft, tiles_.left),
+                     tiles_.left_stage, load);
 }
 
 Value MatmulKernel::StageLeft(const Piece& depth) {

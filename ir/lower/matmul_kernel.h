@@ -42,6 +42,9 @@ class MatmulKernel {
   MatmulKernel(LoweringContext& context, const FusionGroup& group);
 
   MatmulProblem Problem() const;
+  // Where several tasks of `cols` columns would each quantize the same left rows, has a launch
+  // before them do it once. An activation group takes `group_bytes`. Call it before ForEachTask.
+  void ShareQuantizing(int64_t cols, int64_t group_bytes);
   // Spreads the result over the grid, by expert if the matmuls are grouped. `task` then emits the
   // work of the task's rows() and the columns that it is given.
   void ForEachTask(const MatmulTiles& tiles, absl::FunctionRef<void(const tile::Piece& cols)> task);
@@ -95,6 +98,8 @@ class MatmulKernel {
   MatmulTiles tiles_{};
   LaunchBuilder out_;
   Evaluator evaluator_;
+  std::optional<Placement> quantized_rows_;  // Of the left operand, or of its gather's source.
+  int64_t quantized_group_bytes_ = 0;
   tile::Index group_number_;  // The empty slots' group comes after the experts'.
   tile::Index expert_;
   bool visits_empty_slots_ = false;

@@ -84,6 +84,7 @@ void Syntax(Io& io, K& op) {
     io.Token(",");
     io.UseTile(op.tile);
     io.Optional("adds", op.adds, [&](auto& condition) { io.Use(condition); });
+    io.Optional("quantized_for", op.quantized_for, [&](auto& format) { io.Type(format); });
   } else {
     if constexpr (requires { op.op; }) io.Scalar(op.op);
     if constexpr (std::is_same_v<Kind, op::Load>) {
@@ -104,6 +105,7 @@ void Syntax(Io& io, K& op) {
       });
       io.Optional("packed", op.packed,
                   [&](auto& blocks) { PairSyntax(io, "in", blocks.rows, blocks.cols); });
+      io.Optional("quantized_for", op.quantized_for, [&](auto& format) { io.Type(format); });
     } else if constexpr (std::is_same_v<Kind, op::Splat>) {
       io.Literal(op.value);
     } else if constexpr (std::is_same_v<Kind, op::Iota>) {

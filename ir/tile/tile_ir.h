@@ -183,6 +183,9 @@ struct Load {
   // If set, a positive constant: the ids are below it, and any id that is would read a real
   // element.
   std::optional<Index> id_limit;
+  // If set, a left tile is read from the bytes that a Store with the same field wrote. Only an
+  // Mma that quantizes it for this weight format may use it.
+  std::optional<DType> quantized_for;
 };
 
 // From a vec tile or an accumulator, of the buffer's type. MX elements go to a u8 buffer.
@@ -191,6 +194,9 @@ struct Store {
   Value tile;
   // Where this is not 0, an accumulator is added to what the task has stored there before.
   std::optional<Index> adds;
+  // If set, each row of a left tile is stored as an Mma would quantize it for this weight format,
+  // as bytes in the target's own order.
+  std::optional<DType> quantized_for;
 };
 
 // An index is cast to the tile's type; a float needs an f32 tile. An accumulator takes only 0.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <map>
 #include <set>
 
 #include "ir/formats/weight_format.h"
@@ -273,10 +274,28 @@ class TypeChecker {
             "only the right operand of a matmul can be packed");
   }
 
+  void CheckQuantizedRows(const Address& address, Access access, const TileType& tile,
+                          DType format) {
+    CheckAddress(address, access, DType::kU8);
+    Require(IsQuantized(format) && format != DType::kE8M0 && FormatOf(format).has_integer_codes() &&
+                !FormatOf(format).has_separate_scales(),
+            "rows are quantized for a format that has integer codes and holds its own scales");
+    Require(tile.space == Space::kLeft && IsFloat(tile.dtype) && address.col_stride == 1 &&
+                ranges_.Of(tile.valid_cols).multiple % kActivationGroup == 0,
+            "quantized rows are adjacent bytes, for whole groups of a left tile of floats");
+  }
+
   void Check(const op::Load& load) {
     const TileType& result = type(load.result);
-    CheckAddress(load.from, Access::kIn, StoredAs(load.format.value_or(result.dtype)),
-                 !load.format && (result.space == Space::kVec || result.space == Space::kLeft));
+    if (load.quantized_for) {
+      CheckQuantizedRows(load.from, Access::kIn, result, *load.quantized_for);
+      Require(!load.ids || (kernel_.IsTile(*load.ids) && IsColumn(type(*load.ids))),
+              "quantized rows have one id each");
+      quantized_for_[load.result] = *load.quantized_for;
+    } else {
+      CheckAddress(load.from, Access::kIn, StoredAs(load.format.value_or(result.dtype)),
+                   !load.format && (result.space == Space::kVec || result.space == Space::kLeft));
+    }
     Require(load.format || (!load.scales && !IsQuantized(result.dtype)),
             "a quantized tile, or one with scales, is loaded 'as' its format");
     if (load.format) CheckQuantized(load);
@@ -292,6 +311,9 @@ class TypeChecker {
   }
 
   void Check(const op::Store& store) {
+    if (store.quantized_for) {
+      return CheckQuantizedRows(store.to, Access::kOut, type(store.tile), *store.quantized_for);
+    }
     const bool quantized = IsQuantized(type(store.tile).dtype);
     CheckAddress(store.to, Access::kOut, quantized ? DType::kU8 : type(store.tile).dtype,
                  !quantized && type(store.tile).space == Space::kVec);
@@ -436,6 +458,13 @@ class TypeChecker {
   void Visit(const Region& region) {
     for (const Op& op : region) {
       current_ = &op;
+      for (Value operand : TileOperands(kernel_, op)) {
+        const auto format = quantized_for_.find(operand);
+        const auto* mma = op.As<op::Mma>();
+        Require(format == quantized_for_.end() ||
+                    (mma && mma->quantize && type(mma->right).dtype == format->second),
+                "quantized rows only meet the format that they were quantized for");
+      }
       std::visit(
           [this](const auto& kind) {
             if constexpr (requires { kind.result; }) {
@@ -452,6 +481,7 @@ class TypeChecker {
   const Ranges ranges_;
   const Pitches pitches_;
   std::set<Value> dequantized_;  // The tiles of i8 that are loaded as a format.
+  std::map<Value, DType> quantized_for_;
   const Op* current_ = nullptr;
   std::optional<Violation> violation_;
 };

@@ -68,6 +68,9 @@ class Legalizer {
     if ((load && load->from.runs) || (store && store->to.runs)) {
       scope_.Fail(Refused("a transfer's rows have one stride; move each run by itself"));
     }
+    if ((load && load->quantized_for) || (store && store->quantized_for)) {
+      return scope_.Fail(Refused("the cube quantizes no rows; store their codes and scales"));
+    }
     std::visit([&](const auto& kind) { Lower(kind); }, op.kind);
     scope_.line() = outer;
   }

@@ -222,6 +222,7 @@ class KernelWriter {
 
   // What was computed here and stored is read back, which is cheaper than computing it again.
   void Write(const op::Store& store) {
+    if (store.quantized_for) return matmuls_.WriteQuantizedRows(store);
     Sink sink{store.tile, frame_.RowsAt(store.to), store.to.col_stride};
     sink.address = &store.to;
     if (store.to.col_stride == 1 && llvm::is_contained(computed_here_, store.tile))
@@ -272,8 +273,9 @@ class KernelWriter {
   void Write(const tile::Region& region) {
     const std::vector<tile::Value> outer = std::exchange(computed_here_, {});
     for (const tile::Op& op : region) {
-      if (BodyOf(op) || op.As<op::Mma>() || op.As<op::Collapse>() || op.As<op::Read>() ||
-          op.As<op::Write>())
+      const auto* store = op.As<op::Store>();
+      if (BodyOf(op) || (store && store->quantized_for) || op.As<op::Mma>() ||
+          op.As<op::Collapse>() || op.As<op::Read>() || op.As<op::Write>())
         Flush();
       std::visit(
           [&](const auto& kind) {

@@ -93,6 +93,13 @@ void QuantizeGroup(const Scheme& scheme, const LeftLayout& layout, Lanes x, Lane
   }
 }
 
+// In a layout with parts: the first word of activation group number `group` of `groups`.
+Value* PlaceOfPart(Emitter& e, const LeftLayout& layout, Value* group, Value* groups, Value* row) {
+  Value* run = e.RoundDown(group, layout.parts);
+  Value* part = e.CreateSub(group, e.Min(run, e.Add(groups, -layout.parts)));
+  return e.At(e.At(row, run, layout.RowBytes(kActivationGroup)), part, kWordBytes);
+}
+
 // Has `write` write activation group number `group` of `groups`, and puts it in its place.
 void PlaceGroup(Emitter& e, const LeftLayout& layout, Value* group, Value* groups, Value* row,
                 absl::FunctionRef<void(Value*)> write) {
@@ -100,12 +107,45 @@ void PlaceGroup(Emitter& e, const LeftLayout& layout, Value* group, Value* group
   if (layout.parts == 1) return write(e.At(row, group, bytes));
   Value* whole = e.StackBytes(bytes);
   write(whole);
-  Value* run = e.RoundDown(group, layout.parts);
-  Value* part = e.CreateSub(group, e.Min(run, e.Add(groups, -layout.parts)));
-  Value* place = e.At(e.At(row, run, bytes), part, kWordBytes);
+  Value* place = PlaceOfPart(e, layout, group, groups, row);
   for (int at = 0; at < bytes; at += kWordBytes) {
     e.Store(e.Load(DType::kI32, 1, e.At(whole, at)), e.At(place, at * layout.parts));
   }
+}
+
+// A negative id gives zeros.
+void CopyQuantizedRow(Frame& frame, const tile::op::Load& load, const LeftLayout& layout,
+                      Value* row, Value* groups, Value* to) {
+  Emitter& e = frame.emitter();
+  Value* from = frame.RowsAt(load.from).Row(e, row);
+  Value* live = e.getTrue();
+  if (load.ids) {
+    Value* id =
+        e.CreateExtractElement(RowReader(frame, *load.ids, row).Read(e.Int(0), 1), uint64_t{0});
+    live = e.CreateIsNotNeg(id);
+    from = e.CreateSelect(
+        live, Rows{from, frame.Index(load.id_stride)}.Row(e, e.CreateSExt(id, e.getInt64Ty())), to);
+  }
+  const int64_t bytes = layout.RowBytes(kActivationGroup);
+  const auto copy = [&](Value* source, Value* place, int words) {
+    e.Store(e.CreateSelect(live, e.Load(DType::kI32, words, source), e.Zeros(DType::kI32, words)),
+            place);
+  };
+  if (layout.parts == 1) {
+    const int step = e.isa().lanes * kWordBytes;
+    Value* all = e.Mul(groups, bytes);
+    Value* whole = e.RoundDown(all, step);
+    e.Loop(e.Int(0), whole, step,
+           [&](Value* at) { copy(e.At(from, at), e.At(to, at), e.isa().lanes); });
+    return e.Loop(whole, all, kWordBytes,
+                  [&](Value* at) { copy(e.At(from, at), e.At(to, at), 1); });
+  }
+  e.Loop(e.Int(0), groups, 1, [&](Value* group) {
+    Value* place = PlaceOfPart(e, layout, group, groups, to);
+    for (int at = 0; at < bytes; at += kWordBytes) {
+      copy(e.At(e.At(from, group, bytes), at), e.At(place, at * layout.parts), 1);
+    }
+  });
 }
 
 // A row whose steps hold even depths first.
@@ -161,6 +201,11 @@ LeftLayout LeftLayout::ForWords(const Scheme& scheme, int parts) {
   return {scheme.depth_per_word(), scheme.splits() * kWordBytes};
 }
 
+const tile::op::Load* QuantizedLoad(const Frame& frame, tile::Value left) {
+  const auto* load = frame.stored(left) ? nullptr : frame.recipe(left).As<tile::op::Load>();
+  return load && load->quantized_for ? load : nullptr;
+}
+
 void ConvertRows(Frame& frame, tile::Value left, const Scheme& scheme, const LeftLayout& layout,
                  Value* first, Value* count, Rows to) {
   Emitter& e = frame.emitter();
@@ -176,6 +221,10 @@ void ConvertRows(Frame& frame, tile::Value left, const Scheme& scheme, const Lef
     if (ragged) {
       Value* last = e.At(start, e.Div(e.Add(depth, -1), layout.RunDepth()), run_bytes);
       e.Store(e.Zeros(DType::kI32, run_bytes / kWordBytes), last);
+    }
+    if (const tile::op::Load* load = QuantizedLoad(frame, left)) {
+      return CopyQuantizedRow(frame, *load, layout, e.CreateAdd(first, row),
+                              e.Div(depth, kActivationGroup), start);
     }
     RowReader reader(frame, unrounded.value_or(left), e.CreateAdd(first, row));
     const auto read = [&](Value* col, int lanes) {

@@ -31,6 +31,9 @@ struct LeftLayout {
   int RunDepth() const { return parts == 1 ? step_depth : parts * ir::kActivationGroup; }
 };
 
+// The load that gives `left`, if its rows are in LeftLayout::ForWords already.
+const tile::op::Load* QuantizedLoad(const Frame& frame, tile::Value left);
+
 // Writes `count` rows of `left`, from row `first` on.
 void ConvertRows(Frame& frame, tile::Value left, const Scheme& scheme, const LeftLayout& layout,
                  llvm::Value* first, llvm::Value* count, Rows to);

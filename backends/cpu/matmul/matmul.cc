@@ -58,6 +58,14 @@ void MatmulWriter::Write(const op::Mma& mma) {
   frame_.SetStored(mma.result, *frame_.stored(mma.acc));
 }
 
+void MatmulWriter::WriteQuantizedRows(const op::Store& store) {
+  const tile::TileType& type = frame_.type(store.tile);
+  const Scheme scheme =
+      Scheme::For(e_.isa(), type.dtype, *store.quantized_for, /*quantizes_left=*/true);
+  ConvertRows(frame_, store.tile, scheme, LeftLayout::ForWords(scheme), e_.Int(0),
+              frame_.Index(type.valid_rows), frame_.RowsAt(store.to));
+}
+
 std::optional<Weights> MatmulWriter::StoredByRows(tile::Value right) {
   const auto* load = frame_.recipe(right).As<op::Load>();
   const bool has_rows =
@@ -85,7 +93,8 @@ Rows MatmulWriter::Converted(tile::Value left, const Scheme& scheme, const LeftL
   return known->second;
 }
 
-std::optional<Rows> MatmulWriter::InPlace(tile::Value left, const Scheme& scheme) {
+std::optional<Rows> MatmulWriter::InPlace(tile::Value left, const Scheme& scheme, int parts) {
+  if (QuantizedLoad(frame_, left)) return parts == 1 ? frame_.InMemory(left) : std::nullopt;
   const tile::TileType& type = frame_.type(left);
   const bool whole_words = frame_.RangeOf(type.valid_cols).multiple % scheme.depth_per_word() == 0;
   return type.dtype == scheme.left && whole_words ? frame_.InMemory(left) : std::nullopt;
@@ -178,7 +187,7 @@ void MatmulWriter::WriteColumns(const op::Mma& mma, const Scheme& scheme, const 
   const int parts =
       ColumnParts(e_.isa(), scheme, weights.packed, frame_.RangeOf(type.valid_cols).lowest);
   const Rows acc = *frame_.stored(mma.acc);
-  const std::optional<Rows> in_place = InPlace(mma.left, scheme);
+  const std::optional<Rows> in_place = InPlace(mma.left, scheme, parts);
   const Rows left =
       in_place ? *in_place : Converted(mma.left, scheme, LeftLayout::ForWords(scheme, parts));
   const int height = ColumnRows(e_.isa(), scheme);

@@ -16,6 +16,7 @@ class MatmulWriter {
   explicit MatmulWriter(Frame& frame) : frame_(frame), e_(frame.emitter()) {}
 
   void Write(const tile::op::Mma& mma);
+  void WriteQuantizedRows(const tile::op::Store& store);
 
  private:
   // Some consecutive rows of a tile: strip `turn` of `turns`.
@@ -37,7 +38,7 @@ class MatmulWriter {
   // The whole left operand in scratch, converted once for all the matmuls that share it.
   Rows Converted(tile::Value left, const Scheme& scheme, const LeftLayout& layout);
   // Its rows where they lie, if they need no converting.
-  std::optional<Rows> InPlace(tile::Value left, const Scheme& scheme);
+  std::optional<Rows> InPlace(tile::Value left, const Scheme& scheme, int parts = 1);
 
   // Cuts the rows into as few strips of at most `height` as will do, all of nearly one height.
   void ForEachStrip(tile::Index rows, int height, absl::FunctionRef<void(const Strip&)> body);

@@ -11,9 +11,12 @@ namespace tilejit::cpu {
 
 absl::StatusOr<SoleKernel> SoleKernel::Compile(const Isa& isa, const ir::PrimitiveGraph& graph,
                                                std::optional<MatmulSchedule> schedule) {
-  const CpuTarget target(isa, [&](const ir::MatmulProblem& problem) {
-    return schedule ? *schedule : ModelledSchedule(isa, problem, /*batch_invariant=*/false);
-  });
+  const CpuTarget target(
+      isa,
+      [&](const ir::MatmulProblem& problem) {
+        return schedule ? *schedule : ModelledSchedule(isa, problem, /*batch_invariant=*/false);
+      },
+      {.one_launch = true});
   TJ_ASSIGN_OR_RETURN(const ir::Lowered lowered, ir::Lower(graph, target));
   if (lowered.plan.launches.size() != 1 || !lowered.plan.temporaries.empty())
     return Bug("the graph is not one kernel");

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/matmul/left_rows.h"
 #include "backends/cpu/matmul/panels.h"
 #include "ir/lower/matmul_kernel.h"
 
@@ -42,7 +43,13 @@ ir::RowSchedule CpuTarget::Schedule(const ir::RowProblem& problem) const {
 }
 
 void CpuTarget::EmitMatmul(ir::MatmulKernel& kernel) const {
-  const MatmulSchedule schedule = choose_(kernel.Problem());
+  const ir::MatmulProblem problem = kernel.Problem();
+  const MatmulSchedule schedule = choose_(problem);
+  if (problem.quantizes_left && !demands_.one_launch) {
+    const Scheme scheme = Scheme::For(isa_, problem.left, problem.right, /*quantizes_left=*/true);
+    kernel.ShareQuantizing(schedule.cols,
+                           LeftLayout::ForWords(scheme).RowBytes(ir::kActivationGroup));
+  }
   kernel.ForEachTask({schedule.rows, schedule.cols},
                      [&](const ir::tile::Piece& cols) { EmitTask(schedule, cols, kernel); });
 }
@@ -54,7 +61,7 @@ ir::AttentionSchedule CpuTarget::ScheduleAttention(const ir::AttentionProblem& p
   constexpr int64_t kKeys = 256, kMostUnpackedRows = 16, kPlentyOfTasks = 64, kMostParts = 32;
   const int64_t queries =
       std::clamp<int64_t>(rows / problem.heads, 1, problem.queries == 1 ? 1 : 2 * problem.queries);
-  if (batch_invariant_)
+  if (demands_.batch_invariant)
     return {queries, kKeys, /*parts=*/1, /*packs=*/true, /*aligns_blocks=*/true};
   const int64_t tasks = problem.matrices * ir::CeilDiv(problem.queries, queries);
   // Each part has sums as large as the result, so only a few queries have many parts.

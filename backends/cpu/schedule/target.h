@@ -32,8 +32,13 @@ class CpuTarget final : public ir::Target {
  public:
   using Chooser = std::function<MatmulSchedule(const ir::MatmulProblem&)>;
 
-  CpuTarget(const Isa& isa, Chooser choose, bool batch_invariant = false)
-      : isa_(isa), choose_(std::move(choose)), batch_invariant_(batch_invariant) {}
+  struct Demands {
+    bool batch_invariant;
+    bool one_launch;  // For each matmul.
+  };
+
+  CpuTarget(const Isa& isa, Chooser choose, Demands demands = {})
+      : isa_(isa), choose_(std::move(choose)), demands_(demands) {}
 
   std::string name() const override { return "cpu"; }
   Abilities abilities() const override { return {.fuse_attention = true}; }
@@ -45,7 +50,7 @@ class CpuTarget final : public ir::Target {
  private:
   const Isa& isa_;
   Chooser choose_;
-  bool batch_invariant_;
+  Demands demands_;
 };
 
 }  // namespace tilejit::cpu
