@@ -58,6 +58,23 @@ TEST(Verify, OnlyAColumnOfIntegersCollapsesToAnIndex) {
        {"%x = splat 3 : i32[8, 1] valid(0, 1) vec nd\n%i = collapse min %x", "may be empty"}});
 }
 
+TEST(Verify, QuantizedRowsOnlyMeetTheirOwnFormat) {
+  const auto verified = [](const std::string& format) {
+    return Verify(*ParseModule(R"(tile_ir cpu
+      kernel k {
+        buffer b: u8 in
+        %x = load b[0] strides(64, 1) quantized_for q8_0 : f32[2, 32] left nd
+        %w = load b[0] strides(1, 64) as )" +
+                                   format + " : " + format + R"([32, 16] right dn
+        %zero = splat 0 : f32[2, 16] acc nd
+        %y = mma %zero, %x, %w quantize 32 : f32[2, 16] acc nd
+      })",
+                               "k.tile"));
+  };
+  EXPECT_OK(verified("q8_0"));
+  EXPECT_THAT(verified("q4_0"), test::FailsWith(absl::StatusCode::kUnimplemented, "quantized for"));
+}
+
 TEST(Verify, PackedTilesAreWholeBlocksOfARightOperand) {
   EXPECT_OK(Verified("%x = load a[0] strides(16, 32) packed in(4, 16) : i8[32, 32] right zn"));
   ExpectRefusals({

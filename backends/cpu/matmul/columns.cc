@@ -47,7 +47,7 @@ class ColumnWriter {
           decoder, unit, lines, [&](int line) { return e_.At(start, line * kCacheLine); }, so_far);
     });
     for (const auto [acc, total] : llvm::zip(RowPointers(e_, call_.acc, left_.size()), totals)) {
-      AddTo(e_, DType::kF32, acc, total);
+      AddTo(e_, DType::kF32, acc, total, call_.overwrites);
     }
   }
 
@@ -77,7 +77,8 @@ class ColumnWriter {
                Lanes(e_, e_.Shuffle(sums, sums, lanes_, [half](int lane) { return lane ^ half; }));
       }
       for (int run = 0; run < kColumnRuns; ++run) {
-        AddTo(e_, DType::kF32, e_.At(acc, rows[run], kWordBytes), e_.Part(sums, run * parts, 1));
+        AddTo(e_, DType::kF32, e_.At(acc, rows[run], kWordBytes), e_.Part(sums, run * parts, 1),
+              call_.overwrites);
       }
     }
   }
@@ -166,8 +167,9 @@ int ColumnParts(const Isa& isa, const Scheme& scheme, bool packed, int64_t depth
 }
 
 void CallColumns(Emitter& e, const Scheme& scheme, int rows, ColumnCall call) {
-  const std::string name = absl::StrCat("columns.", scheme.Name(), ".", rows,
-                                        call.parts > 1 ? ".runs" : "", call.weights.Name());
+  const std::string name =
+      absl::StrCat("columns.", scheme.Name(), ".", rows, call.parts > 1 ? ".runs" : "",
+                   call.overwrites ? ".first" : "", call.weights.Name());
   std::vector<Value**> arguments = {&call.acc.base, &call.acc.pitch, &call.left.base,
                                     &call.left.pitch};
   llvm::append_range(arguments, call.weights.Fields());

@@ -36,6 +36,7 @@ struct ColumnCall {
   llvm::Value* index = nullptr;
   llvm::Value* length = nullptr;
   llvm::Value* ahead = nullptr;
+  bool overwrites = false;  // `acc` holds nothing yet.
 };
 
 void CallColumns(Emitter& e, const Scheme& scheme, int rows, ColumnCall call);

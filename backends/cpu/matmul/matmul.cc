@@ -36,10 +36,13 @@ void MatmulWriter::Write(const op::Mma& mma) {
                                     mma.quantize.has_value(), grouping);
   const std::optional<Rows> by_depth = WholeVectorsByDepth(mma.right);
   const bool has_panels = !by_depth && (!weights || right.layout != tile::Layout::kColumnMajor);
-  // Zeros that no loop carries are not in memory yet, and most panel kernels have no need of them.
+  const bool has_columns = !has_panels && !by_depth && HasColumnForm(scheme, weights->packed);
+  // Zeros that no loop carries are not in memory yet, and a kernel that stores each sum once has no
+  // need of them.
   const bool is_fresh = !frame_.stored(mma.acc);
-  const bool overwrites =
-      is_fresh && frame_.recipe(mma.acc).As<op::Splat>() && has_panels && !scheme.quantizes_left;
+  const bool stores_once =
+      has_panels ? !scheme.quantizes_left || KeepsTotals(e_.isa(), scheme) : has_columns;
+  const bool overwrites = is_fresh && frame_.recipe(mma.acc).As<op::Splat>() && stores_once;
   if (is_fresh) {
     const Rows acc = frame_.AllocateLike(mma.acc);
     if (!overwrites) WriteLoopNest(frame_, {{mma.acc, acc}});
@@ -49,8 +52,8 @@ void MatmulWriter::Write(const op::Mma& mma) {
     WritePanels(mma, scheme, weights, overwrites);
   } else if (by_depth) {
     WriteAxpy(mma, *by_depth);
-  } else if (HasColumnForm(scheme, weights->packed)) {
-    WriteColumns(mma, scheme, *weights);
+  } else if (has_columns) {
+    WriteColumns(mma, scheme, *weights, overwrites);
   } else {
     WriteDots(mma, scheme, *weights);
   }
@@ -182,7 +185,8 @@ void MatmulWriter::WriteAxpy(const op::Mma& mma, Rows weights) {
 }
 
 // The weight rows of one call meet every left row while they are in cache.
-void MatmulWriter::WriteColumns(const op::Mma& mma, const Scheme& scheme, const Weights& weights) {
+void MatmulWriter::WriteColumns(const op::Mma& mma, const Scheme& scheme, const Weights& weights,
+                                bool overwrites) {
   const tile::TileType& type = frame_.type(mma.left);
   const int parts =
       ColumnParts(e_.isa(), scheme, weights.packed, frame_.RangeOf(type.valid_cols).lowest);
@@ -194,6 +198,7 @@ void MatmulWriter::WriteColumns(const op::Mma& mma, const Scheme& scheme, const 
   const auto call_strips = [&](const ColumnCall& whole) {
     ForEachStrip(type.valid_rows, height, [&](const Strip& strip) {
       ColumnCall call = whole;
+      call.overwrites = overwrites;
       call.acc = whole.acc.From(e_, strip.first);
       call.left = whole.left.From(e_, strip.first);
       ForHeight(type.valid_rows, height, strip,

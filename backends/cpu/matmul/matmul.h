@@ -31,7 +31,8 @@ class MatmulWriter {
   std::optional<Rows> WholeVectorsByDepth(tile::Value right);
   void WriteDots(const tile::op::Mma& mma, const Scheme& scheme, const Weights& weights);
   void WriteAxpy(const tile::op::Mma& mma, Rows weights);
-  void WriteColumns(const tile::op::Mma& mma, const Scheme& scheme, const Weights& weights);
+  void WriteColumns(const tile::op::Mma& mma, const Scheme& scheme, const Weights& weights,
+                    bool overwrites);
   void WritePanels(const tile::op::Mma& mma, const Scheme& scheme,
                    const std::optional<Weights>& weights, bool overwrites);
 

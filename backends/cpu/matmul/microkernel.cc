@@ -27,7 +27,8 @@ LlvmValues RowPointers(Emitter& e, Rows rows, int count) {
   return pointers;
 }
 
-void AddTo(Emitter& e, ir::DType dtype, Value* pointer, Value* vector) {
+void AddTo(Emitter& e, ir::DType dtype, Value* pointer, Value* vector, bool overwrites) {
+  if (overwrites) return e.Store(vector, pointer);
   e.Store(Lanes(e, e.Load(dtype, LaneCount(vector), pointer)) + Lanes(e, vector), pointer);
 }
 

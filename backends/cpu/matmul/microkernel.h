@@ -19,7 +19,7 @@ void CallOutlined(Emitter& e, const std::string& name, const std::vector<llvm::V
 
 LlvmValues RowPointers(Emitter& e, Rows rows, int count);
 
-// Adds the vector to what is at `pointer`.
-void AddTo(Emitter& e, ir::DType dtype, llvm::Value* pointer, llvm::Value* vector);
-
+// Adds the vector to what is at `pointer`; or stores it, if that holds nothing yet.
+void AddTo(Emitter& e, ir::DType dtype, llvm::Value* pointer, llvm::Value* vector,
+           bool overwrites = false);
 }  // namespace tilejit::cpu

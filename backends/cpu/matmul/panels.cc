@@ -94,14 +94,16 @@ class PanelWriter {
     }
     const LlvmValues acc = RowPointers(e_, acc_, rows_);
     for (int i = 0; i < std::ssize(sums); ++i) {
-      Value* place = Vector(acc[i / vectors_], i % vectors_);
-      call_.overwrites ? e_.Store(sums[i], place) : AddTo(e_, scheme_.sum, place, sums[i]);
+      AddTo(e_, scheme_.sum, Vector(acc[i / vectors_], i % vectors_), sums[i], call_.overwrites);
     }
   }
 
-  // The registers hold one group's integer sums. The scaled totals stay in the accumulator.
+  // The registers hold one group's integer sums, and the scaled totals too if there are enough.
   void WriteGroups() {
-    e_.Loop(e_.Int(0), e_.Div(call_.depth, scheme_.group_values), 1, [&](Value* group) {
+    const LlvmValues acc = RowPointers(e_, acc_, rows_);
+    const auto place = [&](int i) { return Vector(acc[i / vectors_], i % vectors_); };
+    const bool keeps = KeepsTotals(e_.isa(), scheme_);
+    const auto add_group = [&](Value* group, LlvmValues totals) {
       Value* lines = e_.At(panel_, group, LinesPerGroup(scheme_) * LineBytes());
       const auto load = [&](DType dtype, int line, int vector) {
         return e_.LoadAgain(dtype, lanes_, Vector(e_.At(lines, line * LineBytes()), vector));
@@ -115,23 +117,26 @@ class PanelWriter {
         for (int v = 0; v < vectors_; ++v) right.push_back(load(DType::kI32, word, v));
         sums.Add(word, right);
       }
-      // The factors are loaded once if there are registers to keep them in.
       LlvmValues factors(2 * vectors_);
       const auto factor = [&](int which, int v) {
         Value*& kept = factors[which * vectors_ + v];
-        if (!kept || e_.isa().registers - rows_ * vectors_ < 4 * vectors_)
-          kept = load(DType::kF32, trip_words_ + which, v);
+        if (!kept || !keeps) kept = load(DType::kF32, trip_words_ + which, v);
         return kept;
       };
-      const LlvmValues acc = RowPointers(e_, acc_, rows_);
       for (int i = 0; i < rows_ * vectors_; ++i) {
-        const int row = i / vectors_, v = i % vectors_;
+        const int v = i % vectors_;
         Value* total = sums.AddScaled(
-            row, v, [&] { return factor(0, v); }, [&] { return factor(1, v); },
-            e_.LoadAgain(DType::kF32, lanes_, Vector(acc[row], v)));
-        e_.Store(total, Vector(acc[row], v));
+            i / vectors_, v, [&] { return factor(0, v); }, [&] { return factor(1, v); },
+            keeps ? totals[i] : e_.LoadAgain(DType::kF32, lanes_, place(i)));
+        keeps ? void(totals[i] = total) : e_.Store(total, place(i));
       }
-    });
+      return totals;
+    };
+    const LlvmValues zeros(keeps ? rows_ * vectors_ : 0, e_.Zeros(DType::kF32, lanes_));
+    const LlvmValues totals =
+        e_.Loop(e_.Int(0), e_.Div(call_.depth, scheme_.group_values), 1, zeros, add_group);
+    for (int i = 0; i < std::ssize(totals); ++i)
+      AddTo(e_, DType::kF32, place(i), totals[i], call_.overwrites);
   }
 
   Emitter& e_;
@@ -172,8 +177,13 @@ ir::Packing PanelPacking(const Isa& isa, const Scheme& scheme) {
   return {static_cast<uint16_t>(isa.panel_width()), static_cast<uint16_t>(scheme.depth_per_word())};
 }
 
+bool KeepsTotals(const Isa& isa, const Scheme& scheme) {
+  return scheme.quantizes_left && 2 * (kRowsWithTotals + 2) * isa.panel_vectors <= isa.registers;
+}
+
 // An instruction that saturates would take the very last of 16 registers, and LLVM then spills.
 int PanelRows(const Isa& isa, const Scheme& scheme) {
+  if (KeepsTotals(isa, scheme)) return kRowsWithTotals;
   return isa.panel_rows - (scheme.multiply->saturates() && isa.registers == 16);
 }
 

@@ -22,6 +22,10 @@ int64_t PanelBytes(const Isa& isa, const Scheme& scheme, int64_t depth);
 // quantized one, it is the order that a ColumnDecoder reads.
 ir::Packing PanelPacking(const Isa& isa, const Scheme& scheme);
 
+// Whether the registers have room for this many quantized rows' totals, beside a group's sums.
+inline constexpr int kRowsWithTotals = 6;
+bool KeepsTotals(const Isa& isa, const Scheme& scheme);
+
 // The most left rows that one call takes.
 int PanelRows(const Isa& isa, const Scheme& scheme);
 
