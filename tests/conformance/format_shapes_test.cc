@@ -123,6 +123,31 @@ TEST_P(BytesTest, QuantizingKeepsNaN) {
   EXPECT_GT(sharpness.share(), 0.75);
 }
 
+// Rows that several tasks need, through their columns or their experts, are quantized beforehand.
+TEST_P(BytesTest, TasksShareQuantizedRows) {
+  constexpr char kText[] = R"(
+    input spiked_x: bf16[m, 288]
+    input sparse_x: f32[m, 4352]
+    input slots_of_3: i32[m, 4]
+    weight wide: $0[530, 256]
+    weight experts: q4_0[3, 5, 288]
+    weight deep: $0[3, 3, 4352]
+    rows, groups = dispatch(spiked_x, slots_of_3, experts=3)
+    long_rows, long_groups = dispatch(sparse_x, slots_of_3, experts=3)
+    output a = linear(slice(spiked_x, 32), wide, quantize_x=true)
+    output b = linear(rows, experts, groups=groups, quantize_x=true)
+    output c = linear(long_rows, deep, groups=long_groups, quantize_x=true))";
+  const std::pair<const char*, int64_t> cases[] = {{"q8_0", 1}, {"q6_k", 3}, {"q4_k", 13}};
+  for (int i : target().Share(std::size(cases), target().name.size())) {
+    const std::string text = absl::StrReplaceAll(kText, {{"$0", cases[i].first}});
+    ASSERT_OK_AND_ASSIGN(Subject subject, Subject::Make(target().options, text));
+    Sharpness sharpness;
+    EXPECT_TRUE(Passes(subject.Check({{"m", cases[i].second}}, {Layout::kPadded}, i, sharpness)))
+        << text;
+    EXPECT_GT(sharpness.share(), 0.75);
+  }
+}
+
 // The first depth takes several steps on a5's cube, and ends within a slice. The last is an odd
 // number of groups, which that cube cannot take.
 TEST_P(BytesTest, MxRoundsTheActivations) {
