@@ -1,4 +1,4 @@
-"""Compares logits by llama-perplexity's KL divergence, on the text of the Apache licence."""
+"""Compares logits by llama-perplexity's KL divergence, on the text of our manual."""
 
 import re
 import tempfile
@@ -10,8 +10,15 @@ from benchmarks.llama.models import ARCHITECTURES, granite, small_model
 from benchmarks.llama.programs import OURS, STOCK, THREADS, run
 
 
+def manual() -> str:
+    """Its first pages, which are enough, and which no model has seen."""
+    return "".join(page.read_text() for page in sorted(ROOT.glob("docs/*.md")))[:40000]
+
+
 def perplexity(settings: Mapping[str, str], model: Path, base: Path, *flags: object) -> str:
-    common = ("-m", model, "-t", THREADS, "-f", ROOT / "LICENSE", "--kl-divergence-base", base)
+    text = base.with_name("text")
+    text.write_text(manual())
+    common = ("-m", model, "-t", THREADS, "-f", text, "--kl-divergence-base", base)
     for _ in range(5):  # It may exit before the thread of its log has written the last lines.
         result = run(settings, "llama-perplexity", *common, *flags)
         if "--kl-divergence" not in flags or "Same top p:" in result.stdout + result.stderr:
@@ -25,22 +32,19 @@ def divergence(log: str) -> float:
 
 
 def check_granite() -> bool:
+    """For bf16 itself, the yardstick is stock with its other attention, which only rounds apart."""
     print("| granite | Stock's divergence from bf16 | tilejit's | Ratio |\n|---|---|---|---|")
-    passed = True
+    passed, chunks = True, ("-c", 512, "--chunks", 6)
     with tempfile.TemporaryDirectory() as folder:
         base = Path(folder) / "logits"
-        perplexity(STOCK, granite("bf16"), base, "-c", 512)
+        perplexity(STOCK, granite("bf16"), base, *chunks)
         for quantization in "bf16", "Q8_0", "Q4_K_M", "IQ4_XS":
-            stock, ours = (
-                divergence(
-                    perplexity(settings, granite(quantization), base, "-c", 512, "--kl-divergence")
-                )
-                for settings in (STOCK, OURS)
-            )
             exact = quantization == "bf16"
-            passed &= ours < (2e-3 if exact else 1.1 * stock)
-            ratio = "" if exact else f"{ours / stock:.2f}"
-            print(f"| {quantization} | {stock:.5f} | {ours:.5f} | {ratio} |", flush=True)
+            common = (granite(quantization), base, *chunks, "--kl-divergence")
+            stock = divergence(perplexity(STOCK, *common, "-fa", "off" if exact else "auto"))
+            ours = divergence(perplexity(OURS, *common))
+            passed &= ours < (2 if exact else 1.1) * stock
+            print(f"| {quantization} | {stock:.5f} | {ours:.5f} | {ours / stock:.2f} |", flush=True)
     return passed
 
 

@@ -11,6 +11,8 @@ from benchmarks.llama.models import small_model
 from benchmarks.llama.programs import LLAMA, OURS, PLUG_IN, THREADS, command, environment
 
 OLDER_PACKAGE = "0.3.23"
+# The older ggml aborts on an id of -1. It also clamps in place, which cuts the router's stage.
+NEWER_TESTS = "*.SortedRowsMayBeUsedInAnyWay:*.TheExpertsAreFused"
 
 
 def check() -> bool:
@@ -58,7 +60,7 @@ def check_versions() -> bool:
     try:
         use(older / "source", older / "ggml")
         call("cmake", "--build", "build", "--target", "ggml_backend_test")
-        call("build/bin/ggml_backend_test", "--gtest_brief=1")
+        call("build/bin/ggml_backend_test", "--gtest_brief=1", f"--gtest_filter=-{NEWER_TESTS}")
         model = small_model("qwen3moe", quantized=True)
         newer = subprocess.run(
             command("llama-completion", "-m", model, "-p", "a", "-n", 2, "-c", 256),

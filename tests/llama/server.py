@@ -18,9 +18,10 @@ from typing import Any
 import gguf
 import numpy as np
 
-from benchmarks.host import ROOT
 from benchmarks.llama.models import finish, granite, made_once
 from benchmarks.llama.programs import OURS, STOCK, THREADS, check_log, command, environment
+
+from .logits import manual
 
 SLOTS, CONTEXT, REQUESTS = 4, 8192, 200
 
@@ -89,6 +90,7 @@ def serving(settings: Mapping[str, str], *flags: object) -> Iterator[Server]:
             *("-m", granite("Q4_K_M"), "--lora", made_once("granite-lora", write_adapter)),
             *("--host", "127.0.0.1", "--port", port, "--offline", "--no-ui", "-t", THREADS),
             *("-np", SLOTS, "-c", CONTEXT, "-ctk", "q8_0", "-ctv", "q8_0"),
+            *("--fit", "off"),  # Stock too aborts in fitting granite with a quantized cache.
             *("--slot-save-path", folder, "--cache-ram", 0, "--lora-init-without-apply", *flags),
         )
         variables = environment({**settings, "TILEJIT_CACHE_DIR": f"{folder}/cache"})
@@ -100,6 +102,8 @@ def serving(settings: Mapping[str, str], *flags: object) -> Iterator[Server]:
                         server.ask("/health")
                         break
                     time.sleep(0.1)
+                if process.poll() is not None:
+                    raise RuntimeError(server.log.read_text(errors="replace")[-3000:])
                 yield server
             finally:
                 process.terminate()
@@ -110,8 +114,7 @@ def serving(settings: Mapping[str, str], *flags: object) -> Iterator[Server]:
 class Client:
     def __init__(self, server: Server) -> None:
         self.server, self.draw = server, random.Random(0)
-        pages = "".join(page.read_text() for page in sorted(ROOT.glob("docs/*.md")))
-        self.text = server.ask("/tokenize", content=pages)["tokens"]
+        self.text = server.ask("/tokenize", content=manual())["tokens"]
 
     def prompt(self, length: int) -> list[int]:
         start = self.draw.randrange(len(self.text) - length)
@@ -128,7 +131,8 @@ class Client:
             start = self.prompt(past)
             for length in 1, 8, 60, 200:
                 self.server.complete(start + self.prompt(length), 2, lora, id_slot=0)
-                prompts = [start + self.prompt(length), self.prompt(length)]
+                # Of any three slots two are neighbours, and only those are batched together.
+                prompts = [start + self.prompt(length), self.prompt(length), self.prompt(length)]
                 self.server.complete(prompts, 2, lora)
 
     def keeps_state(self) -> bool:
@@ -170,12 +174,14 @@ def serve(name: str, settings: Mapping[str, str], unified: bool) -> tuple[bool, 
     """Returns whether all went well, and the most memory that was seen."""
     with serving(settings, *["--kv-unified"] * unified) as server:
         client = Client(server)
-        client.see_each_size_class()
+        if settings is OURS:  # Stock takes minutes over these. They could only add to its memory.
+            client.see_each_size_class()
         compiles = server.compiles()
-        start = time.perf_counter()
-        client.clear()
-        server.complete(client.prompt((CONTEXT if unified else CONTEXT // SLOTS) - 100), 8)
+        if settings is OURS:
+            client.clear()
+            server.complete(client.prompt((CONTEXT if unified else CONTEXT // SLOTS) - 100), 8)
         passed = client.keeps_state()
+        start = time.perf_counter()
         memory = []
         for _ in range(4):
             client.mix(REQUESTS // 4)
@@ -187,7 +193,9 @@ def serve(name: str, settings: Mapping[str, str], unified: bool) -> tuple[bool, 
 
 
 def check() -> bool:
-    print("| Server | Seconds | MiB after each quarter | Compiles | Later ones | State kept |")
+    print(
+        "| Server | Seconds for the mix | MiB after each quarter | Compiles | Later ones | State kept |"
+    )
     print("|---" * 6 + "|")
     shared, memory = serve("tilejit, one cache", OURS, unified=True)
     apart, _ = serve("tilejit, a cache for each slot", OURS, unified=False)

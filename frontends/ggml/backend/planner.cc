@@ -92,6 +92,7 @@ Status Planner::AddSteps(const Split& split, OpRange range, std::vector<Step>& s
 
 std::shared_ptr<Program> Planner::ProgramFor(const Stage& stage) {
   if (const auto known = programs_.find(stage.key); known != programs_.end()) return known->second;
+  ++translations_;
   Translation translation = Translate(stage);
   auto program = std::make_shared<Program>(Program{nullptr, std::move(translation.inputs),
                                                    std::move(translation.outputs),

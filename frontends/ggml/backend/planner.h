@@ -34,6 +34,8 @@ class Planner {
   // threads of `context`.
   Status Plan(const ggml_cgraph& graph, const Context& context, const std::vector<Step>** steps);
 
+  int64_t translations() const { return translations_; }
+
  private:
   Status AddSteps(const Split& split, OpRange range, std::vector<Step>& steps);
   std::shared_ptr<Program> ProgramFor(const Stage& stage);
@@ -43,6 +45,7 @@ class Planner {
   std::vector<std::shared_ptr<Program>> uncompiled_;
   std::unordered_map<uint64_t, std::vector<Step>> plans_;  // By their graph's identity.
   size_t planned_steps_ = 0;
+  int64_t translations_ = 0;
   Stage stage_;
 };
 

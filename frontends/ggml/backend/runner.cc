@@ -1,6 +1,8 @@
 #include "frontends/ggml/backend/runner.h"
 
 #include <cstring>
+#include <iomanip>
+#include <sstream>
 
 #include "frontends/ggml/backend/rules/rules.h"
 #include "frontends/ggml/backend/settings.h"
@@ -41,6 +43,7 @@ Runner::Runner() {
 
 ggml_status Runner::Compute(const ggml_cgraph& graph) {
   const Clock::time_point start = Clock::now();
+  const int64_t translations = planner_.translations();
   const std::vector<Step>* steps = nullptr;
   Status status = WeightsAreDamaged()
                       ? Status(TILEJIT_OUT_OF_MEMORY, "memory ran out while weights were packed")
@@ -51,7 +54,7 @@ ggml_status Runner::Compute(const ggml_cgraph& graph) {
     status = Run((*steps)[i]);
   }
   ++splits_;
-  planning_ += planned - start;
+  (planner_.translations() == translations ? finding_ : translating_) += planned - start;
   running_ += Clock::now() - planned;
   if (status.ok()) return GGML_STATUS_SUCCESS;
   Say(status.message());
@@ -99,11 +102,14 @@ void Runner::MoveOverwrittenInputs(const Step& step) {
 
 std::string Runner::Summary() const {
   const auto ms = [](Clock::duration time) {
-    return std::to_string(std::chrono::round<std::chrono::milliseconds>(time).count()) + " ms";
+    return std::chrono::duration<double, std::milli>(time).count();
   };
-  return "ran " + std::to_string(ops_) + " ops of " + std::to_string(splits_) + " splits as " +
-         std::to_string(steps_) + " calls in " + ms(running_) + ", and planned and compiled for " +
-         ms(planning_);
+  std::ostringstream line;
+  line << std::fixed << std::setprecision(1) << "ran " << ops_ << " ops of " << splits_
+       << " splits as " << steps_ << " calls in " << ms(running_) << " ms; known graphs took "
+       << ms(finding_) << " ms to find, and new ones " << ms(translating_)
+       << " ms to translate and compile";
+  return line.str();
 }
 
 }  // namespace tilejit::ggml::backend

@@ -41,7 +41,8 @@ class Runner {
   int64_t splits_ = 0;
   int64_t steps_ = 0;
   int64_t ops_ = 0;
-  Clock::duration planning_{};
+  Clock::duration translating_{};
+  Clock::duration finding_{};
   Clock::duration running_{};
 };
 

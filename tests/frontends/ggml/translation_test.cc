@@ -1,5 +1,7 @@
 // The plug-in's results, against those of ggml's CPU back end.
 
+#include <ggml-backend-impl.h>
+
 #include "tests/frontends/ggml/decoder.h"
 
 namespace tilejit::ggml::test {
@@ -187,6 +189,7 @@ TEST_F(GgmlBackend, ScaledRope) {
   });
 }
 
+#if GGML_BACKEND_API_VERSION >= 3
 TEST_F(GgmlBackend, AttentionOverEachSequencesOwnCells) {
   ExpectSame(
       [](Host& h) {
@@ -202,6 +205,16 @@ TEST_F(GgmlBackend, AttentionOverEachSequencesOwnCells) {
       },
       kHalf);
 }
+
+TEST_F(GgmlBackend, ACellThatIsListedTwiceIsAFailureAndNotAWrongResult) {
+  ours_.Schedule([](Host& h) {
+    ggml_tensor* cache = h.Input({32, 5}, GGML_TYPE_F16);
+    return ggml_flash_attn_ext_rows(h.c, h.Input({32}), cache, cache, h.Input({3}, GGML_TYPE_F16),
+                                    h.Input<int32_t>(kI32, {3}, {4, 0, 4}), 1, 0, 0);
+  });
+  EXPECT_EQ(ours_.Compute(), GGML_STATUS_FAILED);
+}
+#endif
 
 }  // namespace
 }  // namespace tilejit::ggml::test
