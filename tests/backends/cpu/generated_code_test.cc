@@ -2,6 +2,7 @@
 #include <set>
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "gtest/gtest.h"
 
@@ -65,7 +66,8 @@ std::string AssemblyOf(const InnerLoopCase& c, const Isa& isa) {
   }
   const auto listings = graph.ok() ? backend->Emit(*graph, {}, "asm") : graph.status();
   EXPECT_OK(listings);
-  return listings.ok() ? listings->at(0).text : "";
+  // A microkernel that stores its sums has the inner loop of one that adds them.
+  return listings.ok() ? absl::StrReplaceAll(listings->at(0).text, {{".first", ""}}) : "";
 }
 
 class InnerLoops : public testing::TestWithParam<InnerLoopCase> {};
@@ -99,11 +101,12 @@ constexpr InnerLoopCase kInnerLoops[] = {
     {"avx2", "f32", "mxfp4", 1, "columns.i8.mxfp4.1.runs", "vpshufb", 8},
     {"avx2", "f32", "e4m3", 1, "dot.f32.e4m3.1", "vcvtph2ps", 4},
     {"avx512", "f32", "f32", 512, "panel.f32.f32.8", "vfmadd", 16},
-    {"avx512", "f32", "q4_0", 256, "panel.i8.q4_0.8.fetching", "vpmaddubsw", 16},
+    {"avx512", "f32", "q4_0", 252, "panel.i8.q4_0.6.fetching", "vpmaddubsw", 12},
     {"avx512-vnni", "bf16", "bf16", 8, "dot.f32.bf16.8", "vfmadd", 16},
     {"avx512-vnni", "i8", "i8", 512, "panel.i8.i8.8", "vpdpbusd", 16},
     {"avx512-vnni", "i8", "i8", 8, "dot.i8.i8.8", "vpdpbusd", 16},
-    {"avx512-vnni", "f32", "q8_0", 256, "panel.i8.q8_0.8.fetching", "vpdpbusd", 16},
+    {"avx512-vnni", "f32", "q8_0", 252, "panel.i8.q8_0.6.fetching", "vpdpbusd", 96},
+    {"avx512-vnni", "f32", "q4_k", 252, "panel.i8.q4_k.6.fetching", "vpdpbusd", 96},
     {"avx512-vnni", "f32", "q8_0", 4, "columns.i8.q8_0.4.runs", "vpdpbusd", 32},
     {"avx512-vnni", "f32", "q4_0", 4, "columns.i8.q4_0.4.runs", "vpdpbusd", 32},
     {"avx512-vnni", "f32", "q4_0", 1, "columns.i8.q4_0.1.runs", "vpermt2w", 8},
