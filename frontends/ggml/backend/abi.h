@@ -23,6 +23,11 @@ uint64_t IdentityOf(const Graph& graph) {
   return 0;
 }
 
+// Whether an evaluation callback has cut this graph out of a split.
+inline bool IsCutShort(const ggml_cgraph& graph) {
+  return graph.size == 0 && IdentityOf(graph) == 0;
+}
+
 // False on a branch that ggml_build_forward_select did not choose.
 inline bool IsChosen(const ggml_tensor* node) { return node->flags & GGML_TENSOR_FLAG_COMPUTE; }
 

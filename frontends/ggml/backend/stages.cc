@@ -20,7 +20,7 @@ void Append(std::string& key, const Fields&... fields) {
 
 }  // namespace
 
-Split::Split(const ggml_cgraph& graph) {
+Split::Split(const ggml_cgraph& graph) : cut_short_(IsCutShort(graph)) {
   facts_.reserve(2 * graph.n_nodes);
   ops_.reserve(graph.n_nodes);
   for (int i = 0; i < graph.n_nodes; ++i) {
@@ -55,6 +55,9 @@ bool Split::StartsStage(int index, int begin) const {
   // Attention has dynamic sizes of its own, whose classes would multiply its neighbours'.
   const auto attends = [&](int at) { return ops_[at].node->op == GGML_OP_FLASH_ATTN_EXT; };
   if (index - begin == kMaxStageOps || attends(index) || attends(index - 1)) return true;
+
+  // A callback may read the operands of the op that it asked for, as llama-imatrix does.
+  if (cut_short_ && index + 1 == std::ssize(ops_)) return true;
 
   // A graph has values and no memory, so a stage never both writes a tensor and uses it otherwise.
   if (op.root->last_write >= begin || op.root->last_read >= begin) return true;

@@ -55,6 +55,7 @@ class Split {
   std::pmr::monotonic_buffer_resource memory_;
   std::pmr::unordered_map<Node, Facts> facts_{&memory_};
   std::vector<Op> ops_;
+  bool cut_short_;
 };
 
 }  // namespace tilejit::ggml::backend

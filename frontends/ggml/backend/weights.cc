@@ -1,13 +1,16 @@
 #include "frontends/ggml/backend/weights.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <fstream>
 #include <map>
 #include <memory>
 #include <mutex>
+#include <sstream>
 #include <tuple>
 
 #include "frontends/ggml/backend/abi.h"
@@ -100,10 +103,33 @@ class Panels {
   char* packed_;
 };
 
+// A loader that copies from its mapped file keeps the file mapped, so the process would hold each
+// weight twice. The pages of a read-only shared mapping can be given up without changing its bytes.
+void ReleaseIfMappedFile(const void* data, size_t size) {
+  const uintptr_t page = getpagesize(), start = reinterpret_cast<uintptr_t>(data);
+  const uintptr_t first = (start + page - 1) & -page, end = (start + size) & -page;
+  if (first >= end) return;
+  std::ifstream mappings("/proc/self/maps");
+  for (std::string line; std::getline(mappings, line);) {
+    uintptr_t low = 0, high = 0;
+    char dash;
+    std::string access;
+    std::istringstream(line) >> std::hex >> low >> dash >> high >> access;
+    if (high < end) continue;
+    if (low > first || access != "r--s") return;
+    madvise(reinterpret_cast<void*>(first), end - first, MADV_DONTNEED);
+    return;
+  }
+}
+
 void SetPacked(ggml_backend_buffer_t, ggml_tensor* tensor, const void* data, size_t offset,
                size_t size) try {
-  if (PackingOf(tensor) != 0) return Panels(tensor, offset, size).Write(data);
-  std::memcpy(static_cast<char*>(tensor->data) + offset, data, size);
+  if (PackingOf(tensor) != 0) {
+    Panels(tensor, offset, size).Write(data);
+  } else {
+    std::memcpy(static_cast<char*>(tensor->data) + offset, data, size);
+  }
+  ReleaseIfMappedFile(data, size);
 } catch (const std::exception&) {
   damaged = true;
 }

@@ -1,7 +1,10 @@
 // How the plug-in behaves as a guest: loading, buffers, what it claims, and failures.
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <ggml-backend-impl.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "tests/frontends/ggml/decoder.h"
 
@@ -75,6 +78,23 @@ TEST_F(GgmlBackend, APackedWeightReadsAndWritesAsPlainBytes) {
   }
   EXPECT_EQ(bytes(ours, 0, size), bytes(stock, 0, size));
   EXPECT_EQ(bytes(ours, 3333, 777), bytes(stock, 3333, 777));
+}
+
+TEST_F(GgmlBackend, AWeightThatIsPackedFromAMappedFileIsHeldOnce) {
+  ggml_tensor* weight = ours_.Weight("w", GGML_TYPE_Q8_0, {2048, 2048});
+  const size_t size = ggml_nbytes(weight);
+  const tilejit::test::TempFolder folder;
+  tilejit::test::WriteFile(folder / "weights", std::string(size, 'x'));
+  const int file = open((folder / "weights").c_str(), O_RDONLY);
+  char* mapped = static_cast<char*>(mmap(nullptr, size, PROT_READ, MAP_SHARED, file, 0));
+  close(file);
+  ggml_backend_tensor_set(weight, mapped, 0, size);
+
+  const std::string mappings = tilejit::test::ReadFile("/proc/self/smaps");
+  const size_t resident = mappings.find("Rss:", mappings.find(folder / "weights"));
+  EXPECT_EQ(std::stoi(mappings.substr(resident + 4)), 0);
+  EXPECT_EQ(mapped[size / 2], 'x');
+  munmap(mapped, size);
 }
 
 TEST_F(GgmlBackend, ADeclinedOpNeverMeetsPackedBytes) {

@@ -44,11 +44,12 @@ TEST_F(GgmlDecoder, LayersAndBatchesOfASizeClassShareTheirCode) {
   EXPECT_EQ(Metric("tilejit_compiles_total"), compiles);
 }
 
-TEST_F(GgmlDecoder, AnEvaluationCallbackSeesEveryValue) {
+TEST_F(GgmlDecoder, AnEvaluationCallbackSeesItsOpsAndTheirOperands) {
   const auto record = [](ggml_tensor* node, bool asks, void* seen) {
-    if (asks) return node->op == GGML_OP_GLU || node->op == GGML_OP_ROPE;
-    for (const float value : Host::Read(node))
-      static_cast<std::vector<float>*>(seen)->push_back(value);
+    if (asks) return node->op == GGML_OP_MUL_MAT_ID || node->op == GGML_OP_ROPE;
+    for (const ggml_tensor* tensor : {node, node->src[node->op == GGML_OP_MUL_MAT_ID]}) {
+      std::ranges::copy(Host::Read(tensor), back_inserter(*static_cast<std::vector<float>*>(seen)));
+    }
     return true;
   };
   std::vector<float> ours, stock;
