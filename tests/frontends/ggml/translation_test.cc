@@ -122,16 +122,14 @@ TEST_F(GgmlBackend, ViewsOfComputedValues) {
   }
 }
 
-// The allocator gives the result the memory of `x`, which the fused matmul is still reading.
+// The allocator gives the result the memory of `x`, which the stage has yet to read.
 TEST_F(GgmlBackend, AResultMayTakeAnOperandsMemory) {
-  ExpectSame(
-      [](Host& h) {
-        ggml_tensor* x = ggml_pad(h.c, h.Input({64, 40}), 0, 0, 0, 0);
-        return ggml_add(h.c, x, ggml_mul_mat(h.c, h.Weight("w", kF32, {64, 64}), x));
-      },
-      kExact, {"PAD"});
-  const ggml_tensor* sum = ggml_graph_node(ours_.graph, -1);
-  EXPECT_EQ(sum->data, sum->src[0]->data);
+  const auto two_layers = [](Host& h) {
+    ggml_tensor* x = ggml_mul_mat(h.c, h.Weight("first", kF32, {64, 96}), h.Input({64, 40}));
+    return ggml_mul_mat(h.c, h.Weight("second", kF32, {96, 32}), x);
+  };
+  ExpectSame(two_layers);
+  EXPECT_EQ(ggml_graph_node(ours_.graph, 1)->data, ggml_graph_node(ours_.graph, 0)->src[1]->data);
 }
 
 TEST_F(GgmlBackend, WritesInPlaceKeepTheirOrder) {

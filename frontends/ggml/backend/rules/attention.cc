@@ -79,7 +79,7 @@ Value ReadCache(Translator& translator, Node node, Node cache, const Size& seque
 Value MaskOfCells(Translator& translator, Node node, const Shape& q, const Size& keys) {
   Sizes& sizes = translator.sizes();
   const Shape cells = translator.ShapeOf(node->src[5]), mask = translator.ShapeOf(node->src[3]);
-  const Size listed = cells[0], sequences = q[3];
+  const Size &listed = cells[0], &sequences = q[3];
   sizes.Equate(cells[1], sequences);
   sizes.Equate(mask[0], listed);
   sizes.Equate(mask[1], q[1]);

@@ -82,8 +82,7 @@ std::optional<Term> Experts::SumOfSlots(Node tensor) {
 
 const std::optional<Experts::Sorted>& Experts::AsSorted(Node tensor) {
   if (const auto known = sorted_.find(tensor); known != sorted_.end()) return known->second;
-  std::optional<Sorted> sorted = Sort(tensor);
-  return sorted_[tensor] = std::move(sorted);
+  return sorted_[tensor] = Sort(tensor);
 }
 
 std::optional<Experts::Sorted> Experts::Sort(Node tensor) {
