@@ -64,7 +64,7 @@ absl::StatusOr<Expr> SortedPositions(Expansion& call, Expr x, bool descending);
 absl::StatusOr<Expr> BestPositions(Expansion& call, Expr x, const Dim& k);
 
 // `ids` as i32 that are known to lie in [0, limit), or to be -1 if `allow_empty`. Ids that a top-k
-// chose need no check at run time.
+// chose need no check at run time, and nor do those of a gather that are clamped to that range.
 absl::StatusOr<Expr> CheckedIds(Expansion& call, const Tensor& ids, const Dim& limit,
                                 bool allow_empty);
 // The same for the rank-1 ids of a scatter: -1 is legal, and replaces all but the last of equal

@@ -16,6 +16,30 @@ bool ChosenBelow(Expr ids, const Dim& limit) {
   return spare.constant().value_or(-1) >= 0;
 }
 
+// Which ends of [0, limit) a clamp, or the minimum and maximum that make one, holds some ids to.
+struct Clamped {
+  bool low = false;
+  bool high = false;
+};
+
+Clamped ClampedTo(Expansion& call, Expr ids, const Dim& limit, int depth = 4) {
+  const Node node = ids.node();
+  if (depth == 0 || (node.dtype != DType::kI32 && node.dtype != DType::kI64)) return {};
+  if (const auto* constant = node.As<primitive::Constant>()) {
+    const Dim& value = std::get<Dim>(constant->value);
+    const bool below = (limit - value).constant().value_or(0) > 0;
+    const bool fits = below || value.constant().value_or(kOverflow) <= Highest(DType::kI32);
+    if (!fits || !call.AtLeast(value, 0)) return {};
+    return {.low = true, .high = below};
+  }
+  const auto* map = node.As<primitive::Map>();
+  if (!map || (map->op != ScalarOp::kMax && map->op != ScalarOp::kMin)) return {};
+  const Clamped a = ClampedTo(call, {ids.builder(), node.operands[0]}, limit, depth - 1);
+  const Clamped b = ClampedTo(call, {ids.builder(), node.operands[1]}, limit, depth - 1);
+  if (map->op == ScalarOp::kMax) return {.low = a.low || b.low, .high = a.high && b.high};
+  return {.low = a.low && b.low, .high = a.high || b.high};
+}
+
 }  // namespace
 
 absl::StatusOr<Expr> SortedPositions(Expansion& call, Expr x, bool descending) {
@@ -40,6 +64,10 @@ absl::StatusOr<Expr> CheckedIds(Expansion& call, const Tensor& ids, const Dim& l
   }
   TJ_RETURN_IF_ERROR(CheckCountable(call, limit));
   if (ChosenBelow(ids.held, limit)) return ids.held;
+  if (!allow_empty) {
+    const Clamped clamped = ClampedTo(call, ids.held, limit);
+    if (clamped.low && clamped.high) return Cast(ids.held, DType::kI32);
+  }
   return ids.held.Apply(primitive::CheckIds{limit, allow_empty}, {}, DType::kI32, ids.shape());
 }
 

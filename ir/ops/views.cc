@@ -128,7 +128,10 @@ absl::Status ExpandGather(Expansion& call) {
   Shape spread = ids.shape();
   spread.insert(spread.begin(), axis, 1);
   spread.resize(source.size(), 1);
-  const Expr picked = Gather(Reshape(x.held, source), Reshape(ids, spread), axis + ids.rank() - 1);
+  // A reshape reads memory. Computed ids that only gain leading axes can stay in their kernel.
+  const bool in_flight = axis == x.rank() - 1 && ids.node().As<primitive::Map>();
+  const Expr aligned = in_flight ? Broadcast(ids, spread) : Reshape(ids, spread);
+  const Expr picked = Gather(Reshape(x.held, source), aligned, axis + ids.rank() - 1);
   TJ_ASSIGN_OR_RETURN(const Tensor y, Dequantized(call, {picked, x.dtype}));
   return call.Return({y});
 }

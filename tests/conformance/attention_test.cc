@@ -66,6 +66,8 @@ TEST_P(AttentionTest, LongCachesMatchTheReference) {
       AttentionGraph("f32", "q8_0", kHole),
       AttentionGraph("f32", "f32", kAlibi),
       AttentionGraph("f16", "q4_0", kAdditiveHole),
+      AttentionGraph("f32", "f16",
+                     "attention(q, k, v, mask=gather(sin(arange(32)), clamp(own - key, 0, 31)))"),
       // Each key scores higher than the last, so every block rescales all the sums before it.
       AttentionGraph("f32", "bf16",
                      "attention(q, k, transpose(transpose(v) * 1), mask=key / 16.0)"),

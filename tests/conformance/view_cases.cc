@@ -37,6 +37,12 @@ std::vector<Case> ViewCases() {
         input ids_of_n: $1[2, 3]
         output rows = gather(x, ids_of_m)
         output columns = gather(x, ids_of_n, axis=-1))"},
+      {"gather_clamped_ids", {"f32 i32", "bf16 i64"}, R"(
+        input x: $0[m, n]
+        input any: $1[m, 5]
+        output rows = gather(x, clamp(any, 0, m - 1))
+        output columns = gather(x, maximum(minimum(any, n - 1), 0), axis=1)
+        output along = take_along(x, clamp(any - arange(5), 0, n - 1)))"},
       {"gather_middle_axis", {"f16 i32"}, R"(
         input x: $0[3, m, n]
         input ids_of_m: $1[2, 2]

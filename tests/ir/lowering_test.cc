@@ -111,6 +111,27 @@ TEST(Fusion, AttentionStoresItsHeadsSideBySideForTheNextMatmul) {
               ElementsAre("attention_0", "linear_1"));
 }
 
+TEST(Fusion, OnlyIdsThatAreClampedToTheirTableGoUnchecked) {
+  const auto launches = [](const std::string& ids) {
+    return Launches(LowerText(R"(
+      input q: f32[8, m, 64]
+      input own: i32[m, 1]
+      weight table: f32[8, 32]
+      far = own - arange(m)
+      output y = attention(q, q, q, mask=gather(table, )" +
+                              ids + ", axis=1))"));
+  };
+  const auto is_checked = testing::Contains(testing::StartsWith("check_ids"));
+  for (const char* ids : {"clamp(far, 0, 31)", "maximum(minimum(cast(far, i64), 9), 2)"}) {
+    EXPECT_THAT(launches(ids), SizeIs(1)) << ids;
+  }
+  for (const char* ids : {"clamp(far, 0, 32)", "clamp(far, -1, 31)", "clamp(far, 0, -1)",
+                          "clamp(far, 0, own)", "minimum(far, 31)", "maximum(far, 0)",
+                          "maximum(minimum(far, 31), 32)", "clamp(far, 0, 31) + 1"}) {
+    EXPECT_THAT(launches(ids), is_checked) << ids;
+  }
+}
+
 TEST(Fusion, GateAndUpShareOneGatheringPass) {
   const Lowered layer = LowerText(Example("qwen3"));
   ASSERT_THAT(Launches(layer),
