@@ -105,7 +105,9 @@ absl::StatusOr<int64_t> Function::PrepareUpTo(absl::Span<const Tensor> inputs,
     for (const TensorLayout& layout : operands.layouts()) {
       (call.inputs.size() < inputs.size() ? call.inputs : call.outputs).push_back(layout.storage);
     }
-    TJ_RETURN_IF_ERROR(WarmUp(*state_, call, state_->runtime->WorkersOf(context), prepared));
+    const int workers = state_->runtime->WorkersOf(context);
+    TJ_RETURN_IF_ERROR(WarmUp(*state_, call, workers, prepared));
+    TJ_RETURN_IF_ERROR(WarmUpCachePrefixes(*state_, operands, call, workers, prepared));
     for (const std::shared_ptr<Code>& code : prepared.code) {
       if (!state_->runtime->devices || !code->executable()) continue;
       TJ_RETURN_IF_ERROR(state_->runtime->devices->Prepare(code->executable()->code(),

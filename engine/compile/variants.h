@@ -52,6 +52,9 @@ class Variants {
   absl::Status Choose(const Operands& operands, Choice& choice, Dynamism most = Dynamism::kChanging,
                       uint64_t changing = 0);
 
+  // Whether a variant has shown that the dimension counts only attention's keys.
+  bool CountsKeys(int dim) const { return (key_dims_ >> dim & 1) != 0; }
+
  private:
   struct Signature;
   using StaticSizes = std::array<std::atomic<int64_t>, kStaticSizes>;

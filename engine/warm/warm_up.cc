@@ -1,6 +1,7 @@
 #include "engine/warm/warm_up.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/strings/str_join.h"
 
@@ -75,6 +76,19 @@ absl::Status WarmAt(FunctionState& function, const WarmCall& call, absl::Span<co
   return absl::OkStatus();
 }
 
+// The strided axes of a view of an input's first keys, if it is a cache.
+uint8_t StridedAxesOfPrefix(const FunctionState& function, int input, const TensorLayout& layout) {
+  const ir::Shape& shape = function.graph.inputs()[input].shape;
+  uint8_t axes = layout.storage.strided_axes;
+  if (layout.storage.packing) return axes;
+  for (int axis = 0, outer = -1; axis + 1 < layout.rank; ++axis) {
+    const std::optional<int> dim = shape[axis].symbol();
+    if (dim && outer >= 0 && function.variants.CountsKeys(*dim)) axes |= 1 << outer;
+    if (layout.sizes[axis] > 1) outer = axis;
+  }
+  return axes;
+}
+
 }  // namespace
 
 absl::Status WarmUp(FunctionState& function, const WarmCall& call, int workers,
@@ -128,6 +142,30 @@ absl::Status WarmUp(FunctionState& function, const WarmCall& call, int workers,
   return placed(BadInput("the range cannot be warmed up: ", cause, ", and ", status.message(),
                          "; give a smaller range, or warm up the calls that occur one by one"),
                 given);
+}
+
+absl::Status WarmUpCachePrefixes(FunctionState& function, const Operands& operands, WarmCall call,
+                                 int workers, Prepared& prepared) {
+  Choice choice;
+  TJ_RETURN_IF_ERROR(function.variants.Choose(operands, choice));
+  const ir::PrimitiveGraph& graph = choice.primitives();
+  bool differs = false;
+  for (int input = 0; input < std::ssize(call.inputs); ++input) {
+    const uint8_t axes = StridedAxesOfPrefix(function, input, operands.layouts()[input]);
+    if (std::exchange(call.inputs[input].strided_axes, axes) == axes) continue;
+    differs = true;
+    for (const ir::Alias alias : graph.aliases) {
+      if (alias.input == input && !call.outputs.empty() &&
+          graph.outputs[alias.output].shape == graph.inputs[input].shape) {
+        call.outputs[alias.output].strided_axes = axes;
+      }
+    }
+  }
+  if (!differs) return absl::OkStatus();
+  // The caller may never pass such a view, so it is no error if the graph or the target takes none.
+  const absl::Status status = WarmUp(function, call, workers, prepared);
+  return absl::IsInvalidArgument(status) || absl::IsUnimplemented(status) ? absl::OkStatus()
+                                                                          : status;
 }
 
 }  // namespace tilejit::engine

@@ -17,4 +17,9 @@ struct Prepared {
 // Gets the code for `call` at every size of its ranges.
 absl::Status WarmUp(FunctionState& function, const WarmCall& call, int workers, Prepared& prepared);
 
+// The first keys of a dense [heads, keys, dim] cache are not dense. If `call`, which has been
+// warmed up with `operands`, has such caches, gets the code for those views of them too.
+absl::Status WarmUpCachePrefixes(FunctionState& function, const Operands& operands, WarmCall call,
+                                 int workers, Prepared& prepared);
+
 }  // namespace tilejit::engine

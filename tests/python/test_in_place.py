@@ -29,6 +29,25 @@ def test_a_growing_view_of_a_cache_is_updated_with_no_compile_after_prepare() ->
     assert not cache[:, 16:].any()
 
 
+@pytest.mark.parametrize("in_place", [False, True])
+def test_preparing_a_whole_cache_covers_views_of_its_first_keys(in_place: bool) -> None:
+    graph = """
+        dynamic keys
+        input cache: f32[2, keys, 32]
+        input ids: i64[1]
+        input x: f32[2, 1, 32]
+        output updated = scatter(cache, ids, x, axis=1)
+        output y = attention(x, updated, updated)
+    """
+    step = tj.Function(graph, tj.Engine(fallback=False, disk_cache=False, on_miss="frozen"))
+    cache, x = np.ones((2, 20, 32), np.float32), np.ones((2, 1, 32), np.float32)
+    step.prepare_up_to(cache, np.array([0]), x, out=[cache, None] if in_place else None)
+    for keys in range(1, 21):
+        view = cache[:, :keys]
+        _, y = step(view, np.array([keys - 1]), x, out=[view if in_place else None, None])
+        np.testing.assert_allclose(y, 1, rtol=1e-6)
+
+
 def test_a_read_only_cache_is_copied_but_not_updated() -> None:
     step = tj.Function(STEP.format("f16"))
     cache, x = np.zeros((2, 3, 32), np.float16), np.ones((2, 1, 32), np.float32)
