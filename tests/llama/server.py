@@ -194,7 +194,7 @@ def serve(name: str, settings: Mapping[str, str], unified: bool) -> tuple[bool, 
 
 def check() -> bool:
     print(
-        "| Server | Seconds for the mix | MiB after each quarter | Compiles | Later ones | State kept |"
+        "| Server | Seconds for the mix | MiB by quarter | Compiles | Later ones | State kept |"
     )
     print("|---" * 6 + "|")
     shared, memory = serve("tilejit, one cache", OURS, unified=True)
