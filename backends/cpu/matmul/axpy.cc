@@ -15,14 +15,16 @@ using llvm::Value;
 
 // One sweep down the weight's rows, for `vectors` of the columns from `col` on.
 void WriteAxpyBlock(Emitter& e, int rows, int vectors, const AxpyCall& call, Value* col) {
-  constexpr int kRowsAhead = 128;
   const int lanes = e.isa().lanes, vector_bytes = lanes * ByteSize(call.dtype);
+  // A sweep over a part of each row passes the rows faster, so it fetches further ahead.
+  const bool whole_rows = vectors * lanes == call.width_multiple;
+  const int ahead = whole_rows ? ir::CeilDiv(kBytesAhead, vectors * vector_bytes) : 128;
   const LlvmValues left = RowPointers(e, call.left, rows);
   const Rows weights{e.At(call.weights.base, col, ByteSize(call.dtype)), call.weights.pitch};
   const auto step = [&](Value* depth, LlvmValues sums) {
     Value* line = weights.Row(e, depth);
     for (int at = 0; at < vectors * vector_bytes; at += kCacheLine) {
-      e.Prefetch(e.At(e.At(line, weights.pitch, kRowsAhead), at), /*level=*/2);
+      e.Prefetch(e.At(e.At(line, weights.pitch, ahead), at), /*level=*/whole_rows ? 1 : 2);
     }
     LlvmValues right;
     for (int v = 0; v < vectors; ++v) {

@@ -26,7 +26,9 @@ class ColumnWriter {
 
   void Write() {
     if (call_.parts == 1) return WriteColumns();
-    e_.Loop(call_.index, e_.Min(e_.Add(call_.index, kRunRowsPerCall), call_.length), 1,
+    const int count = RunRowsPerCall(e_.isa());
+    if (count == 1) return WriteRuns(call_.index);
+    e_.Loop(call_.index, e_.Min(e_.Add(call_.index, count), call_.length), 1,
             [&](Value* index) { WriteRuns(index); });
   }
 

@@ -12,9 +12,8 @@
 namespace tilejit::cpu {
 
 inline constexpr int kColumnRuns = 2;
-// Of each run. One row is too little work for a call, and these stay in cache for the next left
-// rows.
-inline constexpr int kRunRowsPerCall = 8;
+// Of each run. One row is too little work for a call, but a loop over them takes a register.
+inline int RunRowsPerCall(const Isa& isa) { return isa.registers > 16 ? 8 : 1; }
 
 inline bool HasColumnForm(const Scheme& scheme, bool packed) {
   return scheme.format && (scheme.quantizes_left || packed);

@@ -214,7 +214,7 @@ void MatmulWriter::WriteColumns(const op::Mma& mma, const Scheme& scheme, const 
   }
   Value* length = e_.CeilDiv(weights.count, kColumnRuns);
   Value* ahead = BytesAhead(e_, weights, scheme.WeightBytes(type.cols), kColumnRuns);
-  e_.Loop(e_.Int(0), length, kRunRowsPerCall,
+  e_.Loop(e_.Int(0), length, RunRowsPerCall(e_.isa()),
           [&](Value* index) { call_strips({acc, left, weights, parts, index, length, ahead}); });
 }
 
