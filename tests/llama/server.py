@@ -193,9 +193,7 @@ def serve(name: str, settings: Mapping[str, str], unified: bool) -> tuple[bool, 
 
 
 def check() -> bool:
-    print(
-        "| Server | Seconds for the mix | MiB by quarter | Compiles | Later ones | State kept |"
-    )
+    print("| Server | Seconds for the mix | MiB by quarter | Compiles | Later ones | State kept |")
     print("|---" * 6 + "|")
     shared, memory = serve("tilejit, one cache", OURS, unified=True)
     apart, _ = serve("tilejit, a cache for each slot", OURS, unified=False)
