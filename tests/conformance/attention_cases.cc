@@ -4,7 +4,7 @@ namespace tilejit::conformance {
 
 std::vector<Case> AttentionCases() {
   return {
-      {"attention", {"f32 f32", "bf16 bf16", "f32 f16", "bf16 f32"}, R"(
+      {"attention", {"f32 f32", "f16 bf16", "f32 f16", "bf16 f32"}, R"(
         input q: $0[2, m, 17]
         input keys: $1[1, n, 17]
         input values: $1[1, n, 9]
