@@ -1,5 +1,6 @@
 """Who takes part in which races."""
 
+import importlib.metadata
 import importlib.util
 import re
 from dataclasses import dataclass, replace
@@ -14,6 +15,7 @@ from benchmarks.layers import Batch, Layer
 from benchmarks.results import BASELINE_NAMES
 
 GGUF = "gguf"  # Among an entrant's formats, it stands for every quantized GGUF type.
+PYTHON_ADAPTERS = ("torch", "zentorch")
 
 
 class Contender(Protocol):
@@ -45,8 +47,8 @@ class Entrant:
         return self.adapter != "tilejit"
 
     def is_installed(self) -> bool:
-        if self.adapter == "torch":
-            return importlib.util.find_spec("torch") is not None
+        if self.adapter in PYTHON_ADAPTERS:
+            return importlib.util.find_spec(self.adapter) is not None
         return native.is_installed(self.adapter)
 
     def version(self) -> str:
@@ -54,11 +56,15 @@ class Entrant:
             from benchmarks.pytorch import version
 
             return version()
+        if self.adapter == "zentorch":
+            return importlib.metadata.version("zentorch")
         return native.version(self.adapter, self.library)
 
     def enters(self, case: Case, format: str) -> bool:
         if self.variant == "compiled" and case.op == Op.EXPERTS:
             return format == "bf16"  # It compiles no other grouped matmul.
+        if self.adapter in ("ik_llama", "zentorch") and case.op != Op.EXPERTS:
+            return False
         if case.is_row_op:
             return self.rows
         if case.op == Op.ATTENTION:
@@ -83,10 +89,12 @@ class Entrant:
         return 2e-3 if self.adapter == "ggml" else 1e-4  # Its GELU is a table of f16.
 
     def make(self, layer: Layer) -> Contender:
-        if self.adapter != "torch":
+        if self.adapter not in PYTHON_ADAPTERS:
             return native.NativeContender(self.adapter, self.variant, layer, self.library)
-        from benchmarks.pytorch import TorchAttention, TorchContender
+        from benchmarks.pytorch import TorchAttention, TorchContender, Zentorch
 
+        if self.adapter == "zentorch":
+            return Zentorch(layer)
         if layer.case.op == Op.ATTENTION:
             return TorchAttention(self.variant)
         return TorchContender(layer, compiled=self.variant == "compiled")
@@ -110,6 +118,13 @@ RIVALS = (
     Entrant("oneDNN bf16 packed", "onednn", "onednn", "bf16 packed", BF16_DOT, False, packed=True),
     Entrant("ggml", "ggml", "ggml", "", FORMATS, rounds=True),
     Entrant("ggml repacked", "ggml", "ggml", "packed", (GGUF,), False, packed=True),
+    *(
+        Entrant(
+            f"ik {mode}".strip(), "ik", "ik_llama", mode, ("bf16", GGUF), False, bool(mode), True
+        )
+        for mode in ("", "packed", "merged", "packed merged")
+    ),
+    Entrant("zentorch", "zentorch", "zentorch", "", ("bf16",), False, packed=True, rounds=True),
     Entrant("PyTorch", "torch", "torch", "", FLOATS, rounds=True),
     Entrant("PyTorch FBGEMM", "torch", "torch", "", ("w8a8",), rows=False, packed=True),
     Entrant("torch.compile", "torch.compile", "torch", "compiled", FLOATS, rounds=True),

@@ -11,6 +11,8 @@ LIBRARY = Path(os.environ.get("TILEJIT_LIBRARY", ROOT / "build/lib/libtilejit.so
 ISA = os.environ.get("TILEJIT_BENCH_ISA", "native")
 HELD_TO_AVX2 = ISA == "avx2"
 GGML = PEERS / f"ggml-{ISA}"
+# A checkout of ik_llama.cpp that the user has built, in its folder `build`.
+IK_LLAMA = Path(os.environ.get("TILEJIT_IK_LLAMA", PEERS / "ik_llama.cpp")).absolute()
 
 
 def tool_beside(library: Path) -> Path:

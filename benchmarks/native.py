@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks.formats import Array
 from benchmarks.graphs import graph_text
-from benchmarks.host import FEATURES, GGML, HELD_TO_AVX2, LIBRARY, PEERS, ROOT
+from benchmarks.host import FEATURES, GGML, HELD_TO_AVX2, IK_LLAMA, LIBRARY, PEERS, ROOT
 from benchmarks.layers import Batch, Layer, Tensor
 
 SOURCES = ROOT / "benchmarks/native"
@@ -21,11 +21,12 @@ COMMON_FLAGS = ["-std=c++20", "-O3", "-DNDEBUG", "-fopenmp", f"-Wl,-rpath,{ENVIR
 COMMON_FLAGS += ["-I/usr/include/eigen3", "-DEIGEN_DONT_PARALLELIZE"]
 AVX2_FLAGS = ["-march=x86-64-v3", "-mtune=native", "-DBENCH_AVX2"]
 
-# For each adapter whose library may be absent: the folder that it is installed in, and its parts.
+# For each adapter whose library may be absent: the folders of its headers and libraries, and those.
 LIBRARIES = {
-    "onednn": (ENVIRONMENT, ("dnnl",)),
-    "openblas": (ENVIRONMENT, ("openblas",)),
-    "ggml": (GGML, ("ggml-base", "ggml-cpu")),
+    "onednn": (ENVIRONMENT / "include", ENVIRONMENT / "lib", ("dnnl",)),
+    "openblas": (ENVIRONMENT / "include", ENVIRONMENT / "lib", ("openblas",)),
+    "ggml": (GGML / "include", GGML / "lib", ("ggml-base", "ggml-cpu")),
+    "ik_llama": (IK_LLAMA / "ggml/include", IK_LLAMA / "build/ggml/src", ("ggml",)),
 }
 
 
@@ -70,8 +71,8 @@ def _describe(tensors: dict[str, Tensor]) -> ctypes.Array[_Array]:
 def is_installed(adapter: str) -> bool:
     if adapter == "probes":
         return "avx2" in FEATURES
-    prefix, parts = LIBRARIES.get(adapter, (ENVIRONMENT, ()))
-    return all((prefix / f"lib/lib{part}.so").exists() for part in parts)
+    _, folder, parts = LIBRARIES.get(adapter, (ENVIRONMENT, ENVIRONMENT, ()))
+    return all((folder / f"lib{part}.so").exists() for part in parts)
 
 
 def _compile(sources: list[str], flags: list[str], uses_tilejit: bool) -> Path:
@@ -98,9 +99,8 @@ def _compile(sources: list[str], flags: list[str], uses_tilejit: bool) -> Path:
 def _peer_flags(adapter: str) -> list[str]:
     if adapter not in LIBRARIES:
         return []
-    prefix, parts = LIBRARIES[adapter]
-    libraries = [f"{prefix}/lib/lib{part}.so" for part in parts]
-    return [f"-I{prefix}/include", f"-Wl,-rpath,{prefix}/lib", *libraries]
+    headers, folder, parts = LIBRARIES[adapter]
+    return [f"-I{headers}", f"-Wl,-rpath,{folder}", *(f"{folder}/lib{part}.so" for part in parts)]
 
 
 def _link_by_path(library: Path) -> list[str]:

@@ -3,6 +3,7 @@
 Run as a program, it prints the seconds that the first call of a compiled MoE layer takes.
 """
 
+import importlib
 import time
 import warnings
 from collections.abc import Callable
@@ -151,6 +152,36 @@ class TorchContender:
 
     def outputs(self) -> dict[str, Array]:
         return {name: output.float().numpy() for name, output in self._outputs.items()}
+
+
+def _zentorch_experts(given: Tensors, w: Tensors) -> Tensors:
+    y = torch.zeros_like(given["x"])
+    weights = (w["gate_up"], w["down"], w.get("gate_up_bias"), w.get("down_bias"))
+    activation = "swigluoai" if "down_bias" in w else "silu"
+    torch.ops.zentorch.zentorch_fused_moe(
+        y, given["x"], *weights, given["weights"], given["ids"], False, activation
+    )
+    return {"y": y}
+
+
+class Zentorch(TorchContender):
+    """AMD's fused expert layer. It packs each expert's weights when it first meets them."""
+
+    def __init__(self, layer: Layer) -> None:
+        super().__init__(layer, compiled=False)
+        importlib.import_module("zentorch")
+        self._function = _zentorch_experts
+        # The clamped gate takes the rows of gate and up in turns, and the plain one in halves.
+        axis = 2 if layer.case.clamped else 1
+        for w in self._weights:
+            for suffix in ("", "_bias") if layer.case.clamped else ("",):
+                halves = (w[f"gate{suffix}"], w[f"up{suffix}"])
+                w[f"gate_up{suffix}"] = torch.stack(halves, axis).flatten(1, 2)
+
+    def prepare(self, batch: Batch, threads: int) -> int:
+        super().prepare(batch, threads)
+        self._given["weights"] = torch.from_numpy(batch.inputs["weights"].values)
+        return 0
 
 
 class TorchAttention:

@@ -19,6 +19,10 @@ inline constexpr bool kHeldToAvx2 = true;
 inline constexpr bool kHeldToAvx2 = false;
 #endif
 
+struct alignas(64) CacheLine {
+  std::byte bytes[64];
+};
+
 // A dense tensor. A weight or a cache has several copies, one after another, which take turns.
 struct Array {
   const char* name;

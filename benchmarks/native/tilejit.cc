@@ -41,10 +41,6 @@ void RunOnOpenMp(void*, int32_t count, tilejit_job job, void* state) {
   for (int32_t i = 0; i < count; ++i) job(state, i);
 }
 
-struct alignas(64) CacheLine {
-  std::byte bytes[64];
-};
-
 class Tilejit final : public Contender {
  public:
   explicit Tilejit(const Layer& layer)
