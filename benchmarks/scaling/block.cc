@@ -80,7 +80,7 @@ absl::StatusOr<std::unique_ptr<engine::Function>> Block::MakeFunction(
 }
 
 absl::Status Block::Call(engine::Function& function, int64_t tokens, int64_t keys, TaskPool& pool) {
-  Tensors inputs = layers_[tokens == 1 ? calls_++ % kLayers : 0];
+  Tensors& inputs = layers_[tokens == 1 ? calls_++ % kLayers : 0];
   y_.shape[0] = inputs[kX].shape[0] = tokens;
   inputs[kKeyCache].shape[0] = inputs[kValueCache].shape[0] = keys;
   return function.Run(inputs, {y_, inputs[kKeyCache], inputs[kValueCache]}, {.pool = &pool});
