@@ -90,9 +90,6 @@ void ChainScatters(LoweringContext& context, absl::Span<const FusionGroup> group
         context.Chain(earlier, later);
       }
     }
-    for (const FusionGroup::Store& store : group->stores) {
-      if (store.part) read_later[context.views()[store.node].base] = true;
-    }
     for (Source source : SourcesOf(context, *group)) {
       read_later[context.views()[source.node].base] = true;
     }

@@ -66,7 +66,7 @@ class Legalizer {
     const auto* load = op.As<op::Load>();
     const auto* store = op.As<op::Store>();
     if ((load && load->from.runs) || (store && store->to.runs)) {
-      scope_.Fail(Refused("a transfer's rows have one stride; move each run by itself"));
+      return scope_.Fail(Refused("a transfer's rows have one stride; move each run by itself"));
     }
     if ((load && load->quantized_for) || (store && store->quantized_for)) {
       return scope_.Fail(Refused("the cube quantizes no rows; store their codes and scales"));
