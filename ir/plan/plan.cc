@@ -54,9 +54,13 @@ void Transfer(Archive& archive, PlanType& plan, int inputs, int outputs) {
     archive.Index(sort.node, std::numeric_limits<int>::max());
     archive.Index(sort.result, temporaries);
   });
-  // A plan with no aliases ends here, as all those in the failure folders of 0.1 do.
+  // A device's plan with no aliases ends here, as all those in the failure folders of 0.1 do.
+  const bool follows_workers = std::ranges::any_of(plan.launches, [](const Plan::Launch& launch) {
+    return launch.independent_of > 0 || std::ranges::any_of(launch.grid, &GridAxis::least_step);
+  });
   const auto copies = [](const Plan::Launch& launch) { return launch.copies.has_value(); };
-  if (!archive.GoesOn(!plan.safe_aliases.empty() || std::ranges::any_of(plan.launches, copies))) {
+  if (!archive.GoesOn(follows_workers || !plan.safe_aliases.empty() ||
+                      std::ranges::any_of(plan.launches, copies))) {
     return;
   }
   const auto transfer_alias = [&](auto& alias) {
@@ -65,6 +69,11 @@ void Transfer(Archive& archive, PlanType& plan, int inputs, int outputs) {
   };
   archive.List(plan.safe_aliases, transfer_alias);
   for (auto& launch : plan.launches) archive.Optional(launch.copies, transfer_alias);
+  if (!archive.GoesOn(follows_workers)) return;
+  for (auto& launch : plan.launches) {
+    archive.Index(launch.independent_of, Plan::kMostJointLaunches);
+    for (auto& axis : launch.grid) archive.Index(axis.least_step, axis.step);
+  }
 }
 
 class Writer {
@@ -142,15 +151,37 @@ class Reader {
 
 }  // namespace
 
-int64_t GridAxis::TaskCount(absl::Span<const int64_t> symbols) const {
-  const int64_t size = std::max<int64_t>(extent.Evaluate(symbols), 0);
-  // Each group may end in a partial tile, and no tile is empty.
-  return groups == 0 ? CeilDiv(size, step) : std::min(size, SaturatingAdd(size / step, groups));
+int GridAxis::MostHalvings() const {
+  if (least_step == 0) return 0;
+  int halvings = 1;
+  while ((step >> halvings) / 2 >= least_step) ++halvings;
+  return halvings;
 }
 
-int64_t Plan::Launch::TaskCount(absl::Span<const int64_t> symbols) const {
+int64_t GridAxis::Step(int halvings) const {
+  if (least_step == 0 || halvings <= 0) return step;
+  return std::max<int64_t>((step >> std::min(halvings, 63)) / least_step, 1) * least_step;
+}
+
+int64_t GridAxis::TaskCount(absl::Span<const int64_t> symbols, int halvings) const {
+  const int64_t size = std::max<int64_t>(extent.Evaluate(symbols), 0);
+  // Each group may end in a partial tile, and no tile is empty.
+  return groups == 0 ? CeilDiv(size, Step(halvings))
+                     : std::min(size, SaturatingAdd(size / step, groups));
+}
+
+int MostHalvings(absl::Span<const GridAxis> grid) {
+  int halvings = 0;
+  for (const GridAxis& axis : grid) halvings += axis.MostHalvings();
+  return halvings;
+}
+
+int64_t Plan::Launch::TaskCount(absl::Span<const int64_t> symbols, int halvings) const {
   int64_t count = 1;
-  for (const GridAxis& axis : grid) count = SaturatingMultiply(count, axis.TaskCount(symbols));
+  for (auto axis = grid.rbegin(); axis != grid.rend(); ++axis) {
+    count = SaturatingMultiply(count, axis->TaskCount(symbols, halvings));
+    if (halvings > 0) halvings -= axis->MostHalvings();
+  }
   return count;
 }
 

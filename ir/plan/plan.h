@@ -23,10 +23,18 @@ struct GridAxis {
   // If not 0, the extent is cut into this many groups at run time, and each is tiled by itself.
   // The count is then a bound, and the spare tasks do nothing.
   int64_t groups = 0;
+  // If not 0, a call with many workers may halve the step, to multiples of this, for more tasks.
+  // The same code runs them, and gives the same bits. Only for the CPU, and with no groups.
+  int64_t least_step = 0;
 
-  int64_t TaskCount(absl::Span<const int64_t> symbols) const;
+  int MostHalvings() const;
+  int64_t Step(int halvings) const;
+  int64_t TaskCount(absl::Span<const int64_t> symbols, int halvings = 0) const;
   bool operator==(const GridAxis&) const = default;
 };
+
+// A grid's halvings go to its last axis until that has its least step, then to the one before.
+int MostHalvings(absl::Span<const GridAxis> grid);
 
 struct BufferRef {
   enum Kind : uint8_t { kInput, kOutput, kTemporary };
@@ -73,12 +81,15 @@ struct Plan {
     std::vector<int> nodes;  // The nodes that the launch works on. Only `explain` reads them.
     // If set, the launch copies that input to that output, and a call with this alias skips it.
     std::optional<Alias> copies;
+    // The launch may run at the same time as any of this many launches just before it.
+    int independent_of = 0;
 
-    int64_t TaskCount(absl::Span<const int64_t> symbols) const;
+    int64_t TaskCount(absl::Span<const int64_t> symbols, int halvings = 0) const;
     bool operator==(const Launch&) const = default;
   };
 
   static constexpr int64_t kAlignment = 64;
+  static constexpr int kMostJointLaunches = 4;  // `independent_of` is below this.
 
   std::vector<Temporary> temporaries;
   int slots = 0;

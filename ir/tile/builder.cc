@@ -96,11 +96,15 @@ Index KernelBuilder::Read(int buffer, Index offset) {
 }
 
 Piece KernelBuilder::Spread(const Dim& extent, Tiling tiling) {
-  if (const std::optional<Piece> whole = WholeExtent(extent, tiling)) return *whole;
+  const std::optional<Piece> whole = WholeExtent(extent, tiling);
+  const int64_t step = whole ? whole->box : tiling.step;
+  const int64_t least_step = tiling.least_step < step ? tiling.least_step : 0;
+  if (whole && least_step == 0) return *whole;
   const op::Block block{NewValue(), NewValue(), static_cast<int>(kernel_.grid.size())};
-  kernel_.grid.push_back({extent, tiling.step});
+  kernel_.grid.push_back({.extent = extent, .step = step, .least_step = least_step});
   Append(block);
-  return Sharpened({block.start, block.size, tiling.step}, extent);
+  const Piece piece{block.start, block.size, step};
+  return least_step == 0 ? Sharpened(piece, extent) : piece;
 }
 
 Index KernelBuilder::SpreadGroups(GridAxis axis) {

@@ -21,6 +21,7 @@ struct Piece {
 struct Tiling {
   int64_t step;
   int64_t granule = 1;
+  int64_t least_step = 0;  // For Spread: see GridAxis::least_step.
 };
 
 inline TileType TileOver(DType dtype, const Piece& rows, const Piece& cols,

@@ -186,6 +186,7 @@ class Parser {
       in_.Expect("step");
       axis.step = in_.TakeInteger();
       if (in_.TakeIf("groups")) axis.groups = in_.TakeInteger();
+      if (in_.TakeIf("least")) axis.least_step = in_.TakeInteger();
     }
     kernel_.body = ParseRegion(0);
     in_.Expect("}");

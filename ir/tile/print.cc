@@ -121,7 +121,8 @@ std::string PrintModule(const Module& module) {
     }
     for (const GridAxis& axis : kernel.grid) {
       absl::StrAppend(&out, "  grid ", axis.extent.ToString(module.symbols), " step ", axis.step,
-                      axis.groups == 0 ? "" : absl::StrCat(" groups ", axis.groups), "\n");
+                      axis.groups == 0 ? "" : absl::StrCat(" groups ", axis.groups),
+                      axis.least_step == 0 ? "" : absl::StrCat(" least ", axis.least_step), "\n");
     }
     PrintRegion(module, kernel, kernel.body, "  ", out);
     out += "}\n";

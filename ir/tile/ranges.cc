@@ -81,8 +81,9 @@ void Ranges::Visit(const Kernel& kernel, const Region& region) {
           const GridAxis& axis = kernel.grid[block.axis];
           const int64_t step = axis.groups == 0 ? axis.step : 1;
           const int64_t last = std::max<int64_t>(axis.extent.constant().value_or(kOverflow), 1) - 1;
-          ranges_[block.start] = {0, last / step * step, step};
-          ranges_[block.size] = PieceSize(step, axis.extent.KnownMultiple());
+          const int64_t unit = std::gcd(step, axis.least_step);
+          ranges_[block.start] = {0, last / unit * unit, unit};
+          ranges_[block.size] = PieceSize(step, std::gcd(unit, axis.extent.KnownMultiple()));
         },
         [&](const op::Arith& arith) {
           ranges_[arith.result] = OfArith(arith);

@@ -16,6 +16,9 @@ class StructureChecker {
   std::optional<Violation> Run() {
     for (const GridAxis& axis : kernel_.grid) {
       Require(axis.step >= 1 && axis.groups >= 0, "a grid's step must be at least 1");
+      Require(axis.least_step == 0 ||
+                  (axis.least_step > 0 && axis.least_step < axis.step && axis.groups == 0),
+              "a grid's least step must be below its step, on an axis with no groups");
     }
     Visit(kernel_.body);
     return violation_;

@@ -71,6 +71,29 @@ TEST(Plan, NoStoredGridHasANegativeCountOfTasks) {
   EXPECT_EQ((GridAxis{kT, 1, kOverflow - 1}.TaskCount({5})), 5);
 }
 
+TEST(Plan, HalvesItsLastAxisFirstAndNoneBelowItsLeastStep) {
+  const Plan::Launch launch{.grid = {{.extent = 256, .step = 256, .least_step = 64},
+                                     {.extent = 96, .step = 96, .least_step = 16}}};
+  // The steps are 96, 48 and 16 columns, and then 128 and 64 rows.
+  const int64_t tasks[] = {1, 2, 6, 12, 24, 24};
+  for (int halvings = 0; halvings < std::ssize(tasks); ++halvings) {
+    EXPECT_EQ(launch.TaskCount({}, halvings), tasks[halvings]);
+  }
+  EXPECT_EQ(MostHalvings(launch.grid), 4);
+}
+
+TEST(Plan, KeepsHowItFollowsTheWorkers) {
+  Plan joint = SamplePlan(), halved = SamplePlan();
+  joint.launches.back().independent_of = 1;
+  halved.launches.back().grid.push_back({.extent = kT, .step = 64, .least_step = 16});
+  for (const Plan& plan : {joint, halved}) {
+    ASSERT_OK_AND_ASSIGN(const Plan parsed, ParsePlan(SerializePlan(plan), 2, 2, 1));
+    EXPECT_EQ(parsed, plan);
+  }
+  joint.launches.back().independent_of = Plan::kMostJointLaunches;
+  EXPECT_FALSE(ParsePlan(SerializePlan(joint), 2, 2, 1).ok());
+}
+
 TEST(Plan, KeepsItsAliases) {
   Plan plan = SamplePlan();
   plan.safe_aliases = {{.output = 1, .input = 0}};

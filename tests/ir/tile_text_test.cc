@@ -16,7 +16,7 @@ kernel all {
   buffer ids: i32 in
   buffer y: f32 out
   buffer state: i64 inout
-  grid 8*t - 1 step 16
+  grid 8*t - 1 step 16 least 4
   grid t step 4 groups 3
   %0 = symbol x.stride0
   %1, %2 = block 0

@@ -50,6 +50,20 @@ TEST(Verify, AMessageGivesThePlaceTheCauseAndTheRemedy) {
             "them with min and max");
 }
 
+TEST(Verify, ALeastStepIsBelowItsStepAndHasNoGroups) {
+  const auto parse = [](const std::string& axis) {
+    return ParseModule("tile_ir cpu\nsymbols t\nkernel k {\ngrid t " + axis + "\n}", "k.tile");
+  };
+  const auto verify = [&](const std::string& axis) {
+    const absl::StatusOr<Module> module = parse(axis);
+    return module.ok() ? Verify(*module) : module.status();
+  };
+  EXPECT_OK(verify("step 64 least 16"));
+  for (const char* axis : {"step 64 least 64", "step 64 least -1", "step 64 groups 2 least 16"}) {
+    EXPECT_THAT(verify(axis).message(), testing::HasSubstr("least step")) << axis;
+  }
+}
+
 TEST(Verify, OnlyAColumnOfIntegersCollapsesToAnIndex) {
   EXPECT_OK(Verified("%x = splat 3 : i32[8, 1] vec nd\n%i = collapse max %x"));
   ExpectRefusals(
