@@ -54,6 +54,7 @@ struct LaunchRequest {
   const ir::Exchange* exchange = nullptr;
   Peers* peers = nullptr;
   DeviceStream* stream = nullptr;  // For DeviceCode.
+  int halvings = 0;                // Of the grid that `tasks` counts: see ir::GridAxis::least_step.
 };
 
 // Code that is ready to launch, from any number of threads at once.
@@ -64,6 +65,13 @@ class LoadedCode {
   // A multiple of Plan::kAlignment.
   virtual int64_t scratch_bytes() const = 0;
   virtual absl::Status Launch(const LaunchRequest& request) const = 0;
+  // For independent launches with one pool. Code that can runs all their tasks as one list.
+  virtual absl::Status LaunchTogether(absl::Span<const LaunchRequest> requests) const {
+    for (const LaunchRequest& request : requests) {
+      if (absl::Status status = Launch(request); !status.ok()) return status;
+    }
+    return absl::OkStatus();
+  }
   // If this is true on every rank, an exchange is launched as a kernel is. If not, the engine moves
   // the bytes over the host's transport.
   virtual bool RunsExchanges(const Peers& /*peers*/) const { return false; }

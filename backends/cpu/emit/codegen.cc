@@ -49,9 +49,23 @@ class KernelWriter {
     return sum;
   }
 
+  // ir::GridAxis::Step, at run time.
+  Value* Step(size_t number) {
+    const absl::Span<const ir::GridAxis> grid = frame_.kernel().grid;
+    const int of_later_axes = ir::MostHalvings(grid.subspan(number + 1));
+    Value* step = e_.Int(grid[number].step);
+    for (int own = 1; own <= grid[number].MostHalvings(); ++own) {
+      step = e_.CreateSelect(e_.CreateICmpSGE(frame_.halvings(), e_.Int(of_later_axes + own)),
+                             e_.Int(grid[number].Step(own)), step);
+    }
+    return step;
+  }
+
   // ir::GridAxis::TaskCount, at run time.
-  Value* TaskCount(const ir::GridAxis& axis) {
+  Value* TaskCount(size_t number) {
+    const ir::GridAxis& axis = frame_.kernel().grid[number];
     Value* extent = Size(axis.extent);
+    if (axis.least_step > 0) return e_.Add(e_.CreateUDiv(e_.Add(extent, -1), Step(number)), 1);
     if (axis.groups == 0) return e_.CeilDiv(extent, axis.step);
     return e_.Min(extent, e_.Add(e_.CreateUDiv(extent, e_.Int(axis.step)), axis.groups));
   }
@@ -104,13 +118,13 @@ class KernelWriter {
     const ir::GridAxis& axis = grid[block.axis];
     Value* number = frame_.task();
     for (size_t inner = block.axis + 1; inner < grid.size(); ++inner) {
-      number = e_.CreateUDiv(number, TaskCount(grid[inner]));
+      number = e_.CreateUDiv(number, TaskCount(inner));
     }
-    if (block.axis > 0) number = e_.CreateURem(number, TaskCount(axis));
-    const int64_t step = axis.groups == 0 ? axis.step : 1;
-    Value* start = e_.Mul(number, step);
+    if (block.axis > 0) number = e_.CreateURem(number, TaskCount(block.axis));
+    Value* step = axis.groups == 0 ? Step(block.axis) : e_.Int(1);
+    Value* start = e_.CreateMul(number, step);
     frame_.SetIndex(block.start, start);
-    frame_.SetIndex(block.size, e_.Min(e_.CreateSub(Size(axis.extent), start), e_.Int(step)));
+    frame_.SetIndex(block.size, e_.Min(e_.CreateSub(Size(axis.extent), start), step));
   }
 
   void Write(const op::Arith& arith) {
@@ -315,7 +329,8 @@ std::unique_ptr<llvm::Module> GenerateLlvm(const tile::Module& source, const Isa
   llvm::IRBuilder<> types(context);
   llvm::Type* pointer = types.getPtrTy();
   for (const tile::Kernel& kernel : source.kernels) {
-    Emitter e(*module, isa, kernel.name, {pointer, pointer, pointer, types.getInt64Ty()});
+    Emitter e(*module, isa, kernel.name,
+              {pointer, pointer, pointer, types.getInt64Ty(), types.getInt64Ty()});
     scratch_bytes = std::max(scratch_bytes, KernelWriter(e, kernel).Write());
     functions.push_back(e.function());
   }

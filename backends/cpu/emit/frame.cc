@@ -8,7 +8,7 @@
 namespace tilejit::cpu {
 namespace {
 
-enum Parameter : uint8_t { kBuffers, kSymbols, kScratch, kTask };
+enum Parameter : uint8_t { kBuffers, kSymbols, kScratch, kTask, kHalvings };
 
 }  // namespace
 
@@ -27,6 +27,8 @@ llvm::Value* Frame::Symbol(int index) {
 }
 
 llvm::Value* Frame::task() const { return e_.function()->getArg(kTask); }
+
+llvm::Value* Frame::halvings() const { return e_.function()->getArg(kHalvings); }
 
 llvm::Value* Frame::Index(tile::Index index) const {
   return index.constant() ? e_.Int(*index.constant()) : slots_[*index.value()].index;

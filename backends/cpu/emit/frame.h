@@ -42,6 +42,7 @@ class Frame {
 
   llvm::Value* Symbol(int index);
   llvm::Value* task() const;
+  llvm::Value* halvings() const;
   llvm::Value* Index(tile::Index index) const;
   void SetIndex(tile::Value value, llvm::Value* index) { slots_[value].index = index; }
   // The address of an element, given in elements of the buffer.

@@ -113,11 +113,22 @@ class LoadedObject final : public LoadedCode {
   int64_t scratch_bytes() const override { return table_->scratch_bytes; }
 
   absl::Status Launch(const LaunchRequest& request) const override {
-    if (request.kernel >= table_->count) return Bug("the plan names a kernel that the code lacks");
-    const KernelFunction kernel = table_->kernels[request.kernel];
-    request.pool->Run(request.tasks, [&](int64_t task, int worker) {
-      kernel(request.buffers.data(), request.symbols.data(),
-             request.scratch + worker * table_->scratch_bytes, task);
+    return LaunchTogether({&request, 1});
+  }
+
+  absl::Status LaunchTogether(absl::Span<const LaunchRequest> requests) const override {
+    int64_t tasks = 0;
+    for (const LaunchRequest& request : requests) {
+      if (request.kernel >= table_->count)
+        return Bug("the plan names a kernel that the code lacks");
+      tasks += request.tasks;
+    }
+    requests[0].pool->Run(tasks, [&](int64_t task, int worker) {
+      const LaunchRequest* request = requests.data();
+      for (; task >= request->tasks; ++request) task -= request->tasks;
+      table_->kernels[request->kernel](request->buffers.data(), request->symbols.data(),
+                                       request->scratch + worker * table_->scratch_bytes, task,
+                                       request->halvings);
     });
     return absl::OkStatus();
   }

@@ -26,6 +26,7 @@ struct ImageHeader {
   int64_t tasks;
   void* buffers;
   void* symbols;
+  int64_t halvings;
 };
 
 // All the memory of one launch, as the Arm program will see it.
@@ -45,7 +46,7 @@ class Image {
     }
     const ImageHeader header{
         request.kernel, request.tasks, Append(buffers.data(), buffers.size() * sizeof(Buffer)),
-        Append(request.symbols.data(), request.symbols.size() * sizeof(int64_t))};
+        Append(request.symbols.data(), request.symbols.size() * sizeof(int64_t)), request.halvings};
     std::memcpy(bytes_.data(), &header, sizeof header);
   }
 

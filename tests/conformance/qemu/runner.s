@@ -31,6 +31,7 @@ next_task:
 	ldp	x0, x1, [x19, #16]	// The buffers and the symbols.
 	mov	x2, x21
 	mov	x3, x23
+	ldr	x4, [x19, #32]		// The halvings.
 	blr	x22
 	b	next_task
 done:
