@@ -22,7 +22,7 @@ tilejit_layer(engine
     call/bind.cc call/bound_call.cc call/dims.cc call/layout.cc call/operands.cc call/packing.cc
     compile/background.cc compile/choose_code.cc compile/compiler.cc compile/emit.cc
     compile/variant_cache.cc compile/variants.cc
-    exec/executable.cc exec/execute.cc exec/phases.cc exec/workspace.cc
+    exec/executable.cc exec/execute.cc exec/phases.cc exec/launch_group.cc exec/workspace.cc
     warm/warm_list.cc warm/warm_ranges.cc warm/warm_up.cc
     observe/meters.cc observe/prometheus.cc observe/trace.cc
     threads/cpu_quota.cc threads/fork_safety.cc threads/lane_pool.cc threads/thread.cc

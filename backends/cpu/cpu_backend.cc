@@ -6,6 +6,7 @@
 #include "backends/cpu/schedule/cost_model.h"
 #include "backends/cpu/schedule/target.h"
 #include "backends/cpu/schedule/tuner.h"
+#include "ir/lower/independence.h"
 #include "ir/lower/lower.h"
 #include "ir/support/status.h"
 #include "ir/tile/text.h"
@@ -63,11 +64,14 @@ class CpuBackend final : public Backend {
 absl::StatusOr<ir::Lowered> LowerFor(const Isa& isa, const ir::PrimitiveGraph& graph,
                                      const CompileOptions& options) {
   const auto choose = options.tune ? TunedSchedule : ModelledSchedule;
-  return ir::Lower(graph, CpuTarget(isa,
-                                    [&](const ir::MatmulProblem& problem) {
-                                      return choose(isa, problem, options.batch_invariant);
-                                    },
-                                    {.batch_invariant = options.batch_invariant}));
+  const CpuTarget target(isa,
+                         [&](const ir::MatmulProblem& problem) {
+                           return choose(isa, problem, options.batch_invariant);
+                         },
+                         {.batch_invariant = options.batch_invariant});
+  TJ_ASSIGN_OR_RETURN(ir::Lowered lowered, ir::Lower(graph, target));
+  ir::FindIndependentLaunches(lowered);
+  return lowered;
 }
 
 std::unique_ptr<Backend> MakeBackendFor(const Isa& isa) {

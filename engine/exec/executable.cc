@@ -1,9 +1,11 @@
 #include "engine/exec/executable.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "backends/device.h"
+#include "engine/exec/launch_group.h"
 #include "ir/graph/view.h"
 #include "ir/support/status.h"
 
@@ -58,7 +60,15 @@ Execution::Execution(const Executable& executable, const ir::PrimitiveGraph& gra
       graph_(graph),
       symbols_(symbols),
       offsets_(plan_.slots),
-      slot_bytes_(plan_.LayOutWorkspace(symbols, absl::MakeSpan(offsets_))) {}
+      slot_bytes_(plan_.LayOutWorkspace(symbols, absl::MakeSpan(offsets_))) {
+  for (const ir::Plan::Temporary& temporary :
+       absl::MakeSpan(plan_.temporaries).subspan(0, kKeptSizes)) {
+    temporary_bytes_.push_back(temporary.bytes.Evaluate(symbols));
+  }
+  for (const ir::Plan::Launch& launch : launches().subspan(0, kKeptSizes)) {
+    task_counts_.push_back(launch.TaskCount(symbols));
+  }
+}
 
 // The call's checks have refused any overlap of an output with an input that starts elsewhere.
 bool Execution::HasAlias(absl::Span<const Buffer> tensors, ir::Alias alias) const {
@@ -113,24 +123,40 @@ absl::Status Execution::SaveInputs(DeviceStream& stream) const {
   return status;
 }
 
-absl::StatusOr<int64_t> Execution::TaskCount(int launch) const {
+absl::StatusOr<int64_t> Execution::TaskCount(int launch, int halvings) const {
   const std::optional<ir::Alias>& copies = plan_.launches[launch].copies;
   if (copies && HasAlias(tensors_, *copies)) return 0;
-  const int64_t tasks = plan_.launches[launch].TaskCount(symbols_);
+  const int64_t tasks = halvings == 0 && launch < task_counts_.size()
+                            ? task_counts_[launch]
+                            : plan_.launches[launch].TaskCount(symbols_, halvings);
   if (tasks != ir::kOverflow) return tasks;
   return BadInput("kernel ", plan_.launches[launch].name,
                   " has too many tasks to count; split the call");
 }
 
-absl::Status Execution::Launch(int launch, int64_t tasks, TaskPool& pool, int64_t& cycles) const {
-  const Buffers buffers = BuffersOf(launch);
-  return code_.Launch({.kernel = launch,
-                       .tasks = tasks,
-                       .buffers = buffers,
-                       .symbols = symbols_,
-                       .pool = &pool,
-                       .scratch = workspace_ + slot_bytes_,
-                       .cycles = &cycles});
+absl::Status Execution::Launch(const LaunchGroup& group, TaskPool& pool, int64_t& cycles) const {
+  const auto request = [&](int launch, int64_t tasks, const Buffers& buffers) {
+    return LaunchRequest{.kernel = launch,
+                         .tasks = tasks,
+                         .buffers = buffers,
+                         .symbols = symbols_,
+                         .pool = &pool,
+                         .scratch = workspace_ + slot_bytes_,
+                         .cycles = &cycles,
+                         .halvings = group.halvings};
+  };
+  if (group.end == group.begin + 1) {
+    return code_.Launch(request(group.begin, group.tasks, BuffersOf(group.begin)));
+  }
+  std::array<Buffers, ir::Plan::kMostJointLaunches> buffers;
+  absl::InlinedVector<LaunchRequest, ir::Plan::kMostJointLaunches> requests;
+  for (int launch = group.begin; launch < group.end; ++launch) {
+    TJ_ASSIGN_OR_RETURN(const int64_t tasks, TaskCount(launch, group.halvings));
+    Buffers& own = buffers[requests.size()];
+    own = BuffersOf(launch);
+    requests.push_back(request(launch, tasks, own));
+  }
+  return code_.LaunchTogether(requests);
 }
 
 absl::Status Execution::Exchange(int launch, Collective& collective, TaskPool& pool,
@@ -191,7 +217,8 @@ void Execution::CountRows(const ExpertMeters& meters) const {
 Buffer Execution::Temporary(int index) const {
   const ir::Plan::Temporary& temporary = plan_.temporaries[index];
   return {.data = workspace_ + offsets_[temporary.slot],
-          .bytes = temporary.bytes.Evaluate(symbols_)};
+          .bytes = index < temporary_bytes_.size() ? temporary_bytes_[index]
+                                                   : temporary.bytes.Evaluate(symbols_)};
 }
 
 Buffers Execution::BuffersOf(int launch) const {

@@ -19,6 +19,8 @@
 
 namespace tilejit::engine {
 
+struct LaunchGroup;
+
 // The loaded code of one specialization, with the plan that runs it.
 class Executable {
  public:
@@ -65,8 +67,8 @@ class Execution {
   absl::Status SaveInputs(DeviceStream& stream) const;
 
   absl::Span<const ir::Plan::Launch> launches() const { return plan_.launches; }
-  absl::StatusOr<int64_t> TaskCount(int launch) const;
-  absl::Status Launch(int launch, int64_t tasks, TaskPool& pool, int64_t& cycles) const;
+  absl::StatusOr<int64_t> TaskCount(int launch, int halvings = 0) const;
+  absl::Status Launch(const LaunchGroup& group, TaskPool& pool, int64_t& cycles) const;
   // In place of Launch, for one that is an exchange.
   absl::Status Exchange(int launch, Collective& collective, TaskPool& pool, int64_t& cycles) const;
   // Replaces Launch and Exchange on a device. Only an exchange uses `peers`.
@@ -95,6 +97,11 @@ class Execution {
   // Where the slots lie in the workspace. The workers' scratch follows them.
   absl::InlinedVector<int64_t, 64> offsets_;
   int64_t slot_bytes_;
+  // The sizes of the first temporaries and grids. Weights push the plan out of the caches, and all
+  // other workers would wait while its polynomials were fetched again between launches.
+  static constexpr size_t kKeptSizes = 64;
+  absl::InlinedVector<int64_t, kKeptSizes> temporary_bytes_;
+  absl::InlinedVector<int64_t, kKeptSizes> task_counts_;
   absl::Span<const Buffer> tensors_;
   std::byte* workspace_ = nullptr;
   int64_t saved_bytes_ = 0;  // The saved inputs end where `workspace_` begins.

@@ -13,29 +13,6 @@ namespace {
 constexpr int64_t kTinyCallNs = 1000;
 constexpr int kUntimedRepeats = 15;
 
-absl::Status RunCode(FunctionState& function, const BoundCall& call, TaskPool& pool) {
-  const Execution& execution = *call.execution;
-  Trace& trace = function.runtime->trace;
-  int64_t launches = 0, cycles = 0;
-  const absl::Cleanup count = [&] {
-    function.meters->launches += launches;
-    if (cycles > 0) function.meters->cycles += cycles;
-  };
-  if (execution.saves_inputs()) execution.SaveInputs(call.operands->layouts());
-  for (int launch = 0; launch < execution.launches().size(); ++launch) {
-    TJ_ASSIGN_OR_RETURN(const int64_t tasks, execution.TaskCount(launch));
-    if (tasks == 0) continue;
-    const bool exchanges = execution.launches()[launch].exchange.has_value();
-    launches += !exchanges;
-    const int64_t start = trace.on() ? Now() : 0;
-    TJ_RETURN_IF_ERROR(exchanges ? execution.Exchange(launch, *call.collective, pool, cycles)
-                                 : execution.Launch(launch, tasks, pool, cycles));
-    if (trace.on()) trace.Add("kernel", execution.launches()[launch].name, start, Now());
-    TJ_RETURN_IF_ERROR(execution.CheckIds(launch));
-  }
-  return absl::OkStatus();
-}
-
 absl::Status RunEigen(FunctionState& function, const BoundCall& call, TaskPool& pool) {
   const Variant& variant = call.choice.variant();
   if (function.runtime->options.target != Target::kEigen) {
@@ -62,10 +39,44 @@ absl::Status RunEigen(FunctionState& function, const BoundCall& call, TaskPool& 
 
 }  // namespace
 
+void TraceGroup(FunctionState& function, const BoundCall& call, const LaunchGroup& group,
+                int64_t start) {
+  const int64_t end = Now();
+  for (int launch = group.begin; launch < group.end; ++launch) {
+    function.runtime->trace.Add("kernel", call.execution->launches()[launch].name, start, end);
+  }
+}
+
+absl::Status RunLaunches(FunctionState& function, const BoundCall& call, int begin, int end,
+                         TaskPool& pool) {
+  const Execution& execution = *call.execution;
+  const bool traces = function.runtime->trace.on();
+  const int workers = pool.workers();
+  int64_t launches = 0, cycles = 0;
+  const absl::Cleanup count = [&] {
+    function.meters->launches += launches;
+    if (cycles > 0) function.meters->cycles += cycles;
+  };
+  while (begin < end) {
+    TJ_ASSIGN_OR_RETURN(const LaunchGroup group, LaunchGroupAt(execution, begin, workers));
+    begin = group.end;
+    if (group.tasks == 0) continue;
+    const bool exchanges = execution.launches()[group.begin].exchange.has_value();
+    if (!exchanges) launches += group.end - group.begin;
+    const int64_t start = traces ? Now() : 0;
+    TJ_RETURN_IF_ERROR(exchanges ? execution.Exchange(group.begin, *call.collective, pool, cycles)
+                                 : execution.Launch(group, pool, cycles));
+    if (traces) TraceGroup(function, call, group, start);
+    TJ_RETURN_IF_ERROR(execution.CheckIds(group.begin));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Execute(FunctionState& function, const BoundCall& call, TaskPool& pool) {
   if (!call.execution) return RunEigen(function, call, pool);
-  return function.runtime->devices ? function.runtime->devices->Run(call)
-                                   : RunCode(function, call, pool);
+  if (function.runtime->devices) return function.runtime->devices->Run(call);
+  if (call.execution->saves_inputs()) call.execution->SaveInputs(call.operands->layouts());
+  return RunLaunches(function, call, 0, call.execution->launches().size(), pool);
 }
 
 void Finish(FunctionState& function, const BoundCall& call, const absl::Status& status,

@@ -1,6 +1,5 @@
 #include "engine/exec/phases.h"
 
-#include <algorithm>
 #include <atomic>
 #include <utility>
 #include <vector>
@@ -13,11 +12,8 @@
 namespace tilejit::engine {
 namespace {
 
-constexpr int kSaveInputs = -1;  // In place of a launch.
-
 struct alignas(64) Phase {
-  int launch = 0;
-  int64_t tasks = 0;
+  LaunchGroup group;  // If it has one task, that runs the launches in order.
   std::atomic<int64_t> taken = 0;
   std::atomic<int64_t> finished = 0;
 };
@@ -89,7 +85,6 @@ class Phases final : public PhasedCall {
     if (status.ok() && ended_ < count_) {
       status = BadInput("phase ", ended_.load(), " of ", count_, " has not run; run each in turn");
     }
-    if (by_launch_) function_.meters->launches += std::max(ended_ - int{saves_inputs_}, 0);
     if (!status.ok()) ++function_.meters->failures;
     Finish(function_, call_, status, start_, end_);
     call_.TellPeers(status);
@@ -99,56 +94,67 @@ class Phases final : public PhasedCall {
   }
 
  private:
-  bool IsLaunch(int launch) const { return by_launch_ && launch != kSaveInputs; }
-
-  // CPU code has a phase for each launch that has tasks. Anything else is one task.
+  // CPU code has a phase for each group that threads can share, and one for all that lies between
+  // two of those. Anything else is one task.
   absl::Status ListPhases() {
     by_launch_ = call_.execution && function_.runtime->options.target == Target::kCpu;
-    saves_inputs_ = by_launch_ && call_.execution->saves_inputs();
-    const int launches = by_launch_ ? call_.execution->launches().size() : 1;
+    const int launches = by_launch_ ? call_.execution->launches().size() : 0;
     if (std::ssize(phases_) <= launches) phases_ = std::vector<Phase>(launches + 1);
     count_ = ended_ = 0;
     start_ = end_ = Now();
     failed_.clear();
-    for (int launch = saves_inputs_ ? kSaveInputs : 0; launch < launches; ++launch) {
-      Phase& phase = phases_[count_];
-      TJ_ASSIGN_OR_RETURN(phase.tasks, IsLaunch(launch) ? call_.execution->TaskCount(launch) : 1);
-      phase.launch = launch;
-      phase.taken = phase.finished = 0;
-      count_ += phase.tasks > 0;
+    if (!by_launch_ || call_.execution->saves_inputs()) AddGroup({.tasks = 1});
+    for (int launch = 0; launch < launches;) {
+      TJ_ASSIGN_OR_RETURN(const LaunchGroup group,
+                          LaunchGroupAt(*call_.execution, launch, threads_));
+      if (group.tasks > 0) AddGroup(group);
+      launch = group.end;
     }
     return absl::OkStatus();
   }
 
+  void AddGroup(const LaunchGroup& group) {
+    if (group.tasks == 1 && count_ > 0 && phases_[count_ - 1].group.tasks == 1) {
+      phases_[count_ - 1].group.end = group.end;
+      return;
+    }
+    Phase& phase = phases_[count_++];
+    phase.group = group;
+    phase.taken = phase.finished = 0;
+  }
+
+  absl::Status RunAlone(int index) {
+    SerialPool serial;
+    if (!by_launch_) return Execute(function_, call_, serial);
+    if (index == 0 && call_.execution->saves_inputs()) {
+      call_.execution->SaveInputs(call_.operands->layouts());
+    }
+    const LaunchGroup& group = phases_[index].group;
+    return RunLaunches(function_, call_, group.begin, group.end, serial);
+  }
+
   absl::Status TakeShare(int index, int thread) {
     Phase& phase = phases_[index];
+    const LaunchGroup& group = phase.group;
+    const bool is_shared = group.tasks > 1;
     Share share(phase, thread, threads_);
     const int64_t start = Now();
     absl::Status status;
-    SerialPool serial;
-    int64_t cycles = 0;
-    if (!by_launch_) {
-      share.Run(1, [&](int64_t, int) { status = Execute(function_, call_, serial); });
-    } else if (phase.launch == kSaveInputs) {
-      share.Run(1, [&](int64_t, int) { call_.execution->SaveInputs(call_.operands->layouts()); });
-    } else if (call_.execution->launches()[phase.launch].exchange) {
-      share.Run(1, [&](int64_t, int) {
-        status = call_.execution->Exchange(phase.launch, *call_.collective, serial, cycles);
-      });
+    if (int64_t cycles = 0; is_shared) {
+      status = call_.execution->Launch(group, share, cycles);
     } else {
-      status = call_.execution->Launch(phase.launch, phase.tasks, share, cycles);
+      share.Run(1, [&](int64_t, int) { status = RunAlone(index); });
     }
     if (!status.ok() || share.done() == 0) return status;
-    const int64_t end = Now();
-    if (IsLaunch(phase.launch)) {
-      const std::string& kernel = call_.execution->launches()[phase.launch].name;
-      function_.runtime->trace.Add("kernel", kernel, start, end);
-    }
+    if (is_shared && function_.runtime->trace.on()) TraceGroup(function_, call_, group, start);
     // Whoever finishes the last task ends the phase.
-    if ((phase.finished += share.done()) < phase.tasks) return absl::OkStatus();
+    if ((phase.finished += share.done()) < group.tasks) return absl::OkStatus();
     if (index == 0) start_ = start;
-    end_ = end;
-    if (IsLaunch(phase.launch)) TJ_RETURN_IF_ERROR(call_.execution->CheckIds(phase.launch));
+    end_ = Now();
+    if (is_shared) {
+      function_.meters->launches += group.end - group.begin;
+      TJ_RETURN_IF_ERROR(call_.execution->CheckIds(group.begin));
+    }
     ++ended_;
     return absl::OkStatus();
   }
@@ -158,7 +164,6 @@ class Phases final : public PhasedCall {
   bool begun_ = false;
   int threads_ = 1;
   bool by_launch_ = false;
-  bool saves_inputs_ = false;
   std::vector<Phase> phases_;  // Kept between calls, so that a warm one allocates nothing.
   int count_ = 0;
   std::atomic<int> ended_ = 0;

@@ -11,6 +11,15 @@
 namespace tilejit::ir {
 namespace {
 
+// Whether any of these masks or bounds has values of its own for each head.
+template <typename Rule>
+bool HeadsDiffer(const LoweringContext& context, const std::vector<Rule>& rules) {
+  return std::ranges::any_of(rules, [&](const Rule& rule) {
+    const Shape& shape = context.node(rule.node).shape;
+    return shape.size() > 2 && shape.end()[-3] != 1;
+  });
+}
+
 // One task's tiles. If the keys are cut into parts, the kernel that sums a part and the one that
 // merges them each have one of these.
 class AttentionTask {
@@ -36,7 +45,8 @@ class AttentionTask {
         heads_(domain.outer.empty() ? 1 : domain.outer.back().step),
         width_{0, *group.shape.back().constant(), *group.shape.back().constant()},
         tiles_(out, group, domain),
-        queries_(out.Spread(domain.rows.extent, {schedule.queries})) {
+        queries_(out.Spread(domain.rows.extent,
+                            {.step = schedule.queries, .least_step = LeastQueries()})) {
     tiles_.SetRowsInRuns(queries_, heads_);
     FindKeys();
   }
@@ -92,6 +102,7 @@ class AttentionTask {
 
  private:
   static constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  static constexpr int64_t kKeyGranule = 16;  // The widest vector of scores.
 
   const Node& node(NodeId id) const { return context_.node(id); }
   tile::TileType Over(DType dtype, const Piece& cols, tile::Space space = tile::Space::kVec) const {
@@ -103,6 +114,13 @@ class AttentionTask {
     return out_.Make<tile::op::Reduce>(column, op, tile);
   }
 
+  // Tasks may be halved only if a query's blocks begin where they would with any other queries.
+  int64_t LeastQueries() const {
+    const bool begin_at_0 = std::ranges::all_of(attention_.bounds, &Attention::Bound::is_end);
+    const bool same_blocks = schedule_.parts == 1 && (begin_at_0 || schedule_.aligns_blocks);
+    return same_blocks ? schedule_.least_queries : 0;
+  }
+
   // Narrows the keys to those that the bounds let some query of the task see.
   void FindKeys() {
     end_ = out_.Size(node(attention_.scores).shape.back());
@@ -112,15 +130,16 @@ class AttentionTask {
       Index& limit = bound.is_end ? end_ : begin_;
       limit = out_.Arith(bound.is_end ? kMin : kMax, {limit, key});
     }
-    const int64_t granule = schedule_.aligns_blocks ? schedule_.keys : 16;
+    const int64_t granule = schedule_.aligns_blocks ? schedule_.keys : kKeyGranule;
     if (begin_ != 0) begin_ = out_.Mul(out_.Arith(kDiv, {begin_, granule}), granule);
   }
 
-  // Whole blocks, and enough of them to be worth a task.
+  // An equal share of the keys, but at least a block, to be worth a task.
   Index PartLength() {
-    const int64_t round = schedule_.parts * schedule_.keys;
-    const Index keys = out_.Arith(kMax, {out_.Arith(kSub, {end_, begin_}), round + 1});
-    return out_.Mul(out_.Arith(kDiv, {out_.Add(keys, round - 1), round}), schedule_.keys);
+    const int64_t round = schedule_.parts * kKeyGranule;
+    const Index keys =
+        out_.Arith(kMax, {out_.Arith(kSub, {end_, begin_}), schedule_.parts * schedule_.keys});
+    return out_.Mul(out_.Arith(kDiv, {out_.Add(keys, round - 1), round}), kKeyGranule);
   }
 
   Piece InPart(Index part, Sum sum) {
@@ -161,11 +180,7 @@ class AttentionTask {
   // One past the last of the keys that the masks let a query see, or 0.
   Index EndOfSeen(const Piece& keys) {
     Evaluator masks = tiles_;
-    const bool heads_differ = std::ranges::any_of(attention_.masks, [&](Attention::Mask mask) {
-      const Shape& shape = node(mask.node).shape;
-      return shape.size() > 2 && shape.end()[-3] != 1;
-    });
-    if (!heads_differ) masks.SetRowsInRuns(queries_, 1);
+    if (!HeadsDiffer(context_, attention_.masks)) masks.SetRowsInRuns(queries_, 1);
     Value ends =
         out_.Make<tile::op::Iota>(TileOver(DType::kI32, {}, keys), out_.Add(keys.start, 1));
     for (const auto [id, kind] : attention_.masks) {
@@ -279,21 +294,25 @@ void EmitAttentionKernel(LoweringContext& context, const FusionGroup& group,
   const AttentionSchedule schedule = context.target().ScheduleAttention(
       {std::max<int64_t>(batches / heads, 1), heads,
        std::max<int64_t>(context.Typical(domain.rows.extent), 1)});
-  const auto launch = [&](std::string launch_name, absl::FunctionRef<void(AttentionTask&)> body) {
-    LaunchBuilder out(context);
-    AttentionTask task(out, group, domain, schedule);
-    body(task);
-    std::move(out).Submit(std::move(launch_name));
-  };
+  LaunchBuilder out(context);
   if (schedule.parts == 1) {
-    return launch(name, [](AttentionTask& task) { task.Finish(task.SumAll()); });
+    AttentionTask task(out, group, domain, schedule);
+    task.Finish(task.SumAll());
+    return std::move(out).Submit(name);
   }
   Shape shape = group.shape;
   shape.back() = schedule.parts * AttentionTask::PartPitch(width);
   const Placement partial{context.NewTemporary(DType::kF32, ElementCount(shape)), 0,
                           DenseStrides(shape)};
-  launch(name, [&](AttentionTask& task) { task.SumPart(partial); });
-  launch("merge_" + name, [&](AttentionTask& task) { task.Finish(task.MergeParts(partial)); });
+  AttentionTask(out, group, domain, schedule).SumPart(partial);
+  std::move(out).Submit(name);
+
+  // Heads share nothing in the merge, unless their bounds together have placed the parts.
+  if (heads > 1 && !HeadsDiffer(context, attention.bounds)) domain.outer.back().step = 1;
+  LaunchBuilder merge(context);
+  AttentionTask task(merge, group, domain, schedule);
+  task.Finish(task.MergeParts(partial));
+  std::move(merge).Submit("merge_" + name);
 }
 
 }  // namespace tilejit::ir

@@ -152,7 +152,9 @@ void MatmulKernel::ShareQuantizing(int64_t cols, int64_t group_bytes) {
   }
   const int64_t rows = context_.Typical(ElementCount(x.shape)) / depth;
   const int64_t uses = context_.Typical(domain_.rows.extent);
-  if (rows > uses || uses * CeilDiv(context_.Typical(width()), cols) < kLeastRepeats * rows) return;
+  const int64_t repeats = uses * CeilDiv(context_.Typical(width()), cols);
+  const bool is_made = context_.quantized_rows().contains({source, format});
+  if (!is_made && (rows > uses || repeats < kLeastRepeats * rows)) return;
 
   // An odd number of cache lines keeps a strip's rows in different sets.
   const int64_t pitch =
@@ -169,8 +171,8 @@ void MatmulKernel::ForEachTask(const MatmulTiles& tiles,
                                absl::FunctionRef<void(const Piece&)> task) {
   tiles_ = tiles;
   if (operands_.offsets) return ForEachGroupedTask(task);
-  set_rows(out_.Spread(domain_.rows.extent, Cut(tiles_.rows)));
-  task(out_.Spread(width(), Cut(tiles_.cols)));
+  set_rows(out_.Spread(domain_.rows.extent, Cut(tiles_.rows, tiles_.least_rows)));
+  task(out_.Spread(width(), Cut(tiles_.cols, tiles_.least_cols)));
 }
 
 void MatmulKernel::ForEachGroupedTask(absl::FunctionRef<void(const Piece&)> task) {
@@ -183,7 +185,7 @@ void MatmulKernel::ForEachGroupedTask(absl::FunctionRef<void(const Piece&)> task
   const int table = out_.Bind(EmitWorkTable(context_, *operands_.offsets, axis), Access::kIn);
 
   const Index entry = out_.Mul(out_.SpreadGroups(axis), kWorkEntrySize);
-  const Piece cols = out_.Spread(width(), Cut(tiles_.cols));
+  const Piece cols = out_.Spread(width(), Cut(tiles_.cols, tiles_.least_cols));
   const Index count = out_.Read(table, out_.Add(entry, 2));
   out_.If(out_.Less(0, count), [&] {
     expert_ = group_number_ = out_.Read(table, entry);

@@ -21,6 +21,9 @@ struct MatmulTiles {
   // If set, operands are loaded to the mat space in these layouts, and moved from there.
   std::optional<tile::Layout> left_stage;
   std::optional<tile::Layout> right_stage;
+  // See GridAxis::least_step. The rows of a grouped matmul keep their step.
+  int64_t least_rows = 0;
+  int64_t least_cols = 0;
 };
 
 // Where a matmul's left operand lies, aligned with its result.
@@ -73,7 +76,7 @@ class MatmulKernel {
   const primitive::Matmul& op() const { return *first_.As<primitive::Matmul>(); }
   DType RightType(NodeId matmul) const;
   int64_t experts() const;
-  tile::Tiling Cut(int64_t step) const { return {step, tiles_.granule}; }
+  tile::Tiling Cut(int64_t step, int64_t least = 0) const { return {step, tiles_.granule, least}; }
   bool HasEpilogue() const;
   std::optional<Placement> EncodeMxOperand();
 

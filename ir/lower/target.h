@@ -58,6 +58,7 @@ struct AttentionSchedule {
   bool packs = true;  // Keys and values are copied to panels, and not multiplied where they lie.
   // Blocks begin at multiples of `keys`, so that no query's bits depend on what another sees.
   bool aligns_blocks = false;
+  int64_t least_queries = 0;  // See GridAxis::least_step.
 };
 
 class MatmulKernel;

@@ -379,9 +379,9 @@ TEST_F(ServingTest, AHostsThreadsCanDriveThePhases) {
 TEST_F(ServingTest, PhasesThatAreMisusedRunNothingAndSaySo) {
   const auto function = Make();
   const auto call = function->MakePhasedCall();
-  float x = 1, y = 7;
+  float x[] = {1, 1}, y[] = {7, 7};
   const auto drive = [&](std::initializer_list<std::pair<int, int>> steps) {
-    TJ_RETURN_IF_ERROR(call->Begin({F32(&x, {1, 1})}, {F32(&y, {1, 1})}).status());
+    TJ_RETURN_IF_ERROR(call->Begin({F32(x, {2, 1})}, {F32(y, {2, 1})}).status());
     for (const auto& [phase, thread] : steps) call->Run(phase, thread);
     return call->End();
   };
@@ -390,12 +390,24 @@ TEST_F(ServingTest, PhasesThatAreMisusedRunNothingAndSaySo) {
   EXPECT_THAT(drive({{1, 0}, {0, 0}, {1, 0}}), bad("phase 1 began before phase 0"));
   EXPECT_THAT(drive({{0, 1}}), bad("for thread 1"));
   EXPECT_THAT(drive({{0, 0}, {0, 0}}), bad("phase 1 of 2 has not run"));
-  EXPECT_EQ(y, 7);
+  EXPECT_THAT(y, Each(7));
   const test::AllocationWatch watch;
   const absl::Status status = drive({{0, 0}, {1, 0}});
   EXPECT_EQ(watch.count(), 0);
   EXPECT_OK(status);
+  EXPECT_THAT(y, Each(2));
+}
+
+TEST_F(ServingTest, LoneTasksInARowAreOnePhase) {
+  const auto function = Make();
+  const auto call = function->MakePhasedCall();
+  float x = 1, y = 7;
+  ASSERT_OK_AND_ASSIGN(const int phases, call->Begin({F32(&x, {1, 1})}, {F32(&y, {1, 1})}));
+  EXPECT_EQ(phases, 1);
+  call->Run(0, 0);
+  EXPECT_OK(call->End());
   EXPECT_EQ(y, 2);
+  EXPECT_EQ(function->counters().launches, 2);
 }
 
 }  // namespace

@@ -66,7 +66,7 @@ absl::StatusOr<Arrays> RunPacked(Subject& subject, const Arrays& inputs, Storage
     views[i] = stored[i].view();
     views[i].packing = packing;
   }
-  return subject.RunOnViews(views, {storage.others});
+  return subject.RunOnViews(views, {storage.others}, storage.pool);
 }
 
 absl::Status CheckWithPacking(Subject& subject, const Sizes& sizes, const Arrays& inputs,

@@ -11,6 +11,7 @@ struct Storage {
   Layout packed = Layout::kDense;  // Or kSliced, by expert.
   Layout others = Layout::kDense;
   bool foreign = false;  // Whether to ignore the packing that the target asks for.
+  TaskPool* pool = nullptr;
 };
 
 // Packs the inputs with "packed" in their names, but not their scales or zero points. If the target

@@ -80,8 +80,8 @@ TEST_F(Serving, PhasesOutliveTheirFunctionAndNeedOnlyANumberOfThreads) {
   tilejit::Context context;
   context.pool = &pool;
   ASSERT_STREQ(phases.begin({{x_, {3, 1}}, {ids_, {3, 1}}}, {{y_, {3, 1}}}, context).message(), "");
-  EXPECT_GT(phases.count(), 1);
-  for (int phase = 0; phase < phases.count(); ++phase) phases.run(phase, phase % 4);
+  EXPECT_EQ(phases.count(), 1);  // Each of its kernels is a lone task.
+  for (int phase = 0; phase < phases.count(); ++phase) phases.run(phase, 3);
   EXPECT_STREQ(phases.end().message(), "");
   EXPECT_THAT(y_, ElementsAre(1, 2, 3));
 }
