@@ -138,12 +138,7 @@ Arg Translator::Extents(const Axes& axes) {
 
 Value Translator::Reshape(Value value, const Axes& axes) { return reshape(value, Extents(axes)); }
 
-Value Translator::Arange(const Size& size) {
-  const tilejit_argument count = Extent(size).argument;
-  Value value{translation_.graph.handle()};
-  tilejit_graph_op(value.graph, "arange", &count, 1, &value.id, 1);
-  return value;
-}
+Value Translator::Arange(const Size& size) { return translation_.graph.arange(Extent(size)); }
 
 Value Translator::Tile(Value value, int axis, int64_t period, const Size& size) {
   const Value place = Arange(size);
