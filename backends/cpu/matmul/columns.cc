@@ -1,5 +1,7 @@
 #include "backends/cpu/matmul/columns.h"
 
+#include <deque>
+
 #include "absl/strings/str_cat.h"
 
 #include "backends/cpu/matmul/fetch.h"
@@ -12,6 +14,10 @@ namespace {
 
 using ir::DType;
 using llvm::Value;
+
+bool HasSmallUnits(const Scheme& scheme) {
+  return scheme.format->unit_values() <= 2 * ir::kActivationGroup;
+}
 
 class ColumnWriter {
  public:
@@ -37,27 +43,45 @@ class ColumnWriter {
   using LineAt = absl::FunctionRef<Value*(int line)>;
 
   void WriteColumns() {
-    const WeightRows weights(e_, call_.weights, e_.Int(0), lanes_);
+    const int runs = call_.runs;
+    std::deque<WeightRows> weights;
+    std::vector<SweepPlace> ahead;
     Value* units = e_.Div(call_.weights.depth, format_.unit_values());
-    const SweepPlace ahead = Ahead(units);
+    // The last run may end early, and the last vector of a packed weight then stands in.
+    Value* last = e_.RoundDown(e_.Add(call_.weights.count, -1), lanes_);
+    for (int run = 0; run < runs; ++run) {
+      Value* first = RowOfRun(call_.index, run);
+      weights.emplace_back(e_, call_.weights, run == 0 ? first : e_.Min(first, last), lanes_);
+      ahead.push_back(Ahead(first, units));
+    }
     const int lines = ir::CeilDiv(lanes_ * format_.unit_bytes(), kCacheLine);
-    LlvmValues totals(left_.size(), e_.Zeros(DType::kF32, lanes_));
+    LlvmValues totals(left_.size() * runs, e_.Zeros(DType::kF32, lanes_));
     totals = e_.Loop(e_.Int(0), units, 1, totals, [&](Value* unit, const LlvmValues& so_far) {
-      ColumnDecoder decoder(e_, format_, weights, unit);
-      Value* start = ahead(unit);
-      return AddUnits(
-          decoder, unit, lines, [&](int line) { return e_.At(start, line * kCacheLine); }, so_far);
+      std::deque<ColumnDecoder> owned;
+      std::vector<ColumnDecoder*> decoders;
+      LlvmValues starts;
+      for (int run = 0; run < runs; ++run) {
+        decoders.push_back(&owned.emplace_back(e_, format_, weights[run], unit));
+        starts.push_back(ahead[run](unit));
+      }
+      const auto line_at = [&](int line) {
+        return e_.At(starts[line % runs], line / runs * kCacheLine);
+      };
+      return AddUnits(decoders, unit, runs * lines, line_at, so_far);
     });
-    for (const auto [acc, total] : llvm::zip(RowPointers(e_, call_.acc, left_.size()), totals)) {
-      AddTo(e_, DType::kF32, acc, total, call_.overwrites);
+    const LlvmValues acc = RowPointers(e_, call_.acc, left_.size());
+    for (int i = 0; i < std::ssize(totals); ++i) {
+      AddTo(e_, DType::kF32, e_.At(acc[i / runs], RowOfRun(call_.index, i % runs), kWordBytes),
+            totals[i], call_.overwrites);
     }
   }
+
+  Value* RowOfRun(Value* index, int run) { return e_.CreateAdd(index, e_.Mul(call_.length, run)); }
 
   void WriteRuns(Value* index) {
     const int parts = call_.parts;
     LlvmValues rows;
-    for (int run = 0; run < kColumnRuns; ++run)
-      rows.push_back(e_.CreateAdd(index, e_.Mul(call_.length, run)));
+    for (int run = 0; run < kColumnRuns; ++run) rows.push_back(RowOfRun(index, run));
     const WeightRows weights(e_, call_.weights, rows, parts, format_);
     Value* units = e_.Div(call_.weights.depth, format_.unit_values());
     const int lines = ir::CeilDiv(parts * format_.unit_bytes(), kCacheLine);
@@ -70,7 +94,7 @@ class ColumnWriter {
         return e_.At(e_.At(weights.starts()[line / lines * parts], ahead),
                      line % lines * kCacheLine);
       };
-      return AddUnits(decoder, unit, kColumnRuns * lines, line_at, so_far);
+      return AddUnits({&decoder}, unit, kColumnRuns * lines, line_at, so_far);
     });
     for (const auto [acc, total] : llvm::zip(RowPointers(e_, call_.acc, left_.size()), totals)) {
       Lanes sums(e_, total);
@@ -87,20 +111,27 @@ class ColumnWriter {
 
   // Where to fetch from while a unit is multiplied. Memory delivers most when it is read in order,
   // so rows that are read side by side are fetched one after another, a call ahead.
-  SweepPlace Ahead(Value* units) {
-    const Rows rows = call_.weights.rows;
+  SweepPlace Ahead(Value* first, Value* units) {
+    const Rows rows = call_.weights.rows.From(e_, first);
     if (!call_.weights.packed) {
-      return Sweep(e_, rows.From(e_, e_.Int(lanes_)), lanes_, e_.Mul(units, format_.unit_bytes()),
-                   units);
+      const SweepPlace sweep =
+          Sweep(e_, rows.From(e_, e_.Int(lanes_)), lanes_, e_.Mul(units, format_.unit_bytes()),
+                e_.CreateMul(units, call_.turns));
+      return [this, sweep, earlier = e_.CreateMul(units, call_.turn)](Value* unit) {
+        return sweep(e_.CreateAdd(earlier, unit));
+      };
     }
-    return [this, rows](Value* unit) {
-      return e_.At(e_.At(rows.base, kBytesAhead), unit, lanes_ * format_.unit_bytes());
-    };
+    const int64_t step = lanes_ * format_.unit_bytes();
+    // A unit's words are read in any order, so the margin counts from its end. The loads of several
+    // left rows keep the processor from fetching ahead by itself, so those need more.
+    const int64_t margin = step + (left_.size() == 1 || call_.runs > 1 ? 2 : 4) * kBytesAhead / 3;
+    const SweepPlace offset = SharedSweep(e_, step, units, call_.turn, call_.turns, margin);
+    return [this, rows, offset](Value* unit) { return e_.At(rows.base, offset(unit)); };
   }
 
   // Fetches `lines` meanwhile, spread over the groups.
-  LlvmValues AddUnits(ColumnDecoder& decoder, Value* unit, int lines, LineAt line_at,
-                      LlvmValues totals) {
+  LlvmValues AddUnits(llvm::ArrayRef<ColumnDecoder*> decoders, Value* unit, int lines,
+                      LineAt line_at, LlvmValues totals) {
     const int values = format_.unit_values(), group = GroupValues(format_, call_.weights);
     Value* left_at = e_.Mul(unit, layout_.RowBytes(values));
     for (int first = 0, line = 0; first < values; first += group) {
@@ -109,25 +140,29 @@ class ColumnWriter {
       LlvmValues left;
       for (Value* row : left_)
         left.push_back(e_.At(e_.At(row, left_at), layout_.RowBytes(first) * call_.parts));
-      scheme_.quantizes_left ? AddCodes(decoder, first, left, totals)
-                             : AddFloats(decoder, first, left, totals);
+      scheme_.quantizes_left ? AddCodes(decoders, first, left, totals)
+                             : AddFloats(*decoders[0], first, left, totals);
     }
     return totals;
   }
 
-  void AddCodes(ColumnDecoder& decoder, int first, const LlvmValues& left, LlvmValues& totals) {
-    GroupSums sums(e_, scheme_, left, /*vectors=*/1, call_.parts);
-    if (left.size() <= 2) sums.UseTwoChains();
-    decoder.ForEachQuad(first, scheme_.bias, [&](int quad, Value* codes) {
-      ForEachWordOfQuad(e_, scheme_, quad, codes,
-                        [&](int word, Value* right) { sums.Add(word, {right}); });
-    });
-    const ScaleFactors factors = decoder.Factors(first);
-    Value* scale = factors.ScaleOrOne(e_, lanes_);
-    Value* offset = factors.Offset(e_);
-    for (int row = 0; row < std::ssize(totals); ++row) {
-      totals[row] =
-          sums.AddScaled(row, 0, [&] { return scale; }, [&] { return offset; }, totals[row]);
+  void AddCodes(llvm::ArrayRef<ColumnDecoder*> decoders, int first, const LlvmValues& left,
+                LlvmValues& totals) {
+    const int vectors = std::ssize(decoders);
+    GroupSums sums(e_, scheme_, left, vectors, call_.parts);
+    if (totals.size() <= 2) sums.UseTwoChains();
+    ForEachWordOfGroup(e_, scheme_, decoders, first,
+                       [&](int word, const LlvmValues& right) { sums.Add(word, right); });
+    LlvmValues scales, offsets;
+    for (ColumnDecoder* decoder : decoders) {
+      const ScaleFactors factors = decoder->Factors(first);
+      scales.push_back(factors.ScaleOrOne(e_, lanes_));
+      offsets.push_back(factors.Offset(e_));
+    }
+    for (int i = 0; i < std::ssize(totals); ++i) {
+      const int v = i % vectors;
+      totals[i] = sums.AddScaled(
+          i / vectors, v, [&] { return scales[v]; }, [&] { return offsets[v]; }, totals[i]);
     }
   }
 
@@ -155,11 +190,19 @@ class ColumnWriter {
 
 }  // namespace
 
+// Such a block's multiplies leave half of the vector units idle. Large units would be unrolled
+// into more code than the front end can deliver.
+bool DecodesForFree(const Isa& isa, const Scheme& scheme, bool packed) {
+  return packed && KeepsTotals(isa, scheme) && scheme.multiply->accumulates &&
+         !scheme.format->has_separate_scales() && HasSmallUnits(scheme);
+}
+
 // A row takes two registers. Each row count is a microkernel with a whole unit unrolled in it, so
 // large units get fewer, to bound the time that they take to compile.
 int ColumnRows(const Isa& isa, const Scheme& scheme) {
-  if (scheme.format->unit_values() <= 2 * ir::kActivationGroup) return isa.registers / 4;
-  return scheme.quantizes_left && !scheme.format->code.parts[0].codebook ? 4 : 2;
+  if (HasSmallUnits(scheme)) return isa.registers / 4;
+  if (!scheme.quantizes_left || scheme.format->code.parts[0].codebook) return 2;
+  return KeepsTotals(isa, scheme) ? kRowsWithTotals : 4;
 }
 
 int ColumnParts(const Isa& isa, const Scheme& scheme, bool packed, int64_t depth) {
@@ -171,11 +214,16 @@ int ColumnParts(const Isa& isa, const Scheme& scheme, bool packed, int64_t depth
 void CallColumns(Emitter& e, const Scheme& scheme, int rows, ColumnCall call) {
   const std::string name =
       absl::StrCat("columns.", scheme.Name(), ".", rows, call.parts > 1 ? ".runs" : "",
-                   call.overwrites ? ".first" : "", call.weights.Name());
-  std::vector<Value**> arguments = {&call.acc.base, &call.acc.pitch, &call.left.base,
-                                    &call.left.pitch};
+                   call.parts == 1 && call.runs > 1 ? ".wide" : "", call.overwrites ? ".first" : "",
+                   call.weights.Name());
+  std::vector<Value**> arguments = {&call.acc.base,   &call.acc.pitch, &call.left.base,
+                                    &call.left.pitch, &call.index,     &call.length};
   llvm::append_range(arguments, call.weights.Fields());
-  if (call.parts > 1) arguments.insert(arguments.end(), {&call.index, &call.length, &call.ahead});
+  if (call.parts > 1) {
+    arguments.push_back(&call.ahead);
+  } else {
+    arguments.insert(arguments.end(), {&call.turn, &call.turns});
+  }
   CallOutlined(e, name, arguments,
                [&](Emitter& inside) { ColumnWriter(inside, scheme, rows, call).Write(); });
 }

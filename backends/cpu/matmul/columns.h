@@ -4,7 +4,9 @@
 #include "backends/cpu/weights/weights.h"
 
 // Matmuls that decode a quantized weight in registers, with a unit of it in each lane. It is the
-// form for a few left rows, unless those are floats and the weight is not packed: see dots.h.
+// form for a few left rows, unless those are floats and the weight is not packed: see dots.h. If
+// DecodesForFree, it serves many rows too, with a vector from each of kColumnRuns runs of the
+// weight.
 //
 // Each lane has a row of its own, and so a column of the result. Small units that are not packed
 // are read faster in long runs, so kColumnRuns rows then share the lanes, each with consecutive
@@ -19,6 +21,10 @@ inline bool HasColumnForm(const Scheme& scheme, bool packed) {
   return scheme.format && (scheme.quantizes_left || packed);
 }
 
+// Whether a weight is decoded in the time that its multiplies take anyway, given enough left rows.
+// Panels then have nothing to save.
+bool DecodesForFree(const Isa& isa, const Scheme& scheme, bool packed);
+
 // The most left rows that one call takes.
 int ColumnRows(const Isa& isa, const Scheme& scheme);
 
@@ -26,16 +32,21 @@ int ColumnRows(const Isa& isa, const Scheme& scheme);
 int ColumnParts(const Isa& isa, const Scheme& scheme, bool packed, int64_t depth);
 
 struct ColumnCall {
-  Rows acc;   // With one part, it writes a whole vector of each row.
+  Rows acc;   // With one part, it writes whole vectors of each row.
   Rows left;  // In LeftLayout::ForWords.
-  // With one part, it takes a vector's lanes of their rows, and fetches those that follow.
   Weights weights;
-  int parts = 1;
-  // With several parts, as in DotCall.
-  llvm::Value* index = nullptr;
-  llvm::Value* length = nullptr;
-  llvm::Value* ahead = nullptr;
-  bool overwrites = false;  // `acc` holds nothing yet.
+  int parts;
+  // The weight's rows are cut into `runs` of `length`, and a call starts at row `index` of each.
+  // With one part, it takes a vector's lanes of rows from there.
+  int runs;
+  llvm::Value* length;
+  llvm::Value* index;
+  bool overwrites;  // `acc` holds nothing yet.
+  // With several parts: from a row to the later one that is fetched meanwhile, in bytes.
+  llvm::Value* ahead;
+  // The calls for the same weight rows share the fetching: this is call `turn` of `turns`.
+  llvm::Value* turn;
+  llvm::Value* turns;
 };
 
 void CallColumns(Emitter& e, const Scheme& scheme, int rows, ColumnCall call);

@@ -35,17 +35,12 @@ TripFetcher RowFetcher(Emitter& e, const Scheme& scheme, const PanelCall& call, 
   };
 }
 
-// The turns together fetch a panel's worth at an even pace. They start just so far ahead that the
-// first turn, which reads all of this panel in its share of their time, never catches up.
 TripFetcher PackedFetcher(Emitter& e, const Scheme& scheme, const PanelCall& call, Value* trips) {
   const int64_t bytes = TripBytes(e.isa(), scheme);
   Value* panel_bytes = e.Mul(trips, bytes);
-  Value* pace = Pace(e, bytes, call.turns);
-  Value* share = e.CreateLShr(e.CreateMul(trips, pace), kFractionBits);
-  Value* lead =
-      e.CreateAdd(e.Add(panel_bytes, kBytesAhead), e.CreateMul(e.Add(call.turn, -1), share));
+  const SweepPlace offset = SharedSweep(e, bytes, trips, call.turn, call.turns, kBytesAhead);
   return [=, &e, panel = call.panels.base, next = call.ahead->base](Value* trip) {
-    Value* at = e.CreateAdd(lead, e.CreateLShr(e.CreateMul(trip, pace), kFractionBits));
+    Value* at = offset(trip);
     Value* start = e.CreateSelect(e.CreateICmpSLT(at, panel_bytes), e.At(panel, at),
                                   e.At(next, e.CreateSub(at, panel_bytes)));
     for (int line = 0; line * kCacheLine < bytes; ++line)
@@ -75,6 +70,17 @@ SweepPlace Sweep(Emitter& e, Rows rows, int count, Value* row_bytes, Value* step
     Value* within = e.CreateMul(e.CreateAnd(passed, (1 << kFractionBits) - 1), row_bytes);
     return e.At(rows.Row(e, e.CreateLShr(passed, kFractionBits)),
                 e.CreateLShr(within, kFractionBits));
+  };
+}
+
+SweepPlace SharedSweep(Emitter& e, int64_t step_bytes, Value* steps, Value* turn, Value* turns,
+                       int64_t margin) {
+  Value* pace = Pace(e, step_bytes, turns);
+  Value* share = e.CreateLShr(e.CreateMul(steps, pace), kFractionBits);
+  Value* lead =
+      e.CreateAdd(e.Add(e.Mul(steps, step_bytes), margin), e.CreateMul(e.Add(turn, -1), share));
+  return [=, &e](Value* step) {
+    return e.CreateAdd(lead, e.CreateLShr(e.CreateMul(step, pace), kFractionBits));
   };
 }
 

@@ -9,12 +9,20 @@ using ir::DType;
 using llvm::Value;
 
 // To become i16, bytes are split into the even and the odd ones.
-void ForEachWordOfQuad(Emitter& e, const Scheme& scheme, int index, Value* codes,
-                       absl::FunctionRef<void(int, Value*)> use) {
-  if (scheme.right == DType::kI8) return use(index, codes);
-  const Lanes pairs(e, e.As(DType::kI16, codes));
-  use(2 * index, e.As(DType::kI32, pairs.ShiftLeft(8)));
-  use(2 * index + 1, e.As(DType::kI32, pairs.Masked(~0xFF)));
+void ForEachWordOfGroup(Emitter& e, const Scheme& scheme, llvm::ArrayRef<ColumnDecoder*> decoders,
+                        int first, absl::FunctionRef<void(int, const LlvmValues&)> use) {
+  const int words_per_quad = 4 / scheme.depth_per_word();
+  LlvmValues codes(decoders.size()), words(decoders.size());
+  for (int word = 0; word < scheme.words_per_group(); ++word) {
+    const bool is_even = word % words_per_quad == 0;
+    for (const auto [decoder, quad, vector] : llvm::zip(decoders, codes, words)) {
+      if (is_even) vector = quad = decoder->Codes(first, word / words_per_quad, scheme.bias);
+      if (words_per_quad == 1) continue;
+      const Lanes pairs(e, e.As(DType::kI16, quad));
+      vector = e.As(DType::kI32, is_even ? pairs.ShiftLeft(8) : pairs.Masked(~0xFF));
+    }
+    use(word, words);
+  }
 }
 
 GroupSums::GroupSums(Emitter& e, const Scheme& scheme, LlvmValues left, int vectors, int parts)

@@ -2,13 +2,14 @@
 
 #include "backends/cpu/matmul/left_rows.h"
 #include "backends/cpu/matmul/scheme.h"
+#include "backends/cpu/weights/column_decoder.h"
 
 namespace tilejit::cpu {
 
-// Calls `use(word, vector)` with the words that the scheme multiplies for quad `index` of a group,
-// given its codes as bytes.
-void ForEachWordOfQuad(Emitter& e, const Scheme& scheme, int index, llvm::Value* codes,
-                       absl::FunctionRef<void(int, llvm::Value*)> use);
+// Calls `use(word, vectors)` for each word that the scheme multiplies in the group that starts at
+// value `first` of a unit, with a vector from each decoder.
+void ForEachWordOfGroup(Emitter& e, const Scheme& scheme, llvm::ArrayRef<ColumnDecoder*> decoders,
+                        int first, absl::FunctionRef<void(int, const LlvmValues&)> use);
 
 // The integer sums of one group of a quantized left operand, for some rows by some vectors of
 // columns.

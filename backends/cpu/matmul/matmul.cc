@@ -34,31 +34,45 @@ void MatmulWriter::Write(const op::Mma& mma) {
   }
   const Scheme scheme = Scheme::For(e_.isa(), frame_.type(mma.left).dtype, right.dtype,
                                     mma.quantize.has_value(), grouping);
-  const std::optional<Rows> by_depth = WholeVectorsByDepth(mma.right);
-  const bool has_panels = !by_depth && (!weights || right.layout != tile::Layout::kColumnMajor);
-  const bool has_columns = !has_panels && !by_depth && HasColumnForm(scheme, weights->packed);
+  const Form form = FormOf(mma.right, scheme, weights);
   // Zeros that no loop carries are not in memory yet, and a kernel that stores each sum once has no
   // need of them.
   const bool is_fresh = !frame_.stored(mma.acc);
-  const bool stores_once =
-      has_panels ? !scheme.quantizes_left || KeepsTotals(e_.isa(), scheme) : has_columns;
+  const bool stores_once = form == Form::kPanels
+                               ? !scheme.quantizes_left || KeepsTotals(e_.isa(), scheme)
+                               : form == Form::kColumns || form == Form::kWideColumns;
   const bool overwrites = is_fresh && frame_.recipe(mma.acc).As<op::Splat>() && stores_once;
   if (is_fresh) {
     const Rows acc = frame_.AllocateLike(mma.acc);
     if (!overwrites) WriteLoopNest(frame_, {{mma.acc, acc}});
     frame_.SetStored(mma.acc, acc);
   }
-  if (has_panels) {
-    WritePanels(mma, scheme, weights, overwrites);
-  } else if (by_depth) {
-    WriteAxpy(mma, *by_depth);
-  } else if (has_columns) {
-    WriteColumns(mma, scheme, *weights, overwrites);
-  } else {
-    WriteDots(mma, scheme, *weights);
+  switch (form) {
+    case Form::kDots:
+      WriteDots(mma, scheme, *weights);
+      break;
+    case Form::kColumns:
+    case Form::kWideColumns:
+      WriteColumns(mma, scheme, *weights, form == Form::kWideColumns, overwrites);
+      break;
+    case Form::kAxpy:
+      WriteAxpy(mma, *WholeVectorsByDepth(mma.right));
+      break;
+    case Form::kPanels:
+      WritePanels(mma, scheme, weights, overwrites);
+      break;
   }
   if (scheme.bias != 0 && !scheme.format) RemoveBias(frame_, mma, scheme);
   frame_.SetStored(mma.result, *frame_.stored(mma.acc));
+}
+
+MatmulWriter::Form MatmulWriter::FormOf(tile::Value right, const Scheme& scheme,
+                                        const std::optional<Weights>& weights) {
+  if (WholeVectorsByDepth(right)) return Form::kAxpy;
+  if (!weights) return Form::kPanels;
+  if (frame_.type(right).layout == tile::Layout::kColumnMajor)
+    return HasColumnForm(scheme, weights->packed) ? Form::kColumns : Form::kDots;
+  return DecodesForFree(e_.isa(), scheme, weights->packed) ? Form::kWideColumns : Form::kPanels;
 }
 
 void MatmulWriter::WriteQuantizedRows(const op::Store& store) {
@@ -186,7 +200,7 @@ void MatmulWriter::WriteAxpy(const op::Mma& mma, Rows weights) {
 
 // The weight rows of one call meet every left row while they are in cache.
 void MatmulWriter::WriteColumns(const op::Mma& mma, const Scheme& scheme, const Weights& weights,
-                                bool overwrites) {
+                                bool wide, bool overwrites) {
   const tile::TileType& type = frame_.type(mma.left);
   const int parts =
       ColumnParts(e_.isa(), scheme, weights.packed, frame_.RangeOf(type.valid_cols).lowest);
@@ -194,28 +208,29 @@ void MatmulWriter::WriteColumns(const op::Mma& mma, const Scheme& scheme, const 
   const std::optional<Rows> in_place = InPlace(mma.left, scheme, parts);
   const Rows left =
       in_place ? *in_place : Converted(mma.left, scheme, LeftLayout::ForWords(scheme, parts));
-  const int height = ColumnRows(e_.isa(), scheme);
-  const auto call_strips = [&](const ColumnCall& whole) {
+  const int height = wide ? kRowsWithTotals : ColumnRows(e_.isa(), scheme);
+  const int runs = parts > 1 || wide ? kColumnRuns : 1;
+  const int step = parts > 1 ? RunRowsPerCall(e_.isa()) : e_.isa().lanes;
+  const int granule = parts > 1 ? 1 : step;
+  Value* length = e_.Mul(e_.CeilDiv(weights.count, runs * granule), granule);
+  Value* ahead = BytesAhead(e_, weights, scheme.WeightBytes(type.cols), runs);
+  e_.Loop(e_.Int(0), length, step, [&](Value* index) {
     ForEachStrip(type.valid_rows, height, [&](const Strip& strip) {
-      ColumnCall call = whole;
-      call.overwrites = overwrites;
-      call.acc = whole.acc.From(e_, strip.first);
-      call.left = whole.left.From(e_, strip.first);
+      const ColumnCall call{acc.From(e_, strip.first),
+                            left.From(e_, strip.first),
+                            weights,
+                            parts,
+                            runs,
+                            length,
+                            index,
+                            overwrites,
+                            ahead,
+                            strip.turn,
+                            strip.turns};
       ForHeight(type.valid_rows, height, strip,
                 [&](int rows) { CallColumns(e_, scheme, rows, call); });
     });
-  };
-  if (parts == 1) {
-    return e_.Loop(e_.Int(0), weights.count, e_.isa().lanes, [&](Value* col) {
-      call_strips({{e_.At(acc.base, col, kWordBytes), acc.pitch},
-                   left,
-                   weights.Part(e_, col, e_.CreateSub(weights.count, col))});
-    });
-  }
-  Value* length = e_.CeilDiv(weights.count, kColumnRuns);
-  Value* ahead = BytesAhead(e_, weights, scheme.WeightBytes(type.cols), kColumnRuns);
-  e_.Loop(e_.Int(0), length, RunRowsPerCall(e_.isa()),
-          [&](Value* index) { call_strips({acc, left, weights, parts, index, length, ahead}); });
+  });
 }
 
 // A few panels are packed and meet every left row, while the weights of the next few are fetched.

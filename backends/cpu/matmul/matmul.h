@@ -19,6 +19,9 @@ class MatmulWriter {
   void WriteQuantizedRows(const tile::op::Store& store);
 
  private:
+  // docs/cpu.md describes these.
+  enum class Form : uint8_t { kDots, kColumns, kWideColumns, kAxpy, kPanels };
+
   // Some consecutive rows of a tile: strip `turn` of `turns`.
   struct Strip {
     llvm::Value* first;
@@ -27,12 +30,13 @@ class MatmulWriter {
     llvm::Value* turns;
   };
 
+  Form FormOf(tile::Value right, const Scheme& scheme, const std::optional<Weights>& weights);
   std::optional<Weights> StoredByRows(tile::Value right);
   std::optional<Rows> WholeVectorsByDepth(tile::Value right);
   void WriteDots(const tile::op::Mma& mma, const Scheme& scheme, const Weights& weights);
   void WriteAxpy(const tile::op::Mma& mma, Rows weights);
   void WriteColumns(const tile::op::Mma& mma, const Scheme& scheme, const Weights& weights,
-                    bool overwrites);
+                    bool wide, bool overwrites);
   void WritePanels(const tile::op::Mma& mma, const Scheme& scheme,
                    const std::optional<Weights>& weights, bool overwrites);
 

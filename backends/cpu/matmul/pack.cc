@@ -95,9 +95,8 @@ class RowPacker {
     const auto put = [&](int line, Value* words) {
       e_.Store(words, e_.At(lines, line * line_bytes_));
     };
-    decoder.ForEachQuad(first, scheme_.bias, [&](int quad, Value* codes) {
-      ForEachWordOfQuad(e_, scheme_, quad, codes, put);
-    });
+    ForEachWordOfGroup(e_, scheme_, {&decoder}, first,
+                       [&](int word, const LlvmValues& vectors) { put(word, vectors[0]); });
     const ScaleFactors factors = decoder.Factors(first);
     put(scheme_.words_per_group(), factors.ScaleOrOne(e_, lanes_));
     if (scheme_.has_offsets) put(scheme_.words_per_group() + 1, factors.Offset(e_));

@@ -97,21 +97,19 @@ Value* ColumnDecoder::LoadTransposed(ir::WeightFormat::Word word) {
   return words_[word.first_byte];
 }
 
-void ColumnDecoder::ForEachQuad(int first, int bias, absl::FunctionRef<void(int, Value*)> use) {
-  const std::vector<Quad> quads = Shifted(quads_, first);
-  for (const auto [i, quad] : llvm::enumerate(quads)) {
-    use(i, reader_.Codes(std::vector<Quad>(e_.isa().lanes, quad), bias));
-  }
+Value* ColumnDecoder::Codes(int first, int index, int bias) {
+  return reader_.Codes(Shifted(std::vector<Quad>(e_.isa().lanes, quads_[index]), first), bias);
 }
 
 void ColumnDecoder::ForEachValue(int first, absl::FunctionRef<void(int, Value*)> use) {
   const ScaleFactors factors = Factors(first);
-  ForEachQuad(first, /*bias=*/0, [&](int i, Value* words) {
+  for (int i = 0; i < std::ssize(quads_); ++i) {
+    Value* words = Codes(first, i, /*bias=*/0);
     for (int byte = 0; byte < 4; ++byte) {
       const Lanes code = Lanes(e_, words).ShiftLeft(24 - 8 * byte).ShiftRight(24);
       use(first + quads_[i][byte], factors.Apply(e_, CodesToFloats(e_, format_, code)));
     }
-  });
+  }
 }
 
 ScaleFactors ColumnDecoder::Factors(int first) {

@@ -17,8 +17,8 @@ class ColumnDecoder {
   ColumnDecoder(const ColumnDecoder&) = delete;
 
   // These take the first value of a group of GroupValues, counted from the unit's start.
-  // Calls `use(i, words)` with the biased codes of each of the group's QuadsOf.
-  void ForEachQuad(int first, int bias, absl::FunctionRef<void(int, llvm::Value*)> use);
+  // The biased codes of quad number `index` of the group's QuadsOf.
+  llvm::Value* Codes(int first, int index, int bias);
   // Calls `use(value, floats)` for each of the group's values, in some order.
   void ForEachValue(int first, absl::FunctionRef<void(int, llvm::Value*)> use);
   ScaleFactors Factors(int first);

@@ -107,6 +107,8 @@ constexpr InnerLoopCase kInnerLoops[] = {
     {"avx512-vnni", "i8", "i8", 8, "dot.i8.i8.8", "vpdpbusd", 16},
     {"avx512-vnni", "f32", "q8_0", 252, "panel.i8.q8_0.6.fetching", "vpdpbusd", 96},
     {"avx512-vnni", "f32", "q4_k", 252, "panel.i8.q4_k.6.fetching", "vpdpbusd", 96},
+    {"avx512-vnni", "f32", "q4_0", 252, "columns.i8.q4_0.6.wide.packed", "vpdpbusd", 96},
+    {"avx512-vnni", "f32", "mxfp4", 252, "columns.i8.mxfp4.6.wide.packed", "vpdpbusd", 96},
     {"avx512-vnni", "f32", "q8_0", 4, "columns.i8.q8_0.4.runs", "vpdpbusd", 32},
     {"avx512-vnni", "f32", "q4_0", 4, "columns.i8.q4_0.4.runs", "vpdpbusd", 32},
     {"avx512-vnni", "f32", "q4_0", 1, "columns.i8.q4_0.1.runs", "vpermt2w", 8},
