@@ -203,7 +203,7 @@ TEST_P(FineTasksTest, GiveTheBitsOfCoarseOnes) {
   const std::pair<std::string, int64_t> cases[] = {
       {Linear("f32[tokens, 1000]", "w: f32[333, 1000]"), 1},
       {Linear("f32[tokens, 40]", "w: bf16[77, 40]"), 259},
-      {Linear("f32[tokens, 128]", "w: f32[150, 128]"), 66},
+      {Linear("f32[tokens, 1024]", "w: f32[50, 1024]"), 66},
       {Linear("f32[259, 40]", "w: f32[tokens, 40]"), 150},
       {Linear("bf16[tokens, 1024]", "packed: bf16[320, 1024]"), 1},
       {Linear("bf16[tokens, 32]", "packed: bf16[96, 32]"), 300},
@@ -219,7 +219,7 @@ TEST_P(FineTasksTest, GiveTheBitsOfCoarseOnes) {
        17},
       {attention + "causal=true)", 300},
       // The second matmul gives this case tasks to halve. The window's own must stay whole.
-      {attention + "window=100)\noutput z = linear(k, k)", 300},
+      {attention + "window=300)\noutput z = linear(k, k)", 400},
   };
   for (const int i : target().Share(std::size(cases), target().name.size())) {
     const auto& [text, tokens] = cases[i];
