@@ -134,11 +134,12 @@ class AttentionTask {
     if (begin_ != 0) begin_ = out_.Mul(out_.Arith(kDiv, {begin_, granule}), granule);
   }
 
-  // An equal share of the keys, but at least a block, to be worth a task.
+  // An equal share of the keys, but at least two blocks: storing and merging the sums of each
+  // single block slows one thread by 2%.
   Index PartLength() {
     const int64_t round = schedule_.parts * kKeyGranule;
-    const Index keys =
-        out_.Arith(kMax, {out_.Arith(kSub, {end_, begin_}), schedule_.parts * schedule_.keys});
+    const int64_t fewest = schedule_.parts * 2 * schedule_.keys;
+    const Index keys = out_.Arith(kMax, {out_.Arith(kSub, {end_, begin_}), fewest});
     return out_.Mul(out_.Arith(kDiv, {out_.Add(keys, round - 1), round}), kKeyGranule);
   }
 

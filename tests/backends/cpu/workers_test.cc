@@ -97,15 +97,23 @@ TEST(Workers, APromptsQueriesAreCutFiner) {
 }
 
 TEST(Workers, EvenTheLastPartOfALongCacheHasKeys) {
-  for (const int64_t keys : {8192, 8700}) {
-    CountingPool whole(1), lossy(1);
-    lossy.drops_a_task = true;
-    ASSERT_OK_AND_ASSIGN(const Arrays a,
-                         RunOn(whole, kAttention, {{"queries", 1}, {"keys", keys}}));
-    ASSERT_OK_AND_ASSIGN(const Arrays b,
-                         RunOn(lossy, kAttention, {{"queries", 1}, {"keys", keys}}));
-    EXPECT_FALSE(CompareBits(a[0], b[0]).ok()) << keys;
-  }
+  const Sizes sizes = {{"queries", 1}, {"keys", 17000}};
+  CountingPool whole(1), lossy(1);
+  lossy.drops_a_task = true;
+  ASSERT_OK_AND_ASSIGN(const Arrays a, RunOn(whole, kAttention, sizes));
+  ASSERT_OK_AND_ASSIGN(const Arrays b, RunOn(lossy, kAttention, sizes));
+  EXPECT_FALSE(CompareBits(a[0], b[0]).ok());
+}
+
+// The heads' windows begin at different keys, and together decide where each part begins.
+TEST(Workers, HeadsWithBoundsOfTheirOwnAreMergedTogether) {
+  ASSERT_OK_AND_ASSIGN(Subject subject, Subject::Make({}, R"(
+      input q: f32[2, 1, 16]
+      input k: f32[1, 1200, 16]
+      first = reshape(arange(2) * 1000 + 50, [2, 1, 1])
+      output y = attention(q, k, k, mask=arange(1200) > first))"));
+  Sharpness sharpness;
+  EXPECT_OK(subject.Check({}, {Layout::kDense}, 1, sharpness));
 }
 
 TEST(Workers, EachHeadsPartsAreMergedByATaskOfItsOwn) {
