@@ -156,6 +156,7 @@ absl::StatusOr<TensorLayout> LayoutOf(absl::string_view name, const Tensor& tens
                       ", but no stride may be negative; pass a copy in forward order");
     }
     if (stride != dense) layout.storage.strided_axes |= 1 << axis;
+    if (stride != dense && stride == 1) layout.storage.unit_axis = axis;
     layout.strides[axis] = stride;
     dense = ir::SaturatingMultiply(stride, layout.sizes[axis]);
   }

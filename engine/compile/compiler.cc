@@ -19,6 +19,7 @@ void AppendStorage(std::string& key, absl::string_view what,
   absl::StrAppend(&key, what, ":");
   for (const ir::Storage& storage : tensors) {
     absl::StrAppend(&key, storage.sliced ? " sliced," : " ", "strided=", storage.strided_axes + 0);
+    if (storage.unit_axis >= 0) absl::StrAppend(&key, ",unit=", storage.unit_axis + 0);
     if (storage.packing) absl::StrAppend(&key, ",packed=", storage.packing.ToString());
   }
   key += "\n";

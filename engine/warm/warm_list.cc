@@ -22,7 +22,7 @@ void AppendStorage(std::string& line, absl::string_view side,
                    const std::vector<ir::Storage>& storages) {
   for (size_t i = 0; i < storages.size(); ++i) {
     // A new way to store a tensor fails to compile here until a list can hold it.
-    const auto [strided_axes, sliced, packing] = storages[i];
+    const auto [strided_axes, sliced, packing, unit_axis] = storages[i];
     const std::string tensor = absl::StrCat(" ", side, ".", declared[i].name);
     if (sliced) absl::StrAppend(&line, tensor, ":sliced");
     if (packing) absl::StrAppend(&line, tensor, ":packed=", packing.ToString());
@@ -31,6 +31,7 @@ void AppendStorage(std::string& line, absl::string_view side,
       if (strided_axes >> axis & 1) axes.push_back(axis);
     }
     if (!axes.empty()) absl::StrAppend(&line, tensor, ":strided=", absl::StrJoin(axes, ","));
+    if (unit_axis >= 0) absl::StrAppend(&line, tensor, ":unit=", unit_axis + 0);
   }
 }
 
@@ -71,6 +72,21 @@ SizeRange RangeOf(WarmSize size) {
   return {ir::LowestSize(size_class), is_last ? size.value : ir::LowestSize(size_class + 1) - 1};
 }
 
+std::vector<WarmCall> CallsToWarm(const WarmGraph& listed) {
+  std::vector<WarmCall> calls = listed.calls;
+  for (const WarmCall& call : listed.calls) {
+    WarmCall transposed = call;
+    for (size_t i = 0; i < call.inputs.size(); ++i) {
+      ir::Storage& storage = transposed.inputs[i];
+      const int64_t axis = std::ssize(listed.graph.inputs()[i].shape) - 2;
+      if (storage.unit_axis < 0 && axis >= 0 && storage.strided_axes >> axis == 0b11)
+        storage.unit_axis = axis;
+    }
+    if (transposed != call) calls.push_back(std::move(transposed));
+  }
+  return calls;
+}
+
 Tensor StandIn(TensorType type, ir::Storage storage) {
   Tensor tensor{.dtype = type.dtype,
                 .shape = std::move(type.shape),
@@ -80,7 +96,8 @@ Tensor StandIn(TensorType type, ir::Storage storage) {
   tensor.strides.resize(tensor.shape.size());
   int64_t dense = 1;
   for (int axis = static_cast<int>(tensor.shape.size()) - 1; axis >= 0; --axis) {
-    tensor.strides[axis] = dense << (storage.strided_axes >> axis & 1);
+    tensor.strides[axis] =
+        axis == storage.unit_axis ? 1 : dense << (storage.strided_axes >> axis & 1);
     dense = tensor.strides[axis] * tensor.shape[axis];
   }
   return tensor;

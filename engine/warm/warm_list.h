@@ -56,6 +56,9 @@ std::string PrintWarmGraph(const ir::Graph& graph);
 std::string PrintWarmList(const WarmList& list);
 
 SizeRange RangeOf(WarmSize size);
+// Release 0.1 recorded a transposed input only as its last two axes strided. A call that has such
+// inputs is therefore warmed up twice: as listed, and with a unit axis for them.
+std::vector<WarmCall> CallsToWarm(const WarmGraph& listed);
 // A tensor with no data that is stored in this way.
 Tensor StandIn(TensorType type, ir::Storage storage);
 

@@ -23,7 +23,8 @@ std::vector<int64_t> Flatten(const ir::Specialization& specialization) {
   for (const auto [dynamic, value] : specialization.dims)
     numbers.push_back(dynamic ? ~value : value);
   for (const auto* storages : {&specialization.inputs, &specialization.outputs}) {
-    for (const ir::Storage& storage : *storages) numbers.push_back(storage.strided_axes);
+    for (const ir::Storage& storage : *storages)
+      numbers.insert(numbers.end(), {storage.strided_axes, storage.unit_axis});
   }
   return numbers;
 }

@@ -140,9 +140,10 @@ absl::Status ReadStorage(absl::string_view word, const std::vector<Declaration>&
     TJ_ASSIGN_OR_RETURN(storage.packing, ReadPacking(how));
     return absl::OkStatus();
   }
-  if (!absl::ConsumePrefix(&how, "strided=")) {
-    return BadInput(
-        "expected ':sliced', ':packed=ROWSxDEPTH' or ':strided=AXIS,...' after the name");
+  const bool is_unit = absl::ConsumePrefix(&how, "unit=");
+  if (!is_unit && !absl::ConsumePrefix(&how, "strided=")) {
+    return BadInput("expected ':sliced', ':packed=ROWSxDEPTH', ':strided=AXIS,...' or ",
+                    "':unit=AXIS' after the name");
   }
   for (absl::string_view number : absl::StrSplit(how, ',')) {
     int axis;
@@ -150,6 +151,7 @@ absl::Status ReadStorage(absl::string_view word, const std::vector<Declaration>&
       return BadInput("an axis is a number from 0 to ", ir::kMaxRank - 1);
     }
     storage.strided_axes |= 1 << axis;
+    if (is_unit) storage.unit_axis = axis;
   }
   return absl::OkStatus();
 }

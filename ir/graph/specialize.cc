@@ -1,6 +1,7 @@
 #include "ir/graph/specialize.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "ir/graph/builder.h"
 #include "ir/graph/packed_weights.h"
@@ -58,6 +59,7 @@ class Specializer {
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       if (!is_strided(axis)) continue;
       strides[axis] = builder_.AddSymbol({absl::StrCat(name, ".stride", axis), kTypicalStride});
+      if (std::cmp_equal(axis, storage.unit_axis)) strides[axis] = 1;
     }
     for (size_t axis = shape.size() - 1; axis-- > 0;) {
       if (!is_strided(axis)) strides[axis] = strides[axis + 1] * shape[axis + 1];

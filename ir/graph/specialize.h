@@ -36,6 +36,9 @@ struct Storage {
   bool sliced = false;
   // For dense inputs that only matmuls read, as their weights.
   Packing packing;
+  // If not -1, a strided axis but the last whose stride is 1, as in a transposed matrix. The code
+  // relies on that, and ignores the axis's symbol.
+  int8_t unit_axis = -1;
   bool operator==(const Storage&) const = default;
 };
 

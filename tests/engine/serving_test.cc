@@ -265,6 +265,23 @@ TEST_F(ServingTest, ARecordedListMakesAFrozenEngineServeTheSameCallsInAnyOrder) 
   EXPECT_EQ(*second.Recorded(), list);
 }
 
+TEST_F(ServingTest, AListCoversATransposedInputWithOrWithoutItsUnitAxis) {
+  const Tensor transposed = F32(nullptr, {3, 4}, {1, 3}), dense = F32(nullptr, {3, 4});
+  options_.disk_cache = false;
+  options_.record = true;
+  const Engine first = NewEngine();
+  ASSERT_OK(MakeFunction(first, kTwice)->Prepare({transposed}, {dense}));
+  ASSERT_OK_AND_ASSIGN(const std::string list, first.Recorded());
+  ASSERT_THAT(list, testing::HasSubstr(" in.x:strided=0,1 in.x:unit=0"));
+  for (const std::string& text : {list, absl::StrReplaceAll(list, {{" in.x:unit=0", ""}})}) {
+    const Engine engine = NewEngine();
+    ASSERT_OK(WarmUp(engine, text));
+    fake_.compiles = 0;
+    ASSERT_OK(MakeFunction(engine, kTwice)->Prepare({transposed}, {dense}));
+    EXPECT_EQ(fake_.compiles, 0) << text;
+  }
+}
+
 TEST_F(ServingTest, AFrozenEngineRecordsItsMisses) {
   options_.on_miss = OnMiss::kFrozen;
   EXPECT_THAT(NewEngine().Recorded(), FailsWith(StatusCode::kInvalidArgument, "records no calls"));

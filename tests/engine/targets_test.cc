@@ -38,9 +38,12 @@ TEST_P(HostTargetTest, HonoursStridesInPlace) {
   EXPECT_THAT(memory, ElementsAre(10, 20, 7, 9, 16, 30, 40, 7, 28, 35, 50, 60, 7, 47, 54));
   ASSERT_OK(function->Run({a, F32(b, {3, 2}, {0, 2})}, {y}));
   EXPECT_THAT(memory, ElementsAre(10, 20, 7, 9, 17, 30, 40, 7, 29, 37, 50, 60, 7, 49, 57));
+  ASSERT_OK(function->Run({a, F32(b, {3, 2}, {0, 3})}, {y}));
+  EXPECT_THAT(memory, ElementsAre(10, 20, 7, 9, 16, 30, 40, 7, 29, 36, 50, 60, 7, 49, 56));
   EXPECT_EQ(function->counters().target, GetParam());
   EXPECT_EQ(function->counters().fallbacks, 0);
-  EXPECT_LE(function->counters().compiles, 1);
+  // One for the transposed b, and one for any other strides.
+  EXPECT_LE(function->counters().compiles, 2);
 }
 
 TEST_P(HostTargetTest, ChangingTokenAndExpertCountsCompileLittle) {
