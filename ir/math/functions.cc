@@ -151,6 +151,17 @@ ReducedAngle ReduceAngle(Scalar a) {
   return {Select(is_small, m.Of(0), quarters), Select(is_small, a, rest + (a - a))};
 }
 
+// Cody and Waite's reduction, with pi / 2 in three parts. The first product is exact only in a
+// fused multiply-add.
+constexpr double kSmallAngle = 1e5;
+ReducedAngle ReduceSmallAngle(Scalar a) {
+  const Scalar shifted = MulAdd(a, a.Of(2 / std::numbers::pi), a.Of(kShifter));
+  const Scalar quarters = shifted - kShifter;
+  for (double part : {0x1.921fb6p0, -0x1.777a5cp-25, -0x1.ee59dap-50})
+    a = MulAdd(quarters, a.Of(-part), a);
+  return {shifted.Bits(), a};
+}
+
 Scalar SineOf(Scalar quarters, Scalar r) {
   const Scalar z = r * r;
   const Scalar sine =
@@ -161,23 +172,31 @@ Scalar SineOf(Scalar quarters, Scalar r) {
   return (value.Bits() ^ (quarters >> 1 << 31)).FromBits();
 }
 
+template <ReducedAngle (*Reduce)(Scalar)>
 Scalar Sin(Scalar x) {
-  const auto [quarters, rest] = ReduceAngle(Abs(x));
+  const auto [quarters, rest] = Reduce(Abs(x));
   // A negative angle's sine is that of its magnitude, half a turn on.
   return SineOf(quarters + ((x.Bits() >> 31) & 2), rest);
 }
 
+template <ReducedAngle (*Reduce)(Scalar)>
 Scalar Cos(Scalar x) {
-  const auto [quarters, rest] = ReduceAngle(Abs(x));
+  const auto [quarters, rest] = Reduce(Abs(x));
   return SineOf(quarters + 1, rest);
+}
+
+ScalarProgram RecordUnary(Scalar (*body)(Scalar)) {
+  return Record(1, DType::kF32, [&](const std::vector<Scalar>& x) { return body(x[0]); });
+}
+
+ScalarFunction ForSmallAngles(Scalar (*body)(Scalar), ScalarFunction function) {
+  function.shortcut = {kSmallAngle, RecordUnary(body)};
+  return function;
 }
 
 ScalarFunction Define(absl::string_view name, int cost, Scalar (*body)(Scalar),
                       absl::string_view doc, bool keeps_integers = false) {
-  return {{name, 1, ScalarKind::kFloat, cost},
-          Record(1, DType::kF32, [&](const std::vector<Scalar>& x) { return body(x[0]); }),
-          doc,
-          keeps_integers};
+  return {{name, 1, ScalarKind::kFloat, cost}, RecordUnary(body), doc, keeps_integers};
 }
 
 ScalarFunction Define(absl::string_view name, int cost, Scalar (*body)(Scalar, Scalar)) {
@@ -195,8 +214,10 @@ absl::Span<const ScalarFunction> Functions() {
       Define("log", 24, Log, "Natural logarithm."),
       Define("tanh", 28, Tanh, "Hyperbolic tangent."),
       Define("erf", 32, Erf, "The error function."),
-      Define("sin", 80, Sin, "Sine, of an angle in radians of any size."),
-      Define("cos", 80, Cos, "Cosine, likewise."),
+      ForSmallAngles(Sin<ReduceSmallAngle>, Define("sin", 80, Sin<ReduceAngle>,
+                                                   "Sine, of an angle in radians of any size.")),
+      ForSmallAngles(Cos<ReduceSmallAngle>,
+                     Define("cos", 80, Cos<ReduceAngle>, "Cosine, likewise.")),
       Define("floor", 4, Floor, "The greatest whole number that is not above x.",
              /*keeps_integers=*/true),
   };

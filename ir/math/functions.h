@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
 
@@ -17,6 +19,13 @@ struct ScalarFunction {
   absl::string_view doc;
   // Whether it leaves whole numbers as they are, so that an integer tensor keeps its type.
   bool keeps_integers = false;
+
+  // A shorter program for magnitudes below a limit, on a machine whose kMulAdd is fused.
+  struct Shortcut {
+    double limit;
+    ScalarProgram program;
+  };
+  std::optional<Shortcut> shortcut;
 };
 
 // In the order of ScalarOp, from kFirstFunction on.

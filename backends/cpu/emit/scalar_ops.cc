@@ -1,5 +1,6 @@
 #include "backends/cpu/emit/scalar_ops.h"
 
+#include "absl/strings/match.h"
 #include "llvm/IR/IntrinsicsX86.h"
 
 #include "backends/cpu/emit/lanes.h"
@@ -82,11 +83,22 @@ Value* Saturate(Lanes x, DType to) {
                         e.CreateFPToSI(raised, type), llvm::ConstantInt::get(type, Highest(to)));
 }
 
+// Vectors divide only floats. One with more bits than the operands gives the same whole part.
+Lanes Quotient(Lanes a, Lanes b, DType dtype) {
+  if (dtype == DType::kI64) return a / b;
+  Emitter& e = a.emitter();
+  llvm::Type* real = llvm::FixedVectorType::get(
+      dtype == DType::kI32 ? e.getDoubleTy() : e.getFloatTy(), LaneCount(a));
+  Value* quotient = e.CreateFDiv(e.CreateSIToFP(a, real), e.CreateSIToFP(b, real));
+  return {e, e.CreateTrunc(e.CreateFPToSI(quotient, e.VectorOf(DType::kI32, LaneCount(a))),
+                           e.VectorOf(dtype, LaneCount(a)))};
+}
+
 // The hardware traps on x / 0 and on the lowest value / -1.
-Lanes DivideIntegers(Lanes a, Lanes b) {
+Lanes DivideIntegers(Lanes a, Lanes b, DType dtype) {
   const Lanes by_zero = b.Equals(b.Of(0));
   const Lanes by_minus_one = b.Equals(b.Of(-1));
-  const Lanes quotient = a / (by_zero | by_minus_one).Select(b.Of(1), b);
+  const Lanes quotient = Quotient(a, (by_zero | by_minus_one).Select(b.Of(1), b), dtype);
   return by_zero.Select(a.Of(0), by_minus_one.Select(a.Of(0) - a, quotient));
 }
 
@@ -101,6 +113,17 @@ Value* LdexpOnAvx512(Lanes x, Lanes n) {
         {part, e.Part(n, first, 16), part, e.getInt16(0xFFFF), e.getInt32(kCurrentRounding)}));
   }
   return e.Join(parts);
+}
+
+// The long program runs only if a lane needs it, and no lane's result depends on the others.
+Value* EmitWithShortcut(Lanes x, const ir::ScalarFunction& function) {
+  Emitter& e = x.emitter();
+  const Lanes is_small = x.Abs().Below(function.shortcut->limit);
+  const Lanes quick(e, EmitProgram(e, function.shortcut->program, {x}));
+  Value* trips = e.CreateZExt(e.CreateNot(e.CreateAndReduce(is_small)), e.getInt64Ty());
+  return e.Loop(e.Int(0), trips, 1, {quick}, [&](Value*, const LlvmValues&) {
+    return LlvmValues{is_small.Select(quick, {e, EmitProgram(e, function.program, {x})})};
+  })[0];
 }
 
 }  // namespace
@@ -147,7 +170,7 @@ Value* EmitScalarOp(Emitter& e, ScalarOp op, const LlvmValues& operands, DType f
     case ScalarOp::kMul:
       return a * b;
     case ScalarOp::kDiv:
-      return real ? a / b : DivideIntegers(a, b);
+      return real ? a / b : DivideIntegers(a, b, from);
     case ScalarOp::kMulAdd:
       return a.MulAdd({e, operands[1]}, b);
       // The inner select is the machine's max or min, which gives b if either is NaN.
@@ -188,7 +211,12 @@ Value* EmitScalarOp(Emitter& e, ScalarOp op, const LlvmValues& operands, DType f
     default:
       break;
   }
-  return EmitProgram(e, FunctionOf(op).program, operands);
+  const ir::ScalarFunction& function = FunctionOf(op);
+  const Isa::Machine& machine = e.isa().machine;
+  const bool fuses =
+      machine.family == Isa::Family::kArm || absl::StrContains(machine.features, "+fma");
+  return function.shortcut && fuses ? EmitWithShortcut(a, function)
+                                    : EmitProgram(e, function.program, operands);
 }
 
 Value* EmitProgram(Emitter& e, const ir::ScalarProgram& program, const LlvmValues& inputs) {
