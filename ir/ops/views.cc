@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 #include <numeric>
 
 #include "ir/ops/families.h"
@@ -114,6 +115,59 @@ absl::Status ExpandSlice(Expansion& call) {
   return call.Return(Slice(x.held, axis, start, *count, step), x.dtype);
 }
 
+// The gather of some tensors that have `axis`, or broadcast along it, by one list of checked ids.
+class Picker {
+ public:
+  Picker(Expr ids, int axis, int rank) : ids_(ids), axis_(axis), rank_(rank) {}
+
+  Expr FromMemory(Expr x) const {
+    // Both get the result's rank, so that the other axes broadcast.
+    Shape spread = ids_.shape();
+    spread.insert(spread.begin(), axis_, 1);
+    spread.resize(rank_ + ids_.rank() - 1, 1);
+    // A reshape reads memory. Computed ids that only gain leading axes can stay in their kernel.
+    const bool in_flight = axis_ == rank_ - 1 && ids_.node().As<primitive::Map>();
+    const Expr aligned = in_flight ? Broadcast(ids_, spread) : Reshape(ids_, spread);
+    return Gather(WithRankOfResult(x), aligned, axis_ + ids_.rank() - 1);
+  }
+
+  // Gathers what `x` is computed from, and computes only the chosen part of it.
+  Expr FromSources(Expr x, int depth = kMaxDepth) {
+    const Node node = x.node();
+    const int own_axis = axis_ - (rank_ - x.rank());
+    if (own_axis < 0) return x;
+    if (node.shape[own_axis] == 1) return ids_.rank() == 1 ? x : WithRankOfResult(x);
+    if (const auto known = picked_.find(x.id()); known != picked_.end()) return known->second;
+    const bool is_row_wise = node.As<primitive::Reduce>() || node.As<primitive::Dequantize>();
+    if (depth == 0 || !(node.As<primitive::Map>() || (is_row_wise && axis_ < rank_ - 1)))
+      return FromMemory(x);
+
+    std::vector<NodeId> operands;
+    for (NodeId operand : node.operands)
+      operands.push_back(FromSources({x.builder(), operand}, depth - 1).id());
+    Shape shape = node.shape;
+    const Shape chosen = ids_.shape();
+    shape.insert(shape.erase(shape.begin() + own_axis), chosen.begin(), chosen.end());
+    shape.insert(shape.begin(), rank_ - x.rank(), 1);
+    return picked_[x.id()] = {x.builder(), x.builder().Add(node.op, operands, node.dtype, shape)};
+  }
+
+ private:
+  static constexpr int kMaxDepth = 32;
+
+  Expr WithRankOfResult(Expr x) const {
+    Shape shape = x.shape();
+    shape.insert(shape.begin(), rank_ - x.rank(), 1);
+    shape.insert(shape.begin() + axis_, ids_.rank() - 1, 1);
+    return Reshape(x, std::move(shape));
+  }
+
+  const Expr ids_;
+  const int axis_;
+  const int rank_;
+  std::map<NodeId, Expr> picked_;
+};
+
 absl::Status ExpandGather(Expansion& call) {
   TJ_ASSIGN_OR_RETURN(const Tensor x, Viewed(call));
   TJ_ASSIGN_OR_RETURN(const int axis, call.Axis(call.integer("axis"), x.rank()));
@@ -121,17 +175,14 @@ absl::Status ExpandGather(Expansion& call) {
     return BadInput(
         "a quantized tensor is gathered in whole rows; choose another axis, or cast it");
   }
-  Shape source = x.held.shape();
-  TJ_ASSIGN_OR_RETURN(const Expr ids, CheckedIds(call, call.tensor("ids"), source[axis], false));
-  // Both get the result's rank, so that the other axes broadcast.
-  source.insert(source.begin() + axis, ids.rank() - 1, 1);
-  Shape spread = ids.shape();
-  spread.insert(spread.begin(), axis, 1);
-  spread.resize(source.size(), 1);
-  // A reshape reads memory. Computed ids that only gain leading axes can stay in their kernel.
-  const bool in_flight = axis == x.rank() - 1 && ids.node().As<primitive::Map>();
-  const Expr aligned = in_flight ? Broadcast(ids, spread) : Reshape(ids, spread);
-  const Expr picked = Gather(Reshape(x.held, source), aligned, axis + ids.rank() - 1);
+  const Dim choices = x.held.shape()[axis];
+  TJ_ASSIGN_OR_RETURN(const Expr ids, CheckedIds(call, call.tensor("ids"), choices, false));
+  const std::vector<int64_t> typical = call.builder().graph().TypicalSymbols();
+  const bool takes_few =
+      ElementCount(ids.shape()).Evaluate(typical) <= choices.Evaluate(typical) / 2;
+  Picker picker(ids, axis, x.rank());
+  const Expr picked =
+      takes_few && choices != 1 ? picker.FromSources(x.held) : picker.FromMemory(x.held);
   TJ_ASSIGN_OR_RETURN(const Tensor y, Dequantized(call, {picked, x.dtype}));
   return call.Return({y});
 }

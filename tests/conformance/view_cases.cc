@@ -43,6 +43,19 @@ std::vector<Case> ViewCases() {
         output rows = gather(x, clamp(any, 0, m - 1))
         output columns = gather(x, maximum(minimum(any, n - 1), 0), axis=1)
         output along = take_along(x, clamp(any - arange(5), 0, n - 1)))"},
+      {"gather_of_computed", {"f32 i32", "bf16 i64"}, R"(
+        input x: $0[m, n]
+        input row: $0[n]
+        input column: $0[m, 1]
+        weight w: q8_0[m, 32]
+        input ids_of_m: $1[2, 3]
+        input ids_of_n: $1[5]
+        table = cast(x, f16) * row + column
+        output rows = gather(table, ids_of_m)
+        output columns = gather(table + arange(n), ids_of_n, axis=1)
+        output centered = gather(x - row_max(x), ids_of_m)
+        output in_rows = gather(x - row_min(x), ids_of_n, axis=1)
+        output decoded = gather(cast(w, f32) * 2, ids_of_m))"},
       {"gather_middle_axis", {"f16 i32"}, R"(
         input x: $0[3, m, n]
         input ids_of_m: $1[2, 2]
