@@ -40,6 +40,8 @@ absl::StatusOr<std::vector<NodeId>> MatmulsOnWeight(const PrimitiveGraph& graph,
       if (!matmul || i != 1) {
         return CannotReadPacked(graph, input, node, "does not take it as the weight of a matmul");
       }
+      if (IsFloat(node.dtype) && !matmul->quantization && !IsFloat(WeightType(graph, node)))
+        return CannotReadPacked(graph, input, node, "converts its integers to floats");
       matmuls.push_back(id);
     }
   }

@@ -139,7 +139,7 @@ struct Scatter {
 };
 
 // (x [.., K], w [N, K]) gives [.., N]. Floats of any types accumulate in f32; integers up to i32
-// accumulate in i32 and wrap. K is at least 1.
+// accumulate in i32 and wrap. An integer w may also meet a float x, as f32. K is at least 1.
 // Batched: (x [.., M, K], w [.., N, K]), whose leading axes broadcast. On the last of those, w may
 // also have a constant size that divides x's, and each of its matrices then serves so many in turn.
 // Grouped: (x [R, K], w [E, N, K], offsets i32 [E + 1]). Rows offsets[e] to offsets[e + 1] meet

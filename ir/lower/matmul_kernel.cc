@@ -129,11 +129,14 @@ MatmulProblem MatmulKernel::Problem() const {
       .most_rows = domain_.rows.extent.constant().value_or(kOverflow)};
   problem.matmuls = static_cast<int>(matmuls_.size());
   problem.has_epilogue = HasEpilogue();
+  problem.cols_contiguous = true;
   problem.is_plain = !operands_.offsets && !mx_codes_ && depth_.constant() && width().constant();
   for (NodeId id : matmuls_) {
     const Node& matmul = context_.node(id);
     if (ByteSize(RightType(id)) > ByteSize(problem.right)) problem.right = RightType(id);
-    problem.depth_contiguous &= context_.views()[MatmulOperands(matmul).w].strides.back() == 1;
+    const Shape& strides = context_.views()[MatmulOperands(matmul).w].strides;
+    problem.depth_contiguous &= strides.back() == 1;
+    problem.cols_contiguous &= strides.end()[-2] == 1;
     if (const Packing packing = matmul.As<primitive::Matmul>()->packing) problem.packing = packing;
   }
   return problem;

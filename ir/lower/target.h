@@ -30,9 +30,10 @@ struct MatmulProblem {
   // The packing of any packed right operand. Steps of columns and depth must be whole blocks of
   // it, or the step of columns must divide one.
   Packing packing;
-  int matmuls = 1;            // How many share the left operand, each with an accumulator.
-  bool has_epilogue = false;  // The accumulators go to the vector unit.
-  bool is_plain = false;      // It has no groups or codes, and a constant width and depth.
+  int matmuls = 1;               // How many share the left operand, each with an accumulator.
+  bool has_epilogue = false;     // The accumulators go to the vector unit.
+  bool is_plain = false;         // It has no groups or codes, and a constant width and depth.
+  bool cols_contiguous = false;  // Every right operand has unit stride along N.
 
   bool operator==(const MatmulProblem&) const = default;
 };

@@ -80,7 +80,7 @@ class MatmulExpansion {
     return absl::OkStatus();
   }
 
-  // Whether an i8 weight can meet floats as it lies, so that no copy of it is converted.
+  // Whether an i8 weight that meets floats can be read as a quantized type, and so be packed.
   bool ReadsAsFormat() const {
     return IsFloat(x_.dtype) && depth().constant().value_or(1) % kActivationGroup == 0 &&
            call_.builder().view(w_.held.id()).strides.back() == 1;
@@ -169,13 +169,15 @@ class MatmulExpansion {
 
   Expr Multiply(DType dtype) {
     const DType accumulator = IsFloat(dtype) ? DType::kF32 : DType::kI32;
-    // An integer meets a float as f32, and a bool meets an integer as i8.
+    // An integer meets a float as f32, and a bool meets an integer as i8. The matmul converts an
+    // integer weight itself, so that no copy of it is made.
     const auto operand = [&](const Tensor& tensor) {
       if (IsFloat(dtype) && !IsFloat(tensor.dtype)) return tensor.AsFloat();
       return tensor.dtype == DType::kBool ? tensor.For(DType::kI8) : tensor.Rounded();
     };
     const Shape shape = ResultWithWidth(columns());
-    std::vector<Expr> others = {quantization_ ? w_.Rounded() : operand(w_)};
+    std::vector<Expr> others = {quantization_ || IsSignedInteger(w_.dtype) ? w_.Rounded()
+                                                                           : operand(w_)};
     if (groups_) others.push_back(groups_->offsets);
     if (block_scales_) others.push_back(*block_scales_);
     if (zero_points_) others.push_back(*zero_points_);

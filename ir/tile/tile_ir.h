@@ -260,7 +260,8 @@ struct Scan {
 };
 
 // acc [m, n] + left [m, k] x right [k, n]. The result takes the place of `acc`, which is used by
-// nothing afterwards. Floats accumulate in f32, integers in i32.
+// nothing afterwards. Floats accumulate in f32, integers in i32. Against floats, an integer `right`
+// is converted to f32.
 struct Mma {
   Value result;
   Value acc;

@@ -419,7 +419,8 @@ class TypeChecker {
             "the operands live in acc, left and right, in that order; move them there");
     Require(type(mma.result) == acc, "the result has the accumulator's type");
     const bool has_format = IsQuantized(right.dtype) || dequantized_.contains(mma.right);
-    for (DType dtype : {left.dtype, has_format ? DType::kF32 : right.dtype}) {
+    const bool converts = IsFloat(acc.dtype) && IsSignedInteger(right.dtype);
+    for (DType dtype : {left.dtype, has_format || converts ? DType::kF32 : right.dtype}) {
       Require(IsFloat(acc.dtype) ? IsFloat(dtype) || IsQuantized(dtype)
                                  : IsSignedInteger(dtype) && ByteSize(dtype) <= 4,
               "floats accumulate in f32, and i8, i16 and i32 in i32");

@@ -14,6 +14,12 @@ std::vector<Case> MatmulCases() {
         input a: $0[m, k]
         weight b: $1[k, n]
         output y = matmul(a, b))"},
+      {"integer_weights", {"f32 i8", "bf16 i16", "f32 i32"}, R"(
+        input x: $0[m, k]
+        weight w: $1[n, k]
+        weight b: $1[k, n]
+        output y = linear(x / 65536, w)
+        output z = matmul(x / 65536, b))"},
       {"linear_of_non_finite", {"f32", "bf16"}, R"(
         input spiked_x: $0[m, k]
         weight spiked_w: $0[n, k]

@@ -32,8 +32,10 @@ void MatmulWriter::Write(const op::Mma& mma) {
   if (weights && weights->blocks) {
     grouping = {GroupValues(FormatOf(right.dtype), *weights), weights->blocks->zeros.has_value()};
   }
-  const Scheme scheme = Scheme::For(e_.isa(), frame_.type(mma.left).dtype, right.dtype,
-                                    mma.quantize.has_value(), grouping);
+  Scheme scheme = Scheme::For(e_.isa(), frame_.type(mma.left).dtype, right.dtype,
+                              mma.quantize.has_value(), grouping);
+  // i8 is a format only if it is loaded as one. Its rows may otherwise have any length and stride.
+  if (!weights || !frame_.recipe(mma.right).As<op::Load>()->format) scheme.format = nullptr;
   const Form form = FormOf(mma.right, scheme, weights);
   // Zeros that no loop carries are not in memory yet, and a kernel that stores each sum once has no
   // need of them.
@@ -56,7 +58,7 @@ void MatmulWriter::Write(const op::Mma& mma) {
       WriteColumns(mma, scheme, *weights, form == Form::kWideColumns, overwrites);
       break;
     case Form::kAxpy:
-      WriteAxpy(mma, *WholeVectorsByDepth(mma.right));
+      WriteAxpy(mma, *frame_.InMemory(mma.right));
       break;
     case Form::kPanels:
       WritePanels(mma, scheme, weights, overwrites);
@@ -68,9 +70,11 @@ void MatmulWriter::Write(const op::Mma& mma) {
 
 MatmulWriter::Form MatmulWriter::FormOf(tile::Value right, const Scheme& scheme,
                                         const std::optional<Weights>& weights) {
-  if (WholeVectorsByDepth(right)) return Form::kAxpy;
+  const tile::Layout layout = frame_.type(right).layout;
+  if (layout == tile::Layout::kRowMajor && IsFloat(scheme.left) && frame_.InMemory(right))
+    return Form::kAxpy;
   if (!weights) return Form::kPanels;
-  if (frame_.type(right).layout == tile::Layout::kColumnMajor)
+  if (layout == tile::Layout::kColumnMajor)
     return HasColumnForm(scheme, weights->packed) ? Form::kColumns : Form::kDots;
   return DecodesForFree(e_.isa(), scheme, weights->packed) ? Form::kWideColumns : Form::kPanels;
 }
@@ -88,13 +92,6 @@ std::optional<Weights> MatmulWriter::StoredByRows(tile::Value right) {
   const bool has_rows =
       load && (load->format || (!load->ids && !load->packed && load->from.row_stride == 1));
   return has_rows ? std::optional(Weights::Of(frame_, *load)) : std::nullopt;
-}
-
-std::optional<Rows> MatmulWriter::WholeVectorsByDepth(tile::Value right) {
-  const tile::TileType& type = frame_.type(right);
-  const bool suits = type.layout == tile::Layout::kRowMajor && IsFloat(type.dtype) &&
-                     frame_.RangeOf(type.valid_cols).multiple % e_.isa().lanes == 0;
-  return suits ? frame_.InMemory(right) : std::nullopt;
 }
 
 Rows MatmulWriter::Converted(tile::Value left, const Scheme& scheme, const LeftLayout& layout) {
@@ -193,6 +190,7 @@ void MatmulWriter::WriteAxpy(const op::Mma& mma, Rows weights) {
                         frame_.Index(right.valid_rows),
                         frame_.Index(right.valid_cols),
                         frame_.RangeOf(right.valid_cols).multiple,
+                        right.cols,
                         right.dtype};
     ForHeight(type.valid_rows, height, strip, [&](int rows) { CallAxpy(e_, rows, call); });
   });

@@ -32,7 +32,6 @@ class MatmulWriter {
 
   Form FormOf(tile::Value right, const Scheme& scheme, const std::optional<Weights>& weights);
   std::optional<Weights> StoredByRows(tile::Value right);
-  std::optional<Rows> WholeVectorsByDepth(tile::Value right);
   void WriteDots(const tile::op::Mma& mma, const Scheme& scheme, const Weights& weights);
   void WriteAxpy(const tile::op::Mma& mma, Rows weights);
   void WriteColumns(const tile::op::Mma& mma, const Scheme& scheme, const Weights& weights,

@@ -27,7 +27,7 @@ Scheme FloatScheme(const Isa& isa, DType left, DType weight) {
   const Multiply* own = left == weight ? FindMultiply(isa, left) : nullptr;
   Scheme scheme = SchemeOf(weight, own ? own : FindMultiply(isa, DType::kF32), DType::kF32);
   if (weight == DType::kBF16) scheme.right = weight;
-  if (!IsFloat(weight)) scheme.format = &FormatOf(weight);
+  if (IsQuantized(weight) || weight == DType::kI8) scheme.format = &FormatOf(weight);
   return scheme;
 }
 
@@ -65,6 +65,7 @@ std::string Scheme::Name() const {
                                             has_offsets == !format->minimums.empty());
   return absl::StrCat(ir::Name(left), ".", ir::Name(weight),
                       quantizes_left && weight == DType::kI8 ? "q" : "",
+                      IsFloat(left) && !format && weight == DType::kI8 ? ".plain" : "",
                       is_usual ? "" : absl::StrCat(".by", group_values, has_offsets ? "z" : ""));
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/matmul/axpy.h"
 #include "backends/cpu/matmul/columns.h"
 #include "backends/cpu/matmul/dots.h"
 #include "backends/cpu/matmul/left_rows.h"
@@ -148,7 +149,7 @@ MatmulSchedule ModelledSchedule(const Isa& isa, const MatmulProblem& problem,
     any_batch.rows = problem.depth_contiguous ? 8 : kPanelBoxRows;
     return has_dots ? DotSchedule(isa, any_batch) : PanelSchedule(isa, any_batch);
   }
-  if (!has_dots) return PanelSchedule(isa, problem);
+  if (!has_dots) return WithAxpy(isa, problem, PanelSchedule(isa, problem));
   // A size class reaches from a quarter of its typical size to twice that, and routing spreads
   // the rows further. A form that no task is likely to need is not compiled.
   const int64_t few = MostDotRows(isa, problem);
