@@ -18,6 +18,7 @@ tilejit_layer(ir
     lower/context.cc lower/dequantize_kernel.cc lower/domain.cc lower/encode_kernel.cc
     lower/evaluator.cc lower/fusion.cc lower/id_kernels.cc lower/lower.cc lower/matmul_kernel.cc
     lower/independence.cc lower/row_kernel.cc lower/slots.cc lower/sort_kernels.cc
+    lower/column_kernel.cc
   PUBLIC
     absl::flat_hash_map absl::function_ref absl::hash absl::span absl::status absl::statusor
     absl::str_format absl::strings)

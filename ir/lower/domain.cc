@@ -44,14 +44,50 @@ bool WeightsVary(const LoweringContext& context, const FusionGroup& group, int a
   });
 }
 
-// Whether nothing in the group cares where a row ends.
-bool IsFlat(const LoweringContext& context, const FusionGroup& group) {
-  return group.kind == FusionGroup::Kind::kElementwise &&
-         std::ranges::none_of(group.nodes, [&](NodeId id) {
-           return context.node(id).As<primitive::Iota>() ||
-                  context.node(id).As<primitive::Table>() ||
-                  context.node(id).As<primitive::Gather>();
-         });
+// Whether a node of the group needs its last axis to be the columns of a tile.
+bool CountsColumns(const LoweringContext& context, const FusionGroup& group) {
+  return std::ranges::any_of(group.nodes, [&](NodeId id) {
+    const Node& node = context.node(id);
+    return node.As<primitive::Iota>() || node.As<primitive::Table>() ||
+           node.As<primitive::Gather>();
+  });
+}
+
+// Whether the elements are adjacent along `axis`, and far apart along `cols`.
+bool RunsAlong(const Shape& strides, const Domain::Axis& axis, const Domain::Axis& cols) {
+  return strides[axis.source] == 1 && strides[cols.source] != 0 && strides[cols.source] != 1;
+}
+
+// If an access is adjacent elements along one of `axes` and not along the columns, makes that axis
+// the last, for the tile's rows. If every access is, it becomes the columns instead.
+void FollowMemory(const LoweringContext& context, const FusionGroup& group,
+                  const std::vector<Shape>& all, std::vector<Domain::Axis>& axes, Domain& domain) {
+  constexpr int64_t kLeastColumns = 4;
+  using enum RowProblem::Form;
+  const auto is_transposed = [&](const Domain::Axis& axis) {
+    return std::ranges::any_of(
+        all, [&](const Shape& strides) { return RunsAlong(strides, axis, domain.cols); });
+  };
+  const auto found = std::ranges::find_if(axes, is_transposed);
+  if (found == axes.end()) return;
+  std::rotate(found, found + 1, axes.end());
+  Domain::Axis& adjacent = axes.back();
+
+  const bool agree = std::ranges::all_of(all, [&](const Shape& strides) {
+    return strides[domain.cols.source] == 0 || strides[adjacent.source] == 0 ||
+           strides[adjacent.source] == 1;
+  });
+  const bool is_elementwise = group.kind == FusionGroup::Kind::kElementwise;
+  const bool may_swap =
+      !CountsColumns(context, group) && context.Typical(adjacent.extent) >= kLeastColumns &&
+      (is_elementwise ||
+       (group.kind == FusionGroup::Kind::kRows && context.abilities().reduce_columns));
+  if (agree && may_swap) {
+    std::swap(adjacent, domain.cols);
+    domain.form = is_elementwise ? kPlain : kColumns;
+  } else {
+    domain.form = is_elementwise ? kTransposes : kTransposesRows;
+  }
 }
 
 // Whether the last of `axes` has few rows, and the one before it would give a tile many more.
@@ -80,7 +116,9 @@ Placement GatherSource(LoweringContext& context, const Node& gather, size_t rank
 
 Domain ChooseDomain(LoweringContext& context, const FusionGroup& group) {
   const std::vector<Shape> all = AllStrides(context, group);
-  const bool flat = IsFlat(context, group);
+  const bool is_elementwise = group.kind == FusionGroup::Kind::kElementwise;
+  // Nothing in a flat group cares where a row ends.
+  const bool flat = is_elementwise && !CountsColumns(context, group);
   // A pointer table's axis stays on the grid: each tile reads through one pointer.
   const int first = group.kind == FusionGroup::Kind::kStack ? 1 : 0;
   const int end = std::ssize(group.shape) - (flat ? 0 : 1);
@@ -113,6 +151,8 @@ Domain ChooseDomain(LoweringContext& context, const FusionGroup& group) {
       IsTallerBefore(context, axes) && std::ranges::all_of(all, has_dense_rows)) {
     std::swap(axes.back(), axes.end()[-2]);
   }
+  if (context.abilities().transpose_tiles && (is_elementwise || group.WalksRows()))
+    FollowMemory(context, group, all, axes, domain);
   if (axes.empty() || !WeightsVary(context, group, axes.back().source)) domain.rows = take_last();
   domain.outer = std::move(axes);
   if (first == 1) domain.outer.insert(domain.outer.begin(), {group.shape[0], 0});

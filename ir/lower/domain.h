@@ -19,6 +19,8 @@ struct Domain {
   std::vector<Axis> outer;
   Axis rows;
   Axis cols;
+  // With kColumns, `rows` is the group's last axis, which is the one that is reduced.
+  RowProblem::Form form = RowProblem::Form::kPlain;
 };
 
 Domain ChooseDomain(LoweringContext& context, const FusionGroup& group);

@@ -8,10 +8,21 @@ namespace tilejit::ir {
 using tile::Piece;
 using tile::Value;
 
+Value ReductionIdentity(tile::KernelBuilder& out, ScalarOp op, const tile::TileType& type) {
+  if (IsFloat(type.dtype)) return out.Make<tile::op::Splat>(type, FloatIdentity(op));
+  return out.Make<tile::op::Splat>(type, tile::Index(IntegerIdentity(op, type.dtype)));
+}
+
 Evaluator::Evaluator(LaunchBuilder& out, const FusionGroup& group, const Domain& domain)
     : out_(out), context_(out.context()), group_(group), domain_(domain) {
   for (const Domain::Axis& axis : domain.outer)
     outer_.push_back(out.Spread(axis.extent, {axis.step}).start);
+}
+
+void Evaluator::MoveToRow(tile::Index row) {
+  rows_ = {row};
+  std::erase_if(tiles_,
+                [&](const auto& known) { return RowWidth(context_.node(known.first)) != 1; });
 }
 
 void Evaluator::SetRowsInRuns(const Piece& rows, int64_t run) {

@@ -9,6 +9,11 @@
 
 namespace tilejit::ir {
 
+inline Dim RowWidth(const Node& node) { return node.shape.empty() ? 1 : node.shape.back(); }
+
+// A tile that holds what a reduction by `op` gives for no elements.
+tile::Value ReductionIdentity(tile::KernelBuilder& out, ScalarOp op, const tile::TileType& type);
+
 // Computes a group's nodes as tiles, on demand, for one task's rows and some columns. A tile keeps
 // size 1 along an axis on which its node does not vary. Reductions and matmuls are left to the
 // kernel's skeleton, which hands their results back with Define.
@@ -19,6 +24,8 @@ class Evaluator {
 
   const tile::Piece& rows() const { return rows_; }
   void set_rows(const tile::Piece& rows) { rows_ = rows; }
+  // For a domain whose rows are the group's last axis. Forgets the tiles that vary along that.
+  void MoveToRow(tile::Index row);
   // Gives each of `rows` a run of the tiles' rows: `run` indices of the last outer axis, from the
   // task's own on. Tiles that were computed before are forgotten.
   void SetRowsInRuns(const tile::Piece& rows, int64_t run);

@@ -239,7 +239,8 @@ class Fuser {
   }
 
   // A copy that only reorders whole rows, as from [heads, tokens, dim] to [tokens, heads, dim],
-  // needs no kernel: the one that computes the rows can store them in their new places.
+  // needs no kernel: the one that computes the rows can store them in their new places. If the
+  // target transposes tiles, the same goes for any transpose.
   bool LeaveToProducer(NodeId id) {
     const Node& n = node(id);
     const Facts& facts = facts_[id];
@@ -247,10 +248,12 @@ class Fuser {
       return false;
     const Node& view = node(n.operands[0]);
     const auto* transpose = view.As<primitive::Transpose>();
-    if (!transpose || view.shape != n.shape || transpose->axes.back() + 1 != std::ssize(n.shape))
-      return false;
+    if (!transpose || view.shape != n.shape) return false;
     const NodeId source = view.operands[0];
     Facts& producer = facts_[source];
+    const bool keeps_rows = transpose->axes.back() + 1 == std::ssize(n.shape);
+    if (!keeps_rows && (!abilities_.transpose_tiles || !node(source).As<primitive::Map>()))
+      return false;
     const bool is_map = node(source).As<primitive::Map>() && producer.repeat_depth == 0 &&
                         OwnKind(node(source)) != Kind::kStack;
     const bool may_store = std::ranges::all_of(facts.outputs, [&](int output) {

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "ir/lower/context.h"
+#include "ir/lower/domain.h"
 #include "ir/lower/fusion.h"
 
 // The loop skeletons, besides that of matmul_kernel.h. Each adds the launches of one fusion group
@@ -14,6 +15,9 @@ inline constexpr int64_t kIdsPerLine = Plan::kAlignment / sizeof(int32_t);
 
 // Elementwise, row-wise, top-k, scan and stack groups.
 void EmitRowKernel(LoweringContext& context, const FusionGroup& group, std::string name);
+// A row-wise group whose domain has the form kColumns.
+void EmitColumnKernel(LoweringContext& context, const FusionGroup& group, const Domain& domain,
+                      std::string name);
 void EmitAttentionKernel(LoweringContext& context, const FusionGroup& group,
                          const std::string& name);
 void EmitDequantizeKernel(LoweringContext& context, const FusionGroup& group);

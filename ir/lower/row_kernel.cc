@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <iterator>
 #include <limits>
 
@@ -20,11 +22,11 @@ using enum ScalarOp;
 // columns. A row that fits one tile needs no loop, and its sweeps share their values.
 class RowKernel {
  public:
-  RowKernel(LoweringContext& context, const FusionGroup& group)
+  RowKernel(LoweringContext& context, const FusionGroup& group, const Domain& domain)
       : context_(context),
         group_(group),
-        domain_(ChooseDomain(context, group)),
-        schedule_(context.target().Schedule(Problem())),
+        domain_(domain),
+        schedule_(Schedule()),
         out_(context),
         tiles_(out_, group, domain_) {}
 
@@ -43,14 +45,12 @@ class RowKernel {
   }
 
  private:
-  Dim Width(NodeId id) const {
-    const Shape& shape = context_.node(id).shape;
-    return shape.empty() ? 1 : shape.back();
-  }
+  Dim Width(NodeId id) const { return RowWidth(context_.node(id)); }
 
   RowProblem Problem() const {
     RowProblem problem{context_.Typical(domain_.rows.extent), context_.Typical(domain_.cols.extent),
-                       context_.kernel_count()};
+                       context_.kernel_count(), domain_.form};
+    if (domain_.cols.source != std::ssize(group_.shape) - 1) return problem;
     for (NodeId id : group_.nodes) {
       const Node& node = context_.node(id);
       const bool sweeps = node.As<primitive::Reduce>() || node.As<primitive::TopK>();
@@ -58,6 +58,27 @@ class RowKernel {
           std::max(problem.cols, context_.Typical(Width(sweeps ? node.operands[0] : id)));
     }
     return problem;
+  }
+
+  RowSchedule Schedule() const {
+    RowSchedule schedule = context_.target().Schedule(Problem());
+    if (ArgmaxChunk() > 0) schedule.rows = 1;
+    return schedule;
+  }
+
+  bool EndsInArgmax() const {
+    return group_.kind == Kind::kTopK &&
+           IsArgmax(context_.node(group_.stores.back().node), context_.abilities());
+  }
+
+  // The size that balances starting each chunk with reading one again; 0 for no chunks.
+  int64_t ArgmaxChunk() const {
+    constexpr int64_t kLeastWidth = 1024, kChunkOverhead = 128;
+    if (!EndsInArgmax() || domain_.form != RowProblem::Form::kPlain) return 0;
+    const NodeId source = context_.node(group_.stores.back().node).operands[0];
+    const int64_t width = context_.Typical(Width(source));
+    if (width <= kLeastWidth) return 0;
+    return std::bit_floor(static_cast<uint64_t>(std::sqrt(2.0 * kChunkOverhead * width)));
   }
 
   Value Column(DType dtype, std::variant<Index, float> value) {
@@ -72,10 +93,8 @@ class RowKernel {
   Value ReduceRows(ScalarOp op, DType dtype, const Dim& width,
                    absl::FunctionRef<Value(const Piece&)> element) {
     Values init;
-    if (!FitsOneTile(width)) {
-      init.push_back(IsFloat(dtype) ? Column(dtype, FloatIdentity(op))
-                                    : Column(dtype, Index(IntegerIdentity(op, dtype))));
-    }
+    if (!FitsOneTile(width))
+      init.push_back(ReductionIdentity(out_, op, TileOver(dtype, tiles_.rows(), Piece{})));
     return out_.Sweep(width, {schedule_.cols}, init, [&](const Piece& cols, const Values& so_far) {
       const Value tile = element(cols);
       const Value part =
@@ -120,6 +139,7 @@ class RowKernel {
         return Values{};
       });
     }
+    if (EndsInArgmax()) return EmitArgmax(context_.node(group_.stores.back().node).operands[0]);
     if (group_.kind == Kind::kTopK) EmitTopK(group_.stores.back().node);
     if (group_.kind == Kind::kScan) EmitScan(group_.stores.back().node);
   }
@@ -151,6 +171,44 @@ class RowKernel {
       const Value total = out_.Make<tile::op::Reduce>(out_.type(before[0]), kAdd, end);
       return Values{out_.Map(kAdd, {total, before[0]})};
     });
+  }
+
+  // Finds the largest value, and then its first position. Of a long row, only the first chunk that
+  // holds that value is read twice.
+  void EmitArgmax(NodeId source) {
+    const Dim width = Width(source);
+    const DType dtype = IsFloat(context_.node(source).dtype) ? DType::kF32 : DType::kI32;
+    const auto values = [&](const Piece& cols) {
+      return out_.Cast(tiles_.EvaluateFull(source, cols), dtype);
+    };
+    // The largest value is NaN if any is.
+    const auto hits = [&](Value best, const Piece& cols) {
+      const Value x = values(cols);
+      const Value hit = out_.Map(kOr, {out_.Map(kEqual, {x, best}), out_.Map(kNotEqual, {x, x})});
+      const Value positions =
+          out_.Make<tile::op::Iota>(TileOver(DType::kI32, Piece{}, cols), cols.start);
+      return out_.Map(kSelect, {hit, positions, out_.Splat(positions, Highest(DType::kI32))});
+    };
+    const int64_t chunk = ArgmaxChunk();
+    if (chunk == 0) {
+      const Value best = ReduceRows(kMax, dtype, width, values);
+      return StoreLast({}, ReduceRows(kMin, DType::kI32, width,
+                                      [&](const Piece& cols) { return hits(best, cols); }));
+    }
+    const tile::TileType single = TileOver(dtype, Piece{}, Piece{});
+    const Values start = {ReductionIdentity(out_, kMax, single), Column(DType::kI32, 0)};
+    const Values found =
+        out_.Sweep(width, {chunk}, start, [&](const Piece& cols, const Values& last) {
+          const Value part = out_.Make<tile::op::Reduce>(single, kMax, values(cols));
+          const Value wins =
+              out_.Map(kLess, {OrderKey(out_, last[0], false), OrderKey(out_, part, false)});
+          return Values{out_.Map(kMax, {part, last[0]}),
+                        out_.Map(kSelect, {wins, Column(DType::kI32, cols.start), last[1]})};
+        });
+    const Index first = out_.Collapse(kMax, found[1]);
+    const Index rest = out_.Arith(kSub, {out_.Size(width), first});
+    const Piece cols{first, out_.Arith(kMin, {out_.Arith(kMax, {rest, 1}), chunk}), chunk};
+    StoreLast({}, out_.Make<tile::op::Reduce>(out_.type(found[1]), kMin, hits(found[0], cols)));
   }
 
   // Each round takes the least rank among the largest keys, and strikes it out. A rank is the
@@ -246,7 +304,7 @@ class RowKernel {
 
   LoweringContext& context_;
   const FusionGroup& group_;
-  const Domain domain_;
+  const Domain& domain_;
   const RowSchedule schedule_;
   LaunchBuilder out_;
   Evaluator tiles_;
@@ -256,7 +314,10 @@ class RowKernel {
 }  // namespace
 
 void EmitRowKernel(LoweringContext& context, const FusionGroup& group, std::string name) {
-  RowKernel(context, group).Emit(std::move(name));
+  const Domain domain = ChooseDomain(context, group);
+  if (domain.form == RowProblem::Form::kColumns)
+    return EmitColumnKernel(context, group, domain, std::move(name));
+  RowKernel(context, group, domain).Emit(std::move(name));
 }
 
 }  // namespace tilejit::ir

@@ -477,11 +477,19 @@ tile::Value OrderKey(tile::KernelBuilder& out, tile::Value x, bool reversed) {
   return reversed ? out.Map(kNeg, {key}) : key;
 }
 
+bool IsArgmax(const Node& topk, const Target::Abilities& abilities) {
+  return abilities.collapse_tiles && topk.As<primitive::TopK>()->descending &&
+         topk.shape.back() == 1;
+}
+
 bool ChoosesInRounds(const PrimitiveGraph& graph, const Node& topk,
                      const Target::Abilities& abilities) {
   // Starting and ending a round take as long as so many elements.
   constexpr int64_t kRoundOverhead = 200;
   const int64_t width = ExpectedWidth(graph, graph.nodes[topk.operands[0]].shape.back());
+  // Threads should share a row that is longer.
+  constexpr int64_t kLongestArgmax = 1 << 20;
+  if (IsArgmax(topk, abilities) && width <= kLongestArgmax) return true;
   const std::optional<int64_t> k = topk.shape.back().constant();
   return k && SaturatingMultiply(*k, width + kRoundOverhead) <= abilities.topk_round_budget;
 }

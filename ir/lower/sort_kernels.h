@@ -9,6 +9,9 @@ namespace tilejit::ir {
 // narrower than 32 bits, the key's top bits alone tell values apart.
 tile::Value OrderKey(tile::KernelBuilder& out, tile::Value x, bool reversed);
 
+// Whether a TopK only finds the largest value of each row, and the target can do that in one pass.
+bool IsArgmax(const Node& topk, const Target::Abilities& abilities);
+
 // Whether a TopK chooses so few that a row kernel should take a round over the row for each.
 bool ChoosesInRounds(const PrimitiveGraph& graph, const Node& topk,
                      const Target::Abilities& abilities);

@@ -12,9 +12,18 @@ namespace tilejit::ir {
 
 // What a schedule is chosen for. Dynamic sizes appear as the typical value of their size class.
 struct RowProblem {
+  // The last three are only for a target that has the ability.
+  enum class Form : uint8_t {
+    kPlain,
+    kTransposes,      // An elementwise kernel that loads or stores a transposed tile.
+    kTransposesRows,  // The same in a kernel whose tasks own whole rows.
+    kColumns,         // A task walks down `rows`, to reduce each of its columns.
+  };
+
   int64_t rows;
   int64_t cols;    // Of the widest row.
   int kernel = 0;  // The kernel's number in the module.
+  Form form = Form::kPlain;
 };
 
 struct MatmulProblem {
@@ -89,6 +98,14 @@ class Target {
     // How many elements a top-k may visit in all, in a round over the row for each choice, before
     // selecting and sorting is faster.
     int64_t topk_round_budget = 12000;
+    // Load and store a tile whose columns are adjacent elements almost as fast as one whose rows
+    // are.
+    bool transpose_tiles = false;
+    // Reduce the rows of a transposed tensor side by side. That adds in another order than for a
+    // single row, which is never transposed.
+    bool reduce_columns = false;
+    // Collapse a tile to an index at little cost, and so choose what to load next.
+    bool collapse_tiles = false;
   };
 
   virtual ~Target() = default;

@@ -61,6 +61,31 @@ TEST_P(LongRowTest, TopKMatchesTheReference) {
   }
 }
 
+TEST_P(LongRowTest, TheFirstOfTheLargestIsFound) {
+  for (const std::string& type : Types()) {
+    const std::string text = "input x: " + type + "[5, n]\noutput i = row_argmax(x)";
+    EXPECT_TRUE(Passes(Check("dynamic n\n" + text, {1025, 4096, 9001})));
+    EXPECT_TRUE(Passes(Check(text, {2050})));
+  }
+}
+
+// Each width has a layout of its own, and with some the rows are columns in memory.
+TEST_P(LongRowTest, ReductionsAndTransposesCarryOnFromBlockToBlock) {
+  EXPECT_TRUE(Passes(Check(R"(dynamic n
+    input x: i16[5, n]
+    output sums = row_sum(x)
+    output lows = row_min(transpose(x))
+    output turned = transpose(x + 1))",
+                           {1099, 1100, 2054})));
+}
+
+TEST_P(LongRowTest, AFewRowsMeetLongRowsOfAWeight) {
+  EXPECT_TRUE(Passes(Check(R"(
+    input x: bf16[5, n]
+    output y = matmul(transpose(slice(x, start=7, stop=9)), x))",
+                           {1375})));
+}
+
 TEST_P(LongRowTest, SortsMatchTheReference) {
   for (const std::string& type : Types()) {
     const std::string text = absl::Substitute(R"(dynamic n

@@ -86,6 +86,20 @@ std::vector<Case> RowCases() {
         input keep: bool[m, 1]
         codes, scale = quantize(where(keep, spiked, 0))
         output codes, scale)"},
+      {"columns", {"f32", "bf16", "i8", "i64"}, R"(
+        input spiked: $0[m, n]
+        input deep: $0[2, m, n]
+        columns = transpose(spiked)
+        output sum = row_sum(columns)
+        output range = row_max(columns) - row_min(columns)
+        output pooled = row_mean(transpose(deep)))"},
+      {"column_softmax", {"f32", "f16"}, R"(
+        input spiked: $0[m, n]
+        input gamma: $0[m]
+        output down = transpose(softmax(transpose(spiked)))
+        output normed = transpose(rms_norm(transpose(spiked), gamma))
+        output across = softmax(transpose(spiked) * 0.5)
+        output turned = transpose(softmax(spiked)))"},
       {"rows_rank_1", {"f32", "i8"}, R"(
         input x: $0[n]
         output sum = row_sum(x)

@@ -26,7 +26,12 @@ class TestTarget final : public Target {
 
   std::string name() const override { return "test"; }
   Abilities abilities() const override {
-    return {.fuse_epilogues = !cube_, .gather_left_operands = !cube_, .fuse_attention = !cube_};
+    return {.fuse_epilogues = !cube_,
+            .gather_left_operands = !cube_,
+            .fuse_attention = !cube_,
+            .transpose_tiles = !cube_,
+            .reduce_columns = !cube_,
+            .collapse_tiles = !cube_};
   }
   AttentionSchedule ScheduleAttention(const AttentionProblem&) const override { return {4, 16, 1}; }
   RowSchedule Schedule(const RowProblem&) const override { return {8, 128}; }
@@ -205,6 +210,46 @@ TEST(Lowering, OnlyAFewChoicesFromAShortRowTakeARoundEach) {
   EXPECT_THAT(launches(8, 128), SizeIs(1));
   EXPECT_THAT(launches(500, 1000), testing::Contains(HasSubstr("radix_sort")));
   EXPECT_THAT(launches(50, 151936), testing::Contains(HasSubstr("best_of_chunks")));
+}
+
+TEST(Lowering, TheLargestOfALongRowTakesOneKernel) {
+  EXPECT_THAT(Launches(LowerText("input x: f32[t, 151936]\noutput i = row_argmax(x)")), SizeIs(1));
+}
+
+TEST(Lowering, ColumnsAreReducedSideBySideWhereTheyLie) {
+  const Storage transposed{.strided_axes = 0b11, .unit_axis = 0};
+  const std::pair<const char*, Storage> cases[] = {{"row_sum(transpose(x))", {}},
+                                                   {"transpose(softmax(transpose(x)))", {}},
+                                                   {"row_mean(x * x)", transposed}};
+  for (const auto& [expression, storage] : cases) {
+    const Lowered lowered = LowerText(
+        absl::StrCat("input x: bf16[300, 500]\noutput y = ", expression), false, {storage});
+    ASSERT_THAT(lowered.module.kernels, SizeIs(1)) << expression;
+    const tile::Region& body = lowered.module.kernels[0].body;
+    const auto skips = [](const tile::op::Load& load) { return load.from.col_stride != 1; };
+    const auto scatters = [](const tile::op::Store& store) { return store.to.col_stride != 1; };
+    EXPECT_EQ(Count<tile::op::Load>(body, skips), 0) << expression;
+    EXPECT_EQ(Count<tile::op::Store>(body, scatters), 0) << expression;
+  }
+}
+
+TEST(Lowering, AGatherComputesOnlyTheRowsThatItChooses) {
+  for (const char* table : {"cast(w, f32)", "rms_norm(w * 2, g)", "cast(q, f16) + g"}) {
+    const Plan plan = LowerText(absl::StrCat("weight w: bf16[5000, 64]\nweight q: q8_0[5000, 64]\n",
+                                             "weight g: f32[64]\ninput ids: i32[2, 4]\n",
+                                             "output y = gather(", table, ", ids)"))
+                          .plan;
+    for (const Plan::Temporary& temporary : plan.temporaries)
+      EXPECT_LE(*temporary.bytes.constant(), 8 * 64 * 4) << table;
+  }
+}
+
+TEST(Lowering, AnIntegerWeightMeetsFloatsWhereItLies) {
+  for (const char* matmul : {"i8[40, 70]\noutput y = linear", "i8[70, 64]\noutput y = matmul",
+                             "i16[40, 70]\noutput y = linear"}) {
+    const std::string text = absl::StrCat("input x: bf16[t, 70]\nweight w: ", matmul, "(x, w)");
+    EXPECT_THAT(LowerText(text).plan.temporaries, SizeIs(0)) << text;
+  }
 }
 
 TEST(Fusion, ACubeKernelOnlyStoresItsAccumulator) {

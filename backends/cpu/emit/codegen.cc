@@ -8,6 +8,7 @@
 #include "backends/cpu/rows/loop_nest.h"
 #include "backends/cpu/rows/row_reader.h"
 #include "backends/cpu/rows/scan.h"
+#include "backends/cpu/rows/transposed_tiles.h"
 #include "backends/cpu/weights/row_decoder.h"
 
 namespace tilejit::cpu {
@@ -237,6 +238,12 @@ class KernelWriter {
   // What was computed here and stored is read back, which is cheaper than computing it again.
   void Write(const op::Store& store) {
     if (store.quantized_for) return matmuls_.WriteQuantizedRows(store);
+    if (IsTransposed(frame_.type(store.tile), store.to)) {
+      const Rows scratch = frame_.AllocateLike(store.tile);
+      Add({store.tile, scratch});
+      Flush();
+      return StoreTransposedTile(frame_, store.tile, scratch, store.to);
+    }
     Sink sink{store.tile, frame_.RowsAt(store.to), store.to.col_stride};
     sink.address = &store.to;
     if (store.to.col_stride == 1 && llvm::is_contained(computed_here_, store.tile))
@@ -270,6 +277,11 @@ class KernelWriter {
 
   void Write(const op::Mma& mma) { matmuls_.Write(mma); }
 
+  // A right operand is read by its matmul, in whichever order it lies.
+  bool IsPlain(const op::Load& load) const {
+    return !load.ids && !load.format && frame_.type(load.result).space != tile::Space::kRight;
+  }
+
   // Every other op is a recipe, evaluated by the loops that need it.
   void Define(tile::Value tile, const tile::Op& recipe) {
     frame_.SetRecipe(tile, recipe);
@@ -277,6 +289,8 @@ class KernelWriter {
     if (load && load->format && frame_.type(tile).space == tile::Space::kVec) {
       frame_.SetStored(tile, frame_.AllocateLike(tile));
       WriteDequantized(frame_, *load, *frame_.stored(tile));
+    } else if (load && IsPlain(*load) && IsTransposed(frame_.type(tile), load->from)) {
+      frame_.SetStored(tile, LoadTransposedTile(frame_, tile, load->from));
     } else if (frame_.residency(tile).kept) {
       Add({.tile = tile, .to = frame_.AllocateLike(tile), .defines = tile});
     } else if (recipe.As<op::Map>()) {

@@ -163,12 +163,13 @@ LlvmValues ForEachVector(Frame& frame, tile::Index cols, const VectorLoop& loop)
   const bool is_long = loop.most_vectors > 2 && range.highest >= kLongRow;
   int widest = loop.most_vectors * lanes;
   while (!is_long && widest > lanes && range.multiple % widest != 0) widest /= 2;
-  if (range.highest < lanes) widest = 1;
+  const auto narrower = [&](int step) { return step > lanes ? lanes : step > 4 ? 4 : 1; };
+  while (widest > 1 && range.highest < std::min(widest, lanes)) widest = narrower(widest);
 
   Value* end = frame.Index(cols);
   Value* done = e.Int(0);
   LlvmValues carried = loop.start(widest);
-  for (int step = widest;; step = step > lanes ? lanes : 1) {
+  for (int step = widest;; step = narrower(step)) {
     const bool is_last = range.multiple % step == 0;
     Value* stop = is_last ? end : e.RoundDown(end, step);
     carried = e.Loop(

@@ -43,8 +43,8 @@ class RowReader {
   std::map<tile::Value, llvm::Value*> columns_;
 };
 
-// Calls `body(col, lanes)` over [0, cols): on whole vectors, then lane by lane for what is left. No
-// access is masked, and none goes past the valid columns.
+// Calls `body(col, lanes)` over [0, cols): on whole vectors, then on four lanes, then lane by lane.
+// No access is masked, and none goes past the valid columns.
 void ForEachVector(Frame& frame, tile::Index cols, absl::FunctionRef<void(llvm::Value*, int)> body);
 
 // The same, carrying values from one call to the next. Returns the last call's.

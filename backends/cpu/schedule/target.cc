@@ -4,6 +4,7 @@
 
 #include "backends/cpu/matmul/left_rows.h"
 #include "backends/cpu/matmul/panels.h"
+#include "backends/cpu/rows/transposed_tiles.h"
 #include "backends/cpu/schedule/cost_model.h"
 #include "ir/lower/matmul_kernel.h"
 
@@ -62,7 +63,7 @@ ir::RowSchedule CpuTarget::Schedule(const ir::RowProblem& problem) const {
   // What a row kernel keeps between passes stays in the first-level cache: 32 KiB of f32 if that
   // saves cutting a row, and else half.
   const int64_t cols = std::min<int64_t>(8192, ir::RoundUp(std::max<int64_t>(problem.cols, 1), 64));
-  return {std::clamp<int64_t>(4096 / cols, 1, 64), cols};
+  return ForForm(problem, {std::clamp<int64_t>(4096 / cols, 1, 64), cols});
 }
 
 void CpuTarget::EmitMatmul(ir::MatmulKernel& kernel) const {

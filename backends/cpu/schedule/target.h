@@ -41,7 +41,12 @@ class CpuTarget final : public ir::Target {
       : isa_(isa), choose_(std::move(choose)), demands_(demands) {}
 
   std::string name() const override { return "cpu"; }
-  Abilities abilities() const override { return {.fuse_attention = true}; }
+  Abilities abilities() const override {
+    return {.fuse_attention = true,
+            .transpose_tiles = true,
+            .reduce_columns = !demands_.batch_invariant,
+            .collapse_tiles = true};
+  }
   ir::RowSchedule Schedule(const ir::RowProblem& problem) const override;
   void EmitMatmul(ir::MatmulKernel& kernel) const override;
   ir::AttentionSchedule ScheduleAttention(const ir::AttentionProblem& problem) const override;

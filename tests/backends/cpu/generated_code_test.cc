@@ -142,6 +142,32 @@ TEST(GeneratedCode, AValueThatTwoPassesNeedIsComputedOnce) {
   EXPECT_EQ(polynomials("softmax(x)"), polynomials("exp(x)"));
 }
 
+std::string LlvmTextOf(const std::string& source) {
+  const auto graph = test::Specialized(source);
+  return MakeBackendFor(*FindIsa("avx2"))->Emit(*graph, {}, "llvm")->at(0).text;
+}
+
+TEST(GeneratedCode, ATransposeMovesNoSingleElements) {
+  for (const char* expression : {"transpose(x)", "transpose(x * x)", "softmax(transpose(x))"}) {
+    const std::string text =
+        LlvmTextOf(absl::StrCat("input x: bf16[512, 256]\noutput y = ", expression));
+    EXPECT_EQ(Count(text, "load <1 x i16>") + Count(text, "store <1 x i16>"), 0) << expression;
+  }
+}
+
+TEST(GeneratedCode, OneRowAddsUpTheRowsOfAWeightWhereTheyLie) {
+  for (const char* weight : {"f32[512, 1024]", "bf16[512, 1001]", "i8[512, 77]"}) {
+    const std::string text = LlvmTextOf(
+        absl::StrCat("input x: f32[1, 512]\nweight w: ", weight, "\noutput y = matmul(x, w)"));
+    EXPECT_GT(Count(text, "@axpy."), 0) << weight;
+    EXPECT_EQ(Count(text, "@panel."), 0) << weight;
+  }
+}
+
+TEST(GeneratedCode, NarrowIntegersAreDividedInVectors) {
+  EXPECT_EQ(Count(LlvmTextOf("input x: i32[64]\noutput y = 1000 / x"), " sdiv "), 0);
+}
+
 TEST(CpuBackend, EachInstructionSetHasItsOwnFingerprint) {
   std::set<std::string> fingerprints;
   for (const Isa& isa : AllIsas()) fingerprints.insert(MakeBackendFor(isa)->Fingerprint());
