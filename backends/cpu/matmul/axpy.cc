@@ -34,7 +34,8 @@ void WriteAxpyBlock(Emitter& e, int rows, int count, const AxpyCall& call, Value
   const auto step = [&](Value* depth, LlvmValues sums) {
     Value* line = weights.Row(e, depth);
     for (int at = 0; at < vectors * vector_bytes; at += kCacheLine) {
-      e.Prefetch(e.At(e.At(line, weights.pitch, ahead), at), /*level=*/whole_rows ? 1 : 2);
+      e.Prefetch(e.At(e.At(line, weights.pitch, ahead), at),
+                 /*level=*/whole_rows || streams ? 1 : 2);
     }
     LlvmValues right;
     for (int v = 0; v < vectors; ++v) {
