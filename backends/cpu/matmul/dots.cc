@@ -115,8 +115,21 @@ class DotWriter {
     const int bytes = ByteSize(scheme_.weight);
     const LlvmValues copies =
         RowPointers(e_, {e_.StackBytes(cols_ * step_ * bytes), e_.Int(step_ * bytes)}, cols_);
-    for (Value* copy : copies) e_.Store(e_.Zeros(scheme_.weight, step_), copy);
     Value* begin = e_.Mul(step, step_);
+    Value* zeros = e_.Zeros(scheme_.weight, step_);
+    if (e_.isa().Has("+avx512bw") && !e_.isa().emulated) {
+      Value* left_over = e_.CreateSub(call_.weights.depth, begin);
+      Value* bits =
+          e_.CreateTrunc(e_.Add(e_.CreateShl(e_.Int(1), left_over), -1), e_.getIntNTy(step_));
+      Value* mask = e_.CreateBitCast(bits, e_.VectorOf(DType::kBool, step_));
+      for (int col = 0; col < cols_; ++col) {
+        Value* from = e_.At(weights[col].starts()[0], begin, bytes);
+        e_.Store(e_.CreateMaskedLoad(zeros->getType(), from, llvm::Align(1), mask, zeros),
+                 copies[col]);
+      }
+      return PlainStep(copies, step, sums);
+    }
+    for (Value* copy : copies) e_.Store(zeros, copy);
     e_.Loop(begin, call_.weights.depth, 1, [&](Value* depth) {
       for (int col = 0; col < cols_; ++col) {
         e_.Store(e_.Load(scheme_.weight, 1, e_.At(weights[col].starts()[0], depth, bytes)),
