@@ -39,6 +39,32 @@ class IdWalker {
   Index part() const { return part_; }
   void Walk(Visit visit) { Walk(0, 0, out_.Size(from_.offset), visit); }
 
+  // Copies dense ids to `checked` in tiles, and walks only a tile that has one outside [0, limit).
+  void CopyOrWalk(int checked, Index limit, Visit visit) {
+    constexpr int64_t kTileIds = 1024;
+    if (from_.strides != Shape{1}) return Walk(visit);
+    const int buffer = out_.Bind(from_.buffer, Access::kIn);
+    const DType dtype = out_.kernel().buffers[buffer].dtype;
+    const Index count = out_.Size(shape_[0]), offset = out_.Size(from_.offset);
+    const auto [begin, end] = parts_ > 1 ? OwnSpan(count) : std::pair<Index, Index>(0, count);
+    out_.For(begin, end, kTileIds, {}, [&](const Piece& own, const Values&) {
+      const tile::Address from{buffer, out_.Add(offset, own.start), 0, 1};
+      const tile::Value ids = out_.Cast(out_.Load(TileOver(dtype, {}, own), {.from = from}),
+                                        Promote(dtype, DType::kI32));
+      const tile::Value outside =
+          out_.Map(kOr, {out_.Map(kLess, {ids, out_.Splat(ids, 0)}),
+                         out_.Map(kLessEqual, {out_.Splat(ids, limit), ids})});
+      out_.Store({checked, own.start, 0, 1}, out_.Cast(ids, DType::kI32));
+      const tile::Value any = out_.Make<tile::op::Reduce>(TileOver(DType::kI32, {}, {}), kMax,
+                                                          out_.Cast(outside, DType::kI32));
+      out_.If(out_.Collapse(kMax, any), [&] {
+        out_.ForEach(own.start, out_.Add(own.start, own.size),
+                     [&](Index i) { visit(i, out_.Read(buffer, out_.Add(offset, i))); });
+      });
+      return Values{};
+    });
+  }
+
  private:
   std::pair<Index, Index> OwnSpan(Index extent) {
     const int64_t round = parts_ * kIdsPerLine;
@@ -308,7 +334,7 @@ void EmitIdCheck(LoweringContext& context, NodeId check) {
   const Index limit = out.Size(op.limit);
 
   status.Clear();
-  ids.Walk([&](Index position, Index id) {
+  const auto visit = [&](Index position, Index id) {
     // A bad id becomes an empty slot, so a device that runs on regardless stays inside its tensors.
     const Index in_range = out.Arith(kAnd, {out.Less(-1, id), out.Less(id, limit)});
     out.Write(checked, position, out.Arith(kSelect, {in_range, id, -1}));
@@ -317,7 +343,11 @@ void EmitIdCheck(LoweringContext& context, NodeId check) {
                           ? out.Arith(kOr, {out.Less(id, -1), out.Less(out.Add(limit, -1), id)})
                           : out.Arith(kEqual, {in_range, 0});
     out.If(bad, [&] { status.KeepFirst(position, id); });
-  });
+  };
+  constexpr int64_t kLeastIdsForTiles = 128;
+  const bool in_tiles = context.abilities().collapse_tiles && !may_repeat &&
+                        TypicalCount(context, check) >= kLeastIdsForTiles;
+  in_tiles ? ids.CopyOrWalk(checked, limit, visit) : ids.Walk(visit);
   if (may_repeat) DropRepeats(out, checked, node.shape[0], op.limit);
   if (parts == 1) return std::move(out).Submit("check_ids", Plan::IdCheck{check, statuses.index});
   std::move(out).Submit("check_ids");

@@ -223,6 +223,19 @@ TEST_P(FaultTest, BadIdLeavesOutputsUntouched) {
   }
 }
 
+TEST_P(FaultTest, TheFirstBadIdOfALongListIsNamed) {
+  constexpr char kText[] = "input x: f32[9, 1]\ninput ids: i64[2500]\noutput y = gather(x, ids)";
+  for (int64_t id : {int64_t{-1}, int64_t{9}, (int64_t{1} << 32) + 1}) {
+    for (int position : {1024, 2499}) {
+      Values ids(2500, 8);
+      ids[2499] = 777;
+      ids[position] = id;
+      EXPECT_TRUE(
+          Passes(RejectsId(kText, {Literal(kF32, {9, 1}, {1}), Literal(kI64, {2500}, ids)}, id)));
+    }
+  }
+}
+
 TEST_P(FaultTest, BadIdIsFoundThoughTheResultIsEmpty) {
   const Arrays inputs = {Literal(kF32, {3, 0}, {0}), Literal(kI32, {3, 1}, {0, 77, 1})};
   for (const char* dynamic : {"", "dynamic width\n"}) {
