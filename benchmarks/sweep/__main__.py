@@ -50,7 +50,7 @@ def _selected(patterns: list[re.Pattern[str]]) -> Iterator[tuple[str, Case, str,
 
 def _describe(problem: Problem, draw: Draw) -> str:
     call = problem.body.splitlines()[0].split(" = ")[-1]
-    layout = f"; {draw.layout}" * (draw.layout in ("padded", "stepped"))
+    layout = {"padded": "; padded", "stepped": f"; step {draw.step}"}.get(draw.layout, "")
     return f"`{call}` of {', '.join(problem.declarations()[:2])}{layout}"
 
 
@@ -93,7 +93,8 @@ def main() -> int:
 
     torch.set_num_threads(1)
     print(f"Seed {arguments.seed}, on one thread of {host.describe()}.\n", flush=True)
-    cells, failures, unused_ops = [], [], set(tj.ops.__all__)
+    cells, failures = [], []
+    unused_ops = set(tj.ops.__all__) - {"allreduce"}  # That one needs ranks: see ./dev bench-ranks.
     with tempfile.TemporaryDirectory() as cache_dir:
         race = Race(cache_dir)
         for name, case, layout, size in selected:

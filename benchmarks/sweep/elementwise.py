@@ -158,4 +158,3 @@ def cases() -> Iterator[Case]:
     yield Case("scatter", STORED, _scatter)
     yield Case("concat", STORED, _concat)
     yield Case("arange", ("i32",), _arange, ("dense",))
-    yield simple("allreduce", FLOATS, "allreduce(x)", torch.clone, np.copy)  # Of one rank.

@@ -63,6 +63,7 @@ class Draw:
         bits = self.random.randint(*SIZES[size])
         width_bits = self.random.randint(4, bits - 4)
         self.m, self.n = self.about(1 << bits - width_bits), self.about(1 << width_bits)
+        self.step = random.Random(f"{seed} {name} {size}").choice((2, 3, 5))  # If it is stepped.
 
     def about(self, power_of_two: int) -> int:
         """That size, or in a cell of odd sizes one that is near it."""
@@ -86,7 +87,7 @@ class Draw:
         *outer, width = values.shape
         if self.layout == "padded":
             return values.new_zeros(*outer, width + 48)[..., :width].copy_(values)
-        return values.new_zeros(*outer, 2 * width)[..., ::2].copy_(values)
+        return values.new_zeros(*outer, self.step * width)[..., :: self.step].copy_(values)
 
     def matrix(self, dtype: str | None = None, positive: bool = False) -> torch.Tensor:
         return self.laid_out(self.dense(self.m, self.n, dtype=dtype, positive=positive))

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 import tilejit as tj
@@ -38,6 +39,10 @@ def _listed(results: Any) -> list[Any]:
     return list(results) if isinstance(results, tuple | list) else [results]
 
 
+def _as_tensor(result: Any) -> torch.Tensor:
+    return result if isinstance(result, torch.Tensor) else torch.from_numpy(result.copy("K"))
+
+
 def _timer(call: Callable[[], Any]) -> Timer:
     def run(repeats: int) -> float:
         start = time.perf_counter()
@@ -55,8 +60,7 @@ def _expected(problem: Problem) -> list[torch.Tensor]:
 
 
 def _check(name: str, results: Any, expected: list[torch.Tensor], slack: float) -> None:
-    for got, wanted in zip(_listed(results), expected, strict=False):
-        got = got if isinstance(got, torch.Tensor) else torch.from_numpy(got.copy("K"))
+    for got, wanted in zip(map(_as_tensor, _listed(results)), expected, strict=False):
         if got.shape != wanted.shape:
             raise WrongResultError(f"{name} gives {list(got.shape)}, not {list(wanted.shape)}")
         wanted = wanted.to(torch.float32 if got.is_floating_point() else got.dtype)
@@ -85,38 +89,49 @@ class Race:
         """Calls everyone once, and checks the results."""
         expected = _expected(problem)
         tensors = [it.stored if isinstance(it, Quantized) else it for it in problem.inputs.values()]
+        types = {tensor.dtype for tensor in tensors}
+        arrays = [] if torch.bfloat16 in types else [tensor.numpy() for tensor in tensors]
         peers = {f"PyTorch {i}": partial(way, *tensors) for i, way in enumerate(problem.pytorch)}
-        if all(tensor.dtype != torch.bfloat16 for tensor in tensors):
-            arrays = [tensor.numpy() for tensor in tensors]
+        if arrays:
             peers |= {f"NumPy {i}": partial(way, *arrays) for i, way in enumerate(problem.numpy)}
-        # A peer may round at each step, and break ties as it likes. It races all the same.
-        is_narrow = any(tensor.dtype in (torch.float16, torch.bfloat16) for tensor in tensors)
         for name, call in peers.items():
             results = call()
-            if not is_narrow:
+            # In 16 bits, a peer may round at each step and break ties as it likes.
+            if types.isdisjoint({torch.float16, torch.bfloat16}):
                 _check(name, results, expected[:1], problem.tolerance)
         timers = {name: _timer(call) for name, call in peers.items()}
 
+        # A peer chooses the order of its results in memory, so ours take the fastest one's.
+        fastest = min(peers, key=lambda name: timers[name](1), default=None)
+        models = [_as_tensor(it) for it in _listed(peers[fastest]())] if fastest else expected
         function = tj.Function(problem.graph(), self._engine)
-        types = [TYPES[each.dtype] for each in function.infer(*tensors)]
-
-        def outputs() -> list[torch.Tensor]:
-            """In the order of PyTorch's, which for an elementwise op is that of its inputs."""
-            return [torch.empty_like(it, dtype=to) for it, to in zip(expected, types, strict=True)]
-
+        output_types = [TYPES[each.dtype] for each in function.infer(*tensors)]
         for name, target in ((THROUGH_C, "cpu"), ("the fallback", "eigen")):
-            through_c = CFunction(problem, outputs(), target, self._cache_dir)
+            outputs = [
+                torch.empty_like(model, dtype=dtype)
+                for model, dtype in zip(models, output_types, strict=True)
+            ]
+            through_c = CFunction(problem, outputs, target, self._cache_dir)
             stack.callback(through_c.close)
             through_c.time(1)
-            _check(name, through_c.outputs, expected, problem.tolerance)
+            _check(name, outputs, expected, problem.tolerance)
             timers[name] = through_c.time
-        in_order = all(it.is_contiguous() for it in outputs())
 
-        def ours() -> Any:
-            return function(*tensors, out=None if in_order else outputs())
-
+        uses_numpy = bool(arrays) and torch.bfloat16 not in output_types
+        ours = _through_python(function, arrays if uses_numpy else tensors, outputs, uses_numpy)
         _check(THROUGH_PYTHON, ours(), expected, problem.tolerance)
         return timers | {THROUGH_PYTHON: _timer(ours)}
+
+
+def _through_python(
+    function: tj.Function, inputs: list[Any], models: list[torch.Tensor], uses_numpy: bool
+) -> Callable[[], Any]:
+    """A call that makes new outputs, as the peers' calls do, in the order of `models`."""
+    if all(model.is_contiguous() for model in models):
+        return partial(function, *inputs)
+    like = [model.numpy() for model in models] if uses_numpy else models
+    empty_like = np.empty_like if uses_numpy else torch.empty_like
+    return lambda: function(*inputs, out=[empty_like(model) for model in like])
 
 
 def _take_turns(timers: dict[str, Timer], best: dict[str, float], seconds: float) -> Times:
