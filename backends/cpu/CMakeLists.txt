@@ -9,7 +9,8 @@ tilejit_layer(cpu
     schedule/cost_model.cc schedule/sole_kernel.cc schedule/target.cc schedule/tuner.cc
     emit/codegen.cc emit/emitter.cc emit/frame.cc emit/lookup.cc emit/scalar_ops.cc
     emit/transpose.cc
-    rows/loop_nest.cc rows/residency.cc rows/row_reader.cc rows/scan.cc rows/transposed_tiles.cc
+    rows/loop_nest.cc rows/residency.cc rows/row_reader.cc rows/scan.cc
+    rows/argsort.cc rows/strided_load.cc rows/transposed_tiles.cc
     matmul/axpy.cc matmul/bias.cc matmul/columns.cc matmul/dots.cc matmul/fetch.cc
     matmul/group_sums.cc matmul/instructions.cc matmul/left_rows.cc matmul/matmul.cc
     matmul/microkernel.cc matmul/pack.cc matmul/panels.cc matmul/scheme.cc

@@ -44,46 +44,60 @@ bool WeightsVary(const LoweringContext& context, const FusionGroup& group, int a
   });
 }
 
-// Whether a node of the group needs its last axis to be the columns of a tile.
-bool CountsColumns(const LoweringContext& context, const FusionGroup& group) {
-  return std::ranges::any_of(group.nodes, [&](NodeId id) {
-    const Node& node = context.node(id);
-    return node.As<primitive::Iota>() || node.As<primitive::Table>() ||
-           node.As<primitive::Gather>();
-  });
+template <typename... Ops>
+bool HasAny(const LoweringContext& context, const FusionGroup& group) {
+  return std::ranges::any_of(group.nodes,
+                             [&](NodeId id) { return (context.node(id).As<Ops>() || ...); });
 }
 
-// Whether the elements are adjacent along `axis`, and far apart along `cols`.
-bool RunsAlong(const Shape& strides, const Domain::Axis& axis, const Domain::Axis& cols) {
-  return strides[axis.source] == 1 && strides[cols.source] != 0 && strides[cols.source] != 1;
-}
+// How far apart the elements of an access typically lie, along one axis and along the columns.
+struct Spacing {
+  int64_t along;
+  int64_t across;
 
-// If an access is adjacent elements along one of `axes` and not along the columns, makes that axis
-// the last, for the tile's rows. If every access is, it becomes the columns instead.
-void FollowMemory(const LoweringContext& context, const FusionGroup& group,
-                  const std::vector<Shape>& all, std::vector<Domain::Axis>& axes, Domain& domain) {
+  bool IsTransposed() const { return along != 0 && along < across; }
+  bool NeedsColumns() const { return across != 0 && across <= along; }
+};
+
+// If an access runs along one of `axes` rather than along the columns, makes that axis the last,
+// for the tile's rows. If no access runs along the columns, it takes their place instead.
+void FollowMemory(LoweringContext& context, const FusionGroup& group, std::vector<Shape> all,
+                  std::vector<Domain::Axis>& axes, Domain& domain) {
   constexpr int64_t kLeastColumns = 4;
   using enum RowProblem::Form;
-  const auto is_transposed = [&](const Domain::Axis& axis) {
-    return std::ranges::any_of(
-        all, [&](const Shape& strides) { return RunsAlong(strides, axis, domain.cols); });
+  // Ids move along their source too.
+  for (NodeId id : group.nodes) {
+    if (!context.node(id).As<primitive::Gather>()) continue;
+    const NodeId source = context.node(id).operands[0];
+    all.push_back(
+        Aligned(context.Stored(source), context.node(source).shape, group.shape.size()).strides);
+  }
+  const auto spacing = [&](const Shape& strides, const Domain::Axis& axis) {
+    return Spacing{context.Typical(strides[axis.source]),
+                   context.Typical(strides[domain.cols.source])};
   };
-  const auto found = std::ranges::find_if(axes, is_transposed);
-  if (found == axes.end()) return;
+  const auto closeness = [&](const Domain::Axis& axis) {
+    int64_t least = kOverflow;
+    for (const Shape& strides : all) {
+      if (const Spacing own = spacing(strides, axis); own.IsTransposed())
+        least = std::min(least, own.along);
+    }
+    return least;
+  };
+  const auto found = std::ranges::min_element(axes, {}, closeness);
+  if (found == axes.end() || closeness(*found) == kOverflow) return;
   std::rotate(found, found + 1, axes.end());
-  Domain::Axis& adjacent = axes.back();
+  Domain::Axis& fastest = axes.back();
 
-  const bool agree = std::ranges::all_of(all, [&](const Shape& strides) {
-    return strides[domain.cols.source] == 0 || strides[adjacent.source] == 0 ||
-           strides[adjacent.source] == 1;
-  });
   const bool is_elementwise = group.kind == FusionGroup::Kind::kElementwise;
-  const bool may_swap =
-      !CountsColumns(context, group) && context.Typical(adjacent.extent) >= kLeastColumns &&
-      (is_elementwise ||
-       (group.kind == FusionGroup::Kind::kRows && context.abilities().reduce_columns));
-  if (agree && may_swap) {
-    std::swap(adjacent, domain.cols);
+  const bool may_swap = is_elementwise || (group.kind == FusionGroup::Kind::kRows &&
+                                           context.abilities().reduce_columns &&
+                                           !HasAny<primitive::Gather>(context, group));
+  const auto needs_columns = [&](const Shape& it) { return spacing(it, fastest).NeedsColumns(); };
+  if (may_swap && !HasAny<primitive::Iota, primitive::Table>(context, group) &&
+      context.Typical(fastest.extent) >= kLeastColumns &&
+      std::ranges::none_of(all, needs_columns)) {
+    std::swap(fastest, domain.cols);
     domain.form = is_elementwise ? kPlain : kColumns;
   } else {
     domain.form = is_elementwise ? kTransposes : kTransposesRows;
@@ -118,7 +132,8 @@ Domain ChooseDomain(LoweringContext& context, const FusionGroup& group) {
   const std::vector<Shape> all = AllStrides(context, group);
   const bool is_elementwise = group.kind == FusionGroup::Kind::kElementwise;
   // Nothing in a flat group cares where a row ends.
-  const bool flat = is_elementwise && !CountsColumns(context, group);
+  const bool flat = is_elementwise &&
+                    !HasAny<primitive::Iota, primitive::Table, primitive::Gather>(context, group);
   // A pointer table's axis stays on the grid: each tile reads through one pointer.
   const int first = group.kind == FusionGroup::Kind::kStack ? 1 : 0;
   const int end = std::ssize(group.shape) - (flat ? 0 : 1);

@@ -94,7 +94,7 @@ class Fuser {
     if (n.As<primitive::Reduce>()) return Kind::kRows;
     if (n.As<primitive::Scan>()) return Kind::kScan;
     if (n.As<primitive::TopK>()) {
-      return ChoosesInRounds(graph_, n, abilities_) ? Kind::kTopK : Kind::kSort;
+      return ChoosesInRowKernel(graph_, n, abilities_) ? Kind::kTopK : Kind::kSort;
     }
     if (n.As<primitive::CheckIds>()) return Kind::kCheckIds;
     if (n.As<primitive::GroupBy>()) return Kind::kGroupBy;

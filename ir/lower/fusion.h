@@ -15,7 +15,7 @@ struct FusionGroup {
   enum class Kind : uint8_t {
     kElementwise,  // Maps and gathers; every store has the group's shape.
     kRows,         // Maps, gathers and reductions, so a task walks whole rows.
-    kTopK,         // Rows, ending in a top-k that chooses in rounds.
+    kTopK,         // Rows, ending in a top-k of short rows or of few choices.
     kScan,         // Rows, ending in running sums.
     kSort,         // Any other top-k. It reads its rows from memory.
     kMatmul,       // Matmuls that share their left operand, and maps on the results.

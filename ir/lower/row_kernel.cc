@@ -264,6 +264,15 @@ class RowKernel {
         descending && IsFloat(context_.node(source).dtype)) {
       return EmitStrikingTopK(id, *width.constant(), *Width(id).constant());
     }
+    if (FitsOneTile(width) && FitsOneTile(Width(id)) &&
+        SortsInTile(context_.graph(), context_.node(id), context_.abilities())) {
+      const Piece all{0, *width.constant(), *width.constant()};
+      const Piece best{0, *Width(id).constant(), all.box};
+      const Value keys = OrderKey(out_, tiles_.EvaluateFull(source, all), descending);
+      const Value order = out_.Make<tile::op::Argsort>(out_.type(keys), keys);
+      return StoreLast(
+          best, out_.Make<tile::op::Narrow>(TileOver(DType::kI32, tiles_.rows(), best), order));
+    }
     const Index lowest = Lowest(DType::kI32);
     const Index highest = Highest(DType::kI32);
     std::optional<Value> whole_row;

@@ -39,11 +39,27 @@ int64_t ExpectedWidth(const PrimitiveGraph& graph, const Dim& width) {
   return width.constant() || typical < kLongRow ? typical : std::max(typical, kVocabulary);
 }
 
+// In visits of an element.
+int64_t CostOfRounds(const Node& topk, int64_t width) {
+  // Starting and ending a round take as long as so many.
+  constexpr int64_t kRoundOverhead = 200;
+  return SaturatingMultiply(topk.shape.back().constant().value_or(kOverflow),
+                            width + kRoundOverhead);
+}
+
 // The chunk size that balances selecting among chunks with selecting within them; 0 for none.
 int64_t ChunkSize(int64_t width, int64_t k) {
   const auto balanced = static_cast<uint64_t>(std::sqrt(4.0 * width / k));
   const int64_t size = std::bit_floor(std::clamp<uint64_t>(balanced, 16, 256));
   return 2 * k * size <= width ? size : 0;
+}
+
+// In the same unit, with the sort that follows. Fitted on Zen 5.
+int64_t CostOfSelecting(int64_t width, int64_t k) {
+  constexpr int64_t kPerRow = 2000, kPerCandidate = 9, kPerChoice = 28;
+  const int64_t chunk = k > 0 ? ChunkSize(width, k) : 0;
+  const int64_t candidates = k == width ? 0 : chunk > 0 ? width / chunk + k * chunk : width;
+  return kPerRow + width + kPerCandidate * candidates + kPerChoice * k;
 }
 
 // Wide digits save passes over the keys, but each of their counters is cleared and summed.
@@ -482,16 +498,26 @@ bool IsArgmax(const Node& topk, const Target::Abilities& abilities) {
          topk.shape.back() == 1;
 }
 
-bool ChoosesInRounds(const PrimitiveGraph& graph, const Node& topk,
-                     const Target::Abilities& abilities) {
-  // Starting and ending a round take as long as so many elements.
-  constexpr int64_t kRoundOverhead = 200;
-  const int64_t width = ExpectedWidth(graph, graph.nodes[topk.operands[0]].shape.back());
+bool SortsInTile(const PrimitiveGraph& graph, const Node& topk,
+                 const Target::Abilities& abilities) {
+  // So many of a sorting network's comparisons take as long as a round does for one element.
+  constexpr int64_t kComparisonsPerVisit = 5;
+  const int64_t width = graph.nodes[topk.operands[0]].shape.back().constant().value_or(kOverflow);
+  if (width < 2 || width > abilities.argsort_width || IsArgmax(topk, abilities)) return false;
+  const int64_t merges = std::bit_width<uint64_t>(width - 1);
+  return merges * (merges + 1) / 2 * width / kComparisonsPerVisit <
+         std::min(CostOfRounds(topk, width),
+                  CostOfSelecting(width, topk.shape.back().constant().value_or(width)));
+}
+
+bool ChoosesInRowKernel(const PrimitiveGraph& graph, const Node& topk,
+                        const Target::Abilities& abilities) {
   // Threads should share a row that is longer.
   constexpr int64_t kLongestArgmax = 1 << 20;
-  if (IsArgmax(topk, abilities) && width <= kLongestArgmax) return true;
-  const std::optional<int64_t> k = topk.shape.back().constant();
-  return k && SaturatingMultiply(*k, width + kRoundOverhead) <= abilities.topk_round_budget;
+  const int64_t width = ExpectedWidth(graph, graph.nodes[topk.operands[0]].shape.back());
+  return (IsArgmax(topk, abilities) && width <= kLongestArgmax) ||
+         SortsInTile(graph, topk, abilities) ||
+         CostOfRounds(topk, width) <= abilities.topk_round_budget;
 }
 
 void EmitSortKernels(LoweringContext& context, const FusionGroup& group) {

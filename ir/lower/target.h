@@ -106,6 +106,8 @@ class Target {
     bool reduce_columns = false;
     // Collapse a tile to an index at little cost, and so choose what to load next.
     bool collapse_tiles = false;
+    // The widest rows that it sorts in a tile.
+    int64_t argsort_width = 0;
   };
 
   virtual ~Target() = default;

@@ -26,7 +26,7 @@ inline constexpr std::array<absl::string_view, 3> kAccessNames = {"in", "out", "
 inline constexpr std::array<absl::string_view, std::variant_size_v<decltype(Op::kind)>> kOpNames = {
     "symbol", "block",  "",         "read", "write",     "for",    "if",
     "load",   "store",  "splat",    "iota", "broadcast", "narrow", "map",
-    "lookup", "reduce", "collapse", "scan", "mma",       "move"};
+    "lookup", "reduce", "collapse", "scan", "argsort",   "mma",    "move"};
 
 template <typename Io, typename I>
 void PairSyntax(Io& io, absl::string_view name, I& first, I& second) {

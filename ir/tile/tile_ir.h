@@ -259,6 +259,13 @@ struct Scan {
   Value tile;
 };
 
+// The positions that put each row of i32 in ascending order, and equal ones in theirs. All the
+// columns are valid.
+struct Argsort {
+  Value result;
+  Value tile;
+};
+
 // acc [m, n] + left [m, k] x right [k, n]. The result takes the place of `acc`, which is used by
 // nothing afterwards. Floats accumulate in f32, integers in i32. Against floats, an integer `right`
 // is converted to f32.
@@ -285,7 +292,7 @@ struct Move {
 struct Op {
   std::variant<op::Symbol, op::Block, op::Arith, op::Read, op::Write, op::For, op::If, op::Load,
                op::Store, op::Splat, op::Iota, op::Broadcast, op::Narrow, op::Map, op::Lookup,
-               op::Reduce, op::Collapse, op::Scan, op::Mma, op::Move>
+               op::Reduce, op::Collapse, op::Scan, op::Argsort, op::Mma, op::Move>
       kind;
   int line = 0;  // In the text that it was parsed from.
 

@@ -411,6 +411,14 @@ class TypeChecker {
     Require(type(scan.result) == source, "a scan keeps its tile's type");
   }
 
+  void Check(const op::Argsort& sort) {
+    const TileType& source = type(sort.tile);
+    RequireVec(sort.tile);
+    Require(source.dtype == DType::kI32 && source.valid_cols == source.cols,
+            "an argsort orders whole rows of i32; make keys, in a box of the rows' width");
+    Require(type(sort.result) == source, "an argsort keeps its tile's type");
+  }
+
   void Check(const op::Mma& mma) {
     const TileType& acc = type(mma.acc);
     const TileType& left = type(mma.left);

@@ -98,6 +98,17 @@ TEST_P(LongRowTest, SortsMatchTheReference) {
   }
 }
 
+// A function compiles in its first three widths. Each has a sorting network of its own on a CPU.
+TEST_P(LongRowTest, RowsOfAStaticWidthAreSorted) {
+  const std::string text = R"(
+    input x: f32[5, n]
+    up, up_ids = sort(x)
+    best, best_ids = topk(x, k=2)
+    output up_ids, best_ids)";
+  EXPECT_TRUE(Passes(Check(text, {2, 7, 41})));
+  EXPECT_TRUE(Passes(Check(text, {136, 523, 1024})));
+}
+
 TEST_P(LongRowTest, RunningSumsCarryOnFromTileToTile) {
   const int64_t width = target().is_ascend() ? 2100 : 16500;
   EXPECT_TRUE(Passes(Check("dynamic n\ninput x: i16[5, n]\noutput y = cumsum(x)", {width})));

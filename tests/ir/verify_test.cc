@@ -64,6 +64,15 @@ TEST(Verify, ALeastStepIsBelowItsStepAndHasNoGroups) {
   }
 }
 
+TEST(Verify, OnlyWholeRowsOfIntegersAreSorted) {
+  EXPECT_OK(Verified("%x = splat 3 : i32[8, 5] vec nd\n%y = argsort %x : i32[8, 5] vec nd"));
+  ExpectRefusals(
+      {{"%x = splat 3 : i16[8, 5] vec nd\n%y = argsort %x : i16[8, 5] vec nd", "whole rows of i32"},
+       {"%x = splat 3 : i32[8, 5] valid(8, 4) vec nd\n%y = argsort %x : i32[8, 5] vec nd",
+        "whole rows of i32"},
+       {"%x = splat 3 : i32[8, 5] vec nd\n%y = argsort %x : i32[8, 4] vec nd", "keeps its"}});
+}
+
 TEST(Verify, OnlyAColumnOfIntegersCollapsesToAnIndex) {
   EXPECT_OK(Verified("%x = splat 3 : i32[8, 1] vec nd\n%i = collapse max %x"));
   ExpectRefusals(

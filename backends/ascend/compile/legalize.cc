@@ -314,6 +314,10 @@ class Legalizer {
     scope_.Fail(Refused("a tile cannot steer a core; store it, and read it in the next kernel"));
   }
 
+  void Lower(const op::Argsort&) {
+    scope_.Fail(Refused("a core cannot sort a tile; store the keys, and sort them as scalars"));
+  }
+
   void Lower(const op::Scan& scan) {
     const VecValue& x = lanes(scan.tile);
     lanes_[scan.result] = kernel_.type(scan.tile).cols == 1 ? x : Scan(x);

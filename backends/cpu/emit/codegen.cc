@@ -5,6 +5,7 @@
 #include "backends/cpu/emit/scalar_ops.h"
 #include "backends/cpu/jit/kernel_table.h"
 #include "backends/cpu/matmul/matmul.h"
+#include "backends/cpu/rows/argsort.h"
 #include "backends/cpu/rows/loop_nest.h"
 #include "backends/cpu/rows/row_reader.h"
 #include "backends/cpu/rows/scan.h"
@@ -275,12 +276,12 @@ class KernelWriter {
     WriteScan(frame_, scan);
   }
 
-  void Write(const op::Mma& mma) { matmuls_.Write(mma); }
-
-  // A right operand is read by its matmul, in whichever order it lies.
-  bool IsPlain(const op::Load& load) const {
-    return !load.ids && !load.format && frame_.type(load.result).space != tile::Space::kRight;
+  void Write(const op::Argsort& sort) {
+    Flush();
+    WriteArgsort(frame_, sort);
   }
+
+  void Write(const op::Mma& mma) { matmuls_.Write(mma); }
 
   // Every other op is a recipe, evaluated by the loops that need it.
   void Define(tile::Value tile, const tile::Op& recipe) {
@@ -289,8 +290,8 @@ class KernelWriter {
     if (load && load->format && frame_.type(tile).space == tile::Space::kVec) {
       frame_.SetStored(tile, frame_.AllocateLike(tile));
       WriteDequantized(frame_, *load, *frame_.stored(tile));
-    } else if (load && IsPlain(*load) && IsTransposed(frame_.type(tile), load->from)) {
-      frame_.SetStored(tile, LoadTransposedTile(frame_, tile, load->from));
+    } else if (const std::optional<Rows> staged = load ? StageLoad(frame_, *load) : std::nullopt) {
+      frame_.SetStored(tile, *staged);
     } else if (frame_.residency(tile).kept) {
       Add({.tile = tile, .to = frame_.AllocateLike(tile), .defines = tile});
     } else if (recipe.As<op::Map>()) {

@@ -1,5 +1,7 @@
 #include "backends/cpu/rows/loop_nest.h"
 
+#include <algorithm>
+#include <bit>
 #include <set>
 
 #include "backends/cpu/emit/scalar_ops.h"
@@ -69,20 +71,20 @@ class LoopNestWriter {
     const auto body = [&](Value* col, int lanes, LlvmValues so_far) {
       if (lanes > 1) Fetch(row, col, lanes);
       const LlvmValues values = reader.ReadAll(col, lanes);
-      for (size_t i = 0; i < sinks_.size(); ++i) {
-        if (!sinks_[i].reduce && !paired_.contains(i)) Store(sinks_[i], row, col, values[i]);
-      }
-      for (const auto& [even, odd] : pairs_) {
-        const int bytes = 2 * ByteSize(frame_.type(sinks_[even].tile).dtype);
-        e_.Store(e_.Shuffle(values[even], values[odd], 2 * lanes,
-                            [&](int lane) { return lane % 2 * lanes + lane / 2; }),
-                 e_.At(sinks_[even].to.Row(e_, row), col, bytes));
-      }
+      StoreAll(row, col, values);
       // The new value goes first: the test for NaN is then off the loop's critical path.
       if (reduce_)
         so_far[0] = Combine(InOwnLane(values.back(), col, LaneCount(so_far[0])), so_far[0]);
       return so_far;
     };
+    if (const int lanes = OverlappingLanes(); lanes > 0) {
+      // The last vector is read first, since the loop may store over what it is computed from.
+      const int64_t width = *type_.valid_cols.constant();
+      Value* col = e_.Int(width - lanes);
+      const LlvmValues last = reader.ReadAll(col, lanes);
+      ForEachVector(frame_, width / lanes * lanes, {VectorsPerTrip(), start, body});
+      return StoreAll(row, col, last);
+    }
     const LlvmValues parts =
         ForEachVector(frame_, type_.valid_cols, {VectorsPerTrip(), start, body});
     if (!reduce_) return;
@@ -94,9 +96,34 @@ class LoopNestWriter {
   }
 
  private:
+  // The lanes of a vector that ends the row, and overlaps the one before it; or 0 for none.
+  int OverlappingLanes() const {
+    const int64_t width = type_.valid_cols.constant().value_or(0);
+    if (reduce_ || width < 4) return 0;
+    const int lanes = std::min<int64_t>(e_.isa().lanes, std::bit_floor<uint64_t>(width));
+    return width % lanes > 1 ? lanes : 0;
+  }
+
+  void StoreAll(Value* row, Value* col, const LlvmValues& values) {
+    const int lanes = LaneCount(values[0]);
+    for (size_t i = 0; i < sinks_.size(); ++i) {
+      if (!sinks_[i].reduce && !paired_.contains(i)) Store(sinks_[i], row, col, values[i]);
+    }
+    for (const auto& [even, odd] : pairs_) {
+      const int bytes = 2 * ByteSize(frame_.type(sinks_[even].tile).dtype);
+      e_.Store(e_.Shuffle(values[even], values[odd], 2 * lanes,
+                          [&](int lane) { return lane % 2 * lanes + lane / 2; }),
+               e_.At(sinks_[even].to.Row(e_, row), col, bytes));
+    }
+  }
+
   // A reduction waits on its own last step, so it takes more. The count decides the order of a sum,
-  // so it must not depend on the other sinks, which vary with the batch.
-  int VectorsPerTrip() const { return reduce_ ? 4 : 2; }
+  // so it must not depend on the other sinks, which vary with the batch. A loop with little to do
+  // takes more too, or its own overhead would be most of it.
+  int VectorsPerTrip() const {
+    const auto is_cheap = [&](tile::Value tile) { return frame_.residency(tile).is_cheap; };
+    return reduce_ || std::ranges::all_of(tiles_, is_cheap) ? 4 : 2;
+  }
 
   Value* Combine(Value* a, Value* b) {
     return EmitScalarOp(e_, *reduce_, {a, b}, type_.dtype, type_.dtype);

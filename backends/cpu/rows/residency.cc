@@ -43,19 +43,30 @@ class Planner {
     bool repeated = false;
   };
 
+  // Whether the op loads a vec tile an element at a time.
+  bool IsScattered(const Op& op) const {
+    const auto* load = op.As<op::Load>();
+    if (!load || load->format || kernel_.type(load->result).space != ir::tile::Space::kVec ||
+        kernel_.type(load->result).cols == 1)
+      return false;
+    if (load->ids && kernel_.type(*load->ids).cols > 1) return true;
+    return load->from.col_stride != 1 && load->from.col_stride != 2 && load->from.row_stride != 1;
+  }
+
   void Price(const Region& region, int depth) {
     for (const Op& op : region) {
       if (const Region* body = BodyOf(op)) Price(*body, depth + (op.As<op::For>() != nullptr));
       const std::optional<ir::tile::Value> result = LazyResult(op);
       if (!result) continue;
       const auto* map = op.As<op::Map>();
-      int cost = map ? Info(map->op).cost : 0;
+      int cost = map ? Info(map->op).cost : IsScattered(op) ? kDearToRepeat : 0;
       for (ir::tile::Value operand : TileOperands(kernel_, op)) {
         // A column is evaluated once a row, outside the vector loop.
         const bool hoisted = kernel_.type(operand).cols < kernel_.type(*result).cols;
         if (!hoisted) cost += facts_[operand].cost;
       }
       facts_[*result] = {std::min(cost, kDearToRepeat), depth};
+      plan_[*result].is_cheap = cost < kDearToRepeat;
     }
   }
 
@@ -81,7 +92,8 @@ class Planner {
       bool repeated = false;
       if (const std::optional<ir::tile::Value> result = LazyResult(*op)) {
         const Facts& facts = facts_[*result];
-        plan_[*result].kept = facts.repeated && facts.cost >= kDearToRepeat && op->As<op::Map>();
+        plan_[*result].kept = facts.repeated && facts.cost >= kDearToRepeat &&
+                              (op->As<op::Map>() || IsScattered(*op));
         if (!plan_[*result].kept)
           std::tie(evaluator, repeated) = std::tie(facts.evaluated_by, facts.repeated);
       }

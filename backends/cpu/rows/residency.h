@@ -10,6 +10,7 @@ namespace tilejit::cpu {
 struct Residency {
   bool kept = false;
   int users = 0;
+  bool is_cheap = true;  // To evaluate, from tiles that are in memory anyway.
 };
 
 ir::tile::ValueMap<Residency> PlanResidency(const ir::tile::Kernel& kernel);

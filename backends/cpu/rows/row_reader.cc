@@ -4,8 +4,10 @@
 
 #include "llvm/IR/Module.h"
 
+#include "backends/cpu/emit/lanes.h"
 #include "backends/cpu/emit/lookup.h"
 #include "backends/cpu/emit/scalar_ops.h"
+#include "backends/cpu/rows/strided_load.h"
 #include "ir/support/overloaded.h"
 
 namespace tilejit::cpu {
@@ -87,36 +89,39 @@ Value* RowReader::Load(const op::Load& load, Window& window) {
   const DType dtype = frame_.type(load.result).dtype;
   const Source& source = sources_[load.result];
   const Rows columns{source.start, frame_.Bytes(load.from.col_stride, dtype)};
-  const auto guarded = [&](Value* pointer, Value* live) {
-    return live ? e_.CreateSelect(live, pointer, ZeroPage()) : pointer;
-  };
-  const bool id_per_lane = load.ids && !source.live;
-  if (!id_per_lane && (load.from.col_stride == 1 || window.lanes == 1)) {
-    return e_.Load(dtype, window.lanes, guarded(columns.Row(e_, window.col), source.live));
+  if (load.ids && !source.live) return LoadByIds(load, columns, window);
+  Value* first = columns.Row(e_, window.col);
+  Value* stride = frame_.Index(load.from.col_stride);
+  if (source.live) {
+    first = e_.CreateSelect(source.live, first, ZeroPage());
+    if (load.from.col_stride != 1) stride = e_.CreateSelect(source.live, stride, e_.Int(0));
   }
-  if (!load.ids && load.from.col_stride == 2) {
-    // The two loads overlap by a lane, so that the second ends at the last element.
-    const int lanes = window.lanes;
-    Value* first = columns.Row(e_, window.col);
-    Value* low = e_.Load(dtype, lanes, first);
-    Value* high = e_.Load(dtype, lanes, e_.At(first, (lanes - 1) * ByteSize(dtype)));
-    return e_.Shuffle(low, high, lanes, [&](int lane) { return 2 * lane + (2 * lane >= lanes); });
-  }
-  Value* ids = id_per_lane ? Get(*load.ids, window) : nullptr;
-  Value* vector = e_.Zeros(dtype, window.lanes);
+  return LoadStrided(e_, dtype, window.lanes, first, stride);
+}
+
+// Each lane has an id of its own. The ids pass through the stack, which costs less than extracting
+// each from its vector.
+Value* RowReader::LoadByIds(const op::Load& load, const Rows& columns, Window& window) {
+  const DType dtype = frame_.type(load.result).dtype;
+  const Lanes ids(e_, Get(*load.ids, window));
+  Value* parked = e_.StackBytes(int64_t{window.lanes} * kWordBytes);
+  // With a limit, element 0 exists, and can be read in place of none.
+  e_.Store(load.id_limit ? ids.AtLeast(0) : ids, parked);
+  LlvmValues addresses;
   for (int lane = 0; lane < window.lanes; ++lane) {
-    Value* pointer = columns.Row(e_, e_.Add(window.col, lane));
-    Value* live = source.live;
-    if (ids) {
-      Value* id = e_.CreateSExt(e_.CreateExtractElement(ids, lane), e_.getInt64Ty());
-      pointer = Rows{pointer, frame_.Bytes(load.id_stride, dtype)}.Row(e_, id);
-      live = e_.CreateIsNotNeg(id);
-    }
-    Value* element =
-        e_.CreateExtractElement(e_.Load(dtype, 1, guarded(pointer, live)), uint64_t{0});
-    vector = e_.CreateInsertElement(vector, element, lane);
+    Value* id = e_.CreateSExt(
+        e_.CreateLoad(e_.getInt32Ty(), e_.At(parked, lane * kWordBytes), /*isVolatile=*/true),
+        e_.getInt64Ty());
+    const Rows choices{columns.Row(e_, e_.Add(window.col, lane)),
+                       frame_.Bytes(load.id_stride, dtype)};
+    Value* address = choices.Row(e_, id);
+    addresses.push_back(
+        load.id_limit ? address : e_.CreateSelect(e_.CreateIsNotNeg(id), address, ZeroPage()));
   }
-  return vector;
+  const DType stored = dtype == DType::kBool ? DType::kU8 : dtype;
+  Value* values =
+      e_.CreateSelect(ids.Below(0), e_.Zeros(stored, window.lanes), e_.Gather(stored, addresses));
+  return EmitCast(e_, values, stored, dtype);
 }
 
 Value* RowReader::Compute(tile::Value tile, Window& window) {
@@ -163,7 +168,10 @@ LlvmValues ForEachVector(Frame& frame, tile::Index cols, const VectorLoop& loop)
   const bool is_long = loop.most_vectors > 2 && range.highest >= kLongRow;
   int widest = loop.most_vectors * lanes;
   while (!is_long && widest > lanes && range.multiple % widest != 0) widest /= 2;
-  const auto narrower = [&](int step) { return step > lanes ? lanes : step > 4 ? 4 : 1; };
+  const auto narrower = [&](int step) {
+    // Of a constant width, only the steps that it needs get any code.
+    return step > lanes ? lanes : step <= 4 ? 1 : cols.constant() ? step / 2 : 4;
+  };
   while (widest > 1 && range.highest < std::min(widest, lanes)) widest = narrower(widest);
 
   Value* end = frame.Index(cols);

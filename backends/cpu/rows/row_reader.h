@@ -33,6 +33,7 @@ class RowReader {
   llvm::Value* Get(tile::Value tile, Window& window);
   llvm::Value* Compute(tile::Value tile, Window& window);
   llvm::Value* Load(const tile::op::Load& load, Window& window);
+  llvm::Value* LoadByIds(const tile::op::Load& load, const Rows& columns, Window& window);
   llvm::Value* ZeroPage();
 
   Frame& frame_;

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "backends/cpu/emit/transpose.h"
+#include "backends/cpu/rows/loop_nest.h"
+#include "backends/cpu/rows/strided_load.h"
 
 namespace tilejit::cpu {
 namespace {
@@ -20,6 +22,7 @@ class TileTransposer {
         type_(frame.type(tile)),
         bytes_(ByteSize(type_.dtype)),
         memory_(frame.ColumnsAt(address)),
+        stride_(frame.Index(address.row_stride)),
         scratch_(scratch) {}
 
   // Takes the largest blocks that fit in the tile.
@@ -57,13 +60,14 @@ class TileTransposer {
     const DType raw = bytes_ == 1 ? DType::kU8 : type_.dtype;
     ForEachBlock(type_.valid_cols, side, [&](Value* col) {
       ForEachBlock(type_.valid_rows, side, [&](Value* row) {
-        const Rows in_memory{e_.At(memory_.Row(e_, col), row, bytes_), memory_.pitch};
+        const Rows in_memory{e_.At(memory_.Row(e_, col), e_.CreateMul(row, stride_), bytes_),
+                             memory_.pitch};
         const Rows in_scratch{e_.At(scratch_.Row(e_, row), col, bytes_), scratch_.pitch};
         const Rows &from = stores ? in_scratch : in_memory, &to = stores ? in_memory : in_scratch;
         // Machines shuffle words better than narrower elements.
         const auto load = [&](int line) {
           if (side > kLeastBlockSide) e_.Prefetch(in_memory.Row(e_, e_.Int(side + line)), 2);
-          Value* vector = e_.Load(raw, side, from.Row(e_, e_.Int(line)));
+          Value* vector = LoadStrided(e_, raw, side, from.Row(e_, e_.Int(line)), stride_);
           return bytes_ < kWordBytes ? e_.CreateZExt(vector, e_.VectorOf(DType::kI32, side))
                                      : vector;
         };
@@ -80,6 +84,7 @@ class TileTransposer {
   const tile::TileType& type_;
   const int bytes_;
   const Rows memory_;
+  Value* stride_;  // Along a line in memory. It is 1 for a store.
   const Rows scratch_;
 };
 
@@ -104,9 +109,23 @@ bool IsTransposed(const tile::TileType& type, const tile::Address& address) {
          std::min(type.rows, type.cols) >= kLeastBlockSide;
 }
 
-Rows LoadTransposedTile(Frame& frame, tile::Value tile, const tile::Address& from) {
-  const Rows scratch = frame.AllocateLike(tile);
-  TileTransposer(frame, tile, from, scratch).Copy(/*stores=*/false);
+std::optional<Rows> StageLoad(Frame& frame, const tile::op::Load& load) {
+  const tile::TileType& type = frame.type(load.result);
+  const tile::Address& from = load.from;
+  // A matmul reads a weight in either order, if its elements are adjacent in that.
+  const bool is_weight = type.space == tile::Space::kRight;
+  const bool is_staged =
+      is_weight ? from.row_stride != 1 && from.col_stride != 1 : IsTransposed(type, from);
+  if (!is_staged || load.ids || load.format || load.packed) return std::nullopt;
+
+  Emitter& e = frame.emitter();
+  const Rows scratch = frame.AllocateLike(load.result);
+  Value* by_columns =
+      is_weight ? e.CreateICmpSLT(frame.Index(from.row_stride), frame.Index(from.col_stride))
+                : e.getTrue();
+  e.If(by_columns,
+       [&] { TileTransposer(frame, load.result, from, scratch).Copy(/*stores=*/false); });
+  e.If(e.CreateNot(by_columns), [&] { WriteLoopNest(frame, {{load.result, scratch}}); });
   return scratch;
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "backends/cpu/emit/frame.h"
 #include "ir/lower/target.h"
 
@@ -11,8 +13,8 @@ namespace tilejit::cpu {
 ir::RowSchedule ForForm(const ir::RowProblem& problem, ir::RowSchedule plain);
 
 bool IsTransposed(const tile::TileType& type, const tile::Address& address);
-// Returns the scratch that holds the tile's rows.
-Rows LoadTransposedTile(Frame& frame, tile::Value tile, const tile::Address& from);
+// If the tile is best read by way of scratch, copies its rows there and returns them.
+std::optional<Rows> StageLoad(Frame& frame, const tile::op::Load& load);
 void StoreTransposedTile(Frame& frame, tile::Value tile, Rows scratch, const tile::Address& to);
 
 }  // namespace tilejit::cpu

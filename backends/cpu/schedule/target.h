@@ -45,7 +45,8 @@ class CpuTarget final : public ir::Target {
     return {.fuse_attention = true,
             .transpose_tiles = true,
             .reduce_columns = !demands_.batch_invariant,
-            .collapse_tiles = true};
+            .collapse_tiles = true,
+            .argsort_width = 256 * isa_.lanes};
   }
   ir::RowSchedule Schedule(const ir::RowProblem& problem) const override;
   void EmitMatmul(ir::MatmulKernel& kernel) const override;

@@ -164,6 +164,20 @@ TEST(GeneratedCode, OneRowAddsUpTheRowsOfAWeightWhereTheyLie) {
   }
 }
 
+TEST(GeneratedCode, ShortStridesAndTailsMoveNoSingleElements) {
+  for (const char* expression : {"slice(x, step=3)", "slice(x, step=4)", "slice(x, stop=31)"}) {
+    const std::string text =
+        LlvmTextOf(absl::StrCat("input x: u8[8, 96]\noutput y = ", expression));
+    EXPECT_EQ(Count(text, "load <1 x i8>") + Count(text, "load i8"), 0) << expression;
+  }
+}
+
+TEST(GeneratedCode, AShortRowIsSortedInTheKernelThatComputesIt) {
+  const std::string text = LlvmTextOf("input x: f32[8, 200]\nv, i = sort(x * x)\noutput i");
+  EXPECT_EQ(Count(text, "define "), 1);
+  EXPECT_GT(Count(text, "fcmp olt <4 x double>"), 0);
+}
+
 TEST(GeneratedCode, NarrowIntegersAreDividedInVectors) {
   EXPECT_EQ(Count(LlvmTextOf("input x: i32[64]\noutput y = 1000 / x"), " sdiv "), 0);
 }
