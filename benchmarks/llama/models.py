@@ -24,13 +24,33 @@ def made_once(name: str, make: Callable[[Path], object]) -> Path:
     return path
 
 
+def _converted(source: Path, name: str, quantization: str) -> Path:
+    def convert(path: Path) -> None:
+        run(STOCK, "llama-quantize", "--allow-requantize", source, path, quantization, THREADS)
+
+    return made_once(f"{name}-{quantization}", convert)
+
+
 def granite(quantization: str) -> Path:
     """./dev has made the bf16 file."""
-    whole = MODELS / "granite-bf16.gguf"
-    return made_once(
-        f"granite-{quantization}",
-        lambda path: run(STOCK, "llama-quantize", whole, path, quantization, THREADS),
-    )
+    return _converted(MODELS / "granite-bf16.gguf", "granite", quantization)
+
+
+def bytes_per_token(model: Path, depth: int) -> float:
+    """The weights that one generated token reads, and an f16 cache of `depth` tokens."""
+    file = gguf.GGUFReader(model)
+
+    def setting(key: str) -> int:
+        field = file.get_field(f"{file.fields['general.architecture'].contents()}.{key}")
+        return int(field.contents()) if field else 0
+
+    used = setting("expert_used_count") / max(setting("expert_count"), 1)
+    sizes = {t.name: int(t.n_bytes) * (used if "_exps" in t.name else 1) for t in file.tensors}
+    if "output.weight" in sizes:
+        del sizes["token_embd.weight"]
+    cached = ("attn_k.weight", "attn_v.weight")
+    cache_width = sum(int(t.shape[1]) for t in file.tensors if t.name.endswith(cached))
+    return float(sum(sizes.values()) + depth * cache_width * 2)
 
 
 @dataclass(frozen=True)
@@ -258,8 +278,10 @@ def small_model(architecture: str, quantized: bool) -> Path:
     )
 
 
-def qwen3_layers() -> Path:
-    return made_once(
-        "qwen3-30b-4-layers-Q4_K_M",
+def qwen3_layers(quantization: str) -> Path:
+    name = "qwen3-30b-4-layers"
+    source = made_once(
+        f"{name}-Q4_K_M",
         lambda path: RandomModel(path, "qwen3moe", QWEN3_30B, quantized=True).write(),
     )
+    return _converted(source, name, quantization)
