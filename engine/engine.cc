@@ -123,7 +123,7 @@ absl::Status Engine::Warm(const WarmGraph& listed, WarmReport& report) const {
   Prepared prepared;
   std::vector<WarmCall> valid;
   absl::Status status;
-  for (const WarmCall& call : CallsToWarm(listed)) {
+  for (const WarmCall& call : listed.calls) {
     const absl::Status warmed = WarmUp(function, call, /*workers=*/1, prepared);
     if (warmed.ok()) valid.push_back(call);
     status.Update(warmed);

@@ -1,5 +1,7 @@
 #include "engine/compile/choose_code.h"
 
+#include <algorithm>
+
 #include "ir/support/status.h"
 
 namespace tilejit::engine {
@@ -49,16 +51,48 @@ absl::StatusOr<NoCode> GetCode(FunctionState& function, const Operands& operands
   return on_miss == OnMiss::kFrozen ? NoCode::kFrozen : NoCode::kCompiling;
 }
 
+void RecordOnce(FunctionState& function, const Operands& operands, Variant& variant) {
+  if (!function.runtime->options.record || variant.recorded.test_and_set()) return;
+  function.runtime->recorder.Add(function.graph, variant.specialization, operands.dims().values(),
+                                 function.contract.has_value());
+}
+
+bool LoadCode(FunctionState& function, Variant& variant) {
+  function.runtime->compiler->Load(*variant.code, *variant.primitives, *function.meters);
+  return variant.code->executable() != nullptr;
+}
+
+bool HasUnitAxis(const Operands& operands) {
+  return std::ranges::any_of(
+      operands.layouts(), [](const TensorLayout& layout) { return layout.storage.unit_axis >= 0; });
+}
+
+// Whether the code for any strides runs a call with a unit axis, which would otherwise miss. That
+// code is slower, so an engine that compiles silently takes it only if it was prepared.
+bool DefersToAnyStrides(FunctionState& function, const Operands& operands, const Choice& choice,
+                        Dynamism most) {
+  Variant& own = choice.variant();
+  if (own.executable != nullptr || own.code == nullptr || !HasUnitAxis(operands)) return false;
+  if (own.defers) return true;
+  if (LoadCode(function, own)) return false;
+  Choice general{.demand = choice.demand, .any_strides = true};
+  if (!function.variants.Choose(operands, general, most).ok()) return false;
+  if (function.runtime->on_miss == OnMiss::kCompile && !general.variant().code->is_prepared())
+    return false;
+  if (!LoadCode(function, general.variant())) return false;
+  RecordOnce(function, operands, own);
+  own.defers = true;
+  return true;
+}
+
 absl::Status FindCode(FunctionState& function, const Operands& operands, bool preparing,
                       BoundCall& call) {
   Variant& variant = call.choice.variant();
   if (!function.runtime->devices && operands.device()) {
     return operands.CheckOnHost(absl::StrCat("target ", Name(function.runtime->options.target)));
   }
-  if (function.runtime->options.record && !variant.recorded.test_and_set()) {
-    function.runtime->recorder.Add(function.graph, variant.specialization, operands.dims().values(),
-                                   function.contract.has_value());
-  }
+  RecordOnce(function, operands, variant);
+  if (preparing && variant.code) variant.code->MarkPrepared();
   if (function.runtime->devices && !preparing) {
     // A machine with no card compiles only when it is asked to. Running reports any other failure.
     const absl::Status opened = function.runtime->devices->Open(operands.device()).status();
@@ -93,7 +127,12 @@ absl::StatusOr<std::vector<TensorType>> InferTypes(FunctionState& function,
 absl::Status ChooseCode(FunctionState& function, const Operands& operands, CodeRequest request,
                         BoundCall& call, Dynamism most) {
   Choice& choice = call.choice;
+  choice.any_strides = request.any_strides;
   TJ_RETURN_IF_ERROR(function.variants.Choose(operands, choice, most, request.changing));
+  if (!request.preparing && !request.any_strides &&
+      DefersToAnyStrides(function, operands, choice, most)) {
+    return ChooseCode(function, operands, {.any_strides = true}, call, most);
+  }
   TJ_RETURN_IF_ERROR(operands.CheckOutputs(choice.primitives(), choice.symbols));
   TJ_RETURN_IF_ERROR(operands.CheckAliases(choice.primitives()));
   TJ_RETURN_IF_ERROR(FindCode(function, operands, request.preparing, call));

@@ -8,8 +8,9 @@
 namespace tilejit::engine {
 
 struct CodeRequest {
-  bool preparing = false;  // Compile now, whatever the engine does on a miss.
-  uint64_t changing = 0;   // See Variants::Choose.
+  bool preparing = false;    // Compile now, whatever the engine does on a miss.
+  uint64_t changing = 0;     // See Variants::Choose.
+  bool any_strides = false;  // See Choice.
 };
 
 // Chooses the variant for the inputs, and returns its outputs' types. Compiles nothing.

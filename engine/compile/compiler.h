@@ -45,6 +45,10 @@ class Code {
   const Executable* executable() const { return settled_ && executable_ ? &*executable_ : nullptr; }
   const std::string* refusal() const { return settled_ && !executable_ ? &refusal_ : nullptr; }
 
+  // Whether `prepare` or a warm-up list has asked for this code.
+  bool is_prepared() const { return prepared_; }
+  void MarkPrepared() { prepared_ = true; }
+
   // These three serve the evidence of a failure on a device, or of its compiler.
   const std::string& graph() const { return graph_; }
   const std::string& stored_key() const { return stored_key_; }  // Once there is an executable.
@@ -56,6 +60,7 @@ class Code {
   const std::string key_;  // The cache key, less the toolchain's part.
   const std::string graph_;
   std::string stored_key_;
+  std::atomic<bool> prepared_ = false;
   std::atomic<bool> settled_ = false;
   std::optional<Executable> executable_;
   std::string refusal_;

@@ -26,6 +26,8 @@ struct Variant {
   std::shared_ptr<const Origin> origin;  // If the target is a device.
   // The executable of `code`, kept here so that a warm call need look no further.
   std::atomic<const Executable*> executable = nullptr;
+  // Until it has an executable, the variant for any strides runs its calls.
+  std::atomic<bool> defers = false;
   std::atomic_flag recorded;
   std::atomic_flag missed;
 };

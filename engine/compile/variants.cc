@@ -128,7 +128,9 @@ Variants::Signature Variants::Sign(const Operands& operands, Dynamism dynamism,
   }
   for (const TensorLayout& layout : operands.layouts()) {
     const bool is_input = signature.inputs.size() < graph_.inputs().size();
-    (is_input ? signature.inputs : signature.outputs).push_back(layout.storage);
+    ir::Storage storage = layout.storage;
+    if (choice.any_strides) storage.unit_axis = -1;
+    (is_input ? signature.inputs : signature.outputs).push_back(storage);
     for (int axis = 0; axis < layout.rank; ++axis) {
       if (layout.storage.strided_axes >> axis & 1) choice.symbols.push_back(layout.strides[axis]);
     }

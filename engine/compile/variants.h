@@ -32,6 +32,8 @@ struct Choice {
   int broken_guard = 0;
   // If set beforehand, the choice is for the busiest of several ranks.
   const Demand* demand = nullptr;
+  // If set beforehand, the choice relies on no unit axis, and so serves any strides of the pattern.
+  bool any_strides = false;
 };
 
 // The dimensions that may be dynamic, from the most to the fewest.

@@ -72,21 +72,6 @@ SizeRange RangeOf(WarmSize size) {
   return {ir::LowestSize(size_class), is_last ? size.value : ir::LowestSize(size_class + 1) - 1};
 }
 
-std::vector<WarmCall> CallsToWarm(const WarmGraph& listed) {
-  std::vector<WarmCall> calls = listed.calls;
-  for (const WarmCall& call : listed.calls) {
-    WarmCall transposed = call;
-    for (size_t i = 0; i < call.inputs.size(); ++i) {
-      ir::Storage& storage = transposed.inputs[i];
-      const int64_t axis = std::ssize(listed.graph.inputs()[i].shape) - 2;
-      if (storage.unit_axis < 0 && axis >= 0 && storage.strided_axes >> axis == 0b11)
-        storage.unit_axis = axis;
-    }
-    if (transposed != call) calls.push_back(std::move(transposed));
-  }
-  return calls;
-}
-
 Tensor StandIn(TensorType type, ir::Storage storage) {
   Tensor tensor{.dtype = type.dtype,
                 .shape = std::move(type.shape),

@@ -20,7 +20,7 @@
 namespace tilejit::engine {
 
 inline constexpr absl::string_view kWarmListHeader = "tilejit warm-up list";
-inline constexpr int kWarmListVersion = 1;
+inline constexpr int kWarmListVersion = 2;  // Version 1 lacks only `:unit=`.
 
 struct WarmSize {
   enum Kind : uint8_t {
@@ -56,9 +56,6 @@ std::string PrintWarmGraph(const ir::Graph& graph);
 std::string PrintWarmList(const WarmList& list);
 
 SizeRange RangeOf(WarmSize size);
-// Release 0.1 recorded a transposed input only as its last two axes strided. A call that has such
-// inputs is therefore warmed up twice: as listed, and with a unit axis for them.
-std::vector<WarmCall> CallsToWarm(const WarmGraph& listed);
 // A tensor with no data that is stored in this way.
 Tensor StandIn(TensorType type, ir::Storage storage);
 

@@ -277,8 +277,36 @@ TEST_F(ServingTest, AListCoversATransposedInputWithOrWithoutItsUnitAxis) {
     const Engine engine = NewEngine();
     ASSERT_OK(WarmUp(engine, text));
     fake_.compiles = 0;
-    ASSERT_OK(MakeFunction(engine, kTwice)->Prepare({transposed}, {dense}));
+    float x[12] = {}, y[12];
+    ASSERT_OK(MakeFunction(engine, kTwice)->Run({F32(x, {3, 4}, {1, 3})}, {F32(y, {3, 4})}));
     EXPECT_EQ(fake_.compiles, 0) << text;
+  }
+}
+
+TEST_F(ServingTest, AListOfTheFirstReleaseCoversATransposedOutput) {
+  constexpr char kGraph[] = "input x: f32[2, 3]\noutput y = x + x\n";
+  options_.on_miss = OnMiss::kFrozen;
+  const Engine warmed = NewEngine();
+  ASSERT_OK(WarmUp(warmed, absl::StrCat("tilejit warm-up list 1\ngraph\n", kGraph,
+                                        "end\ncall out.y:strided=0,1\n")));
+  // The second engine finds the code on disk.
+  for (const auto& function : {MakeFunction(warmed, kGraph), Make(kGraph)}) {
+    float x[] = {1, 2, 3, 4, 5, 6}, y[6] = {};
+    ASSERT_OK(function->Run({F32(x, {2, 3})}, {F32(y, {2, 3}, {1, 2})}));
+    EXPECT_EQ(function->counters().misses, 0);
+  }
+}
+
+TEST_F(ServingTest, CodeForAnyStridesRunsATransposedInputOnlyIfItWasPrepared) {
+  options_.disk_cache = false;
+  float x[16] = {1, 2, 3, 4, 5, 6}, y[6];
+  const Tensor stepped = F32(x, {2, 3}, {8, 2}), dense = F32(y, {2, 3});
+  for (const bool prepares : {true, false}) {
+    const auto function = Make();
+    ASSERT_OK(prepares ? function->Prepare({stepped}, {dense}).status()
+                       : function->Run({stepped}, {dense}));
+    ASSERT_OK(function->Run({F32(x, {2, 3}, {1, 2})}, {dense}));
+    EXPECT_EQ(function->counters().compiles, prepares ? 1 : 2);
   }
 }
 
@@ -289,7 +317,7 @@ TEST_F(ServingTest, AFrozenEngineRecordsItsMisses) {
   const Engine engine = NewEngine();
   const auto function = MakeFunction(engine, kDynamicTwice);
   for (int tokens : {20, 30}) EXPECT_FALSE(CallTwice(*function, tokens).ok());
-  EXPECT_EQ(*engine.Recorded(), R"(tilejit warm-up list 1
+  EXPECT_EQ(*engine.Recorded(), R"(tilejit warm-up list 2
 
 graph tokens width
 dynamic tokens
@@ -352,8 +380,8 @@ TEST_F(ServingTest, ABadListNamesItsLine) {
   for (const auto& [text, cause] : cases) {
     EXPECT_THAT(WarmUp(NewEngine(), text), FailsWith(StatusCode::kInvalidArgument, cause));
   }
-  EXPECT_THAT(WarmUp(NewEngine(), "tilejit warm-up list 2"),
-              FailsWith(StatusCode::kUnimplemented, "has version 2"));
+  EXPECT_THAT(WarmUp(NewEngine(), "tilejit warm-up list 3"),
+              FailsWith(StatusCode::kUnimplemented, "has version 3"));
 }
 
 // Counts as many threads, but is never asked to run.

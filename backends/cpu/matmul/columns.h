@@ -32,7 +32,7 @@ int ColumnRows(const Isa& isa, const Scheme& scheme);
 int ColumnParts(const Isa& isa, const Scheme& scheme, bool packed, int64_t depth);
 
 struct ColumnCall {
-  Rows acc;   // With one part, it writes whole vectors of each row.
+  Rows acc;   // With one part, it writes a whole vector for each run, so rows need padding.
   Rows left;  // In LeftLayout::ForWords.
   Weights weights;
   int parts;
