@@ -4,22 +4,22 @@
 #include <atomic>
 #include <exception>
 
+#include "engine/threads/task_ranges.h"
+
 namespace tilejit::engine {
 
 void LanePool::Run(int64_t tasks, absl::FunctionRef<void(int64_t, int)> body) {
   const int lanes = static_cast<int>(std::min<int64_t>(lanes_, tasks));
   if (lanes <= 1) return SerialPool().Run(tasks, body);
 
-  alignas(64) std::atomic<int64_t> next = 0;
+  TaskRanges ranges(tasks, lanes);
   std::atomic_flag failed;
   std::exception_ptr failure;
   const auto lane = [&](int worker) {
     try {
-      for (int64_t task; (task = next.fetch_add(1, std::memory_order_relaxed)) < tasks;) {
-        body(task, worker);
-      }
+      while (const std::optional<int64_t> task = ranges.Claim(worker)) body(*task, worker);
     } catch (...) {
-      next = tasks;
+      ranges.Cancel();
       if (!failed.test_and_set()) failure = std::current_exception();
     }
   };

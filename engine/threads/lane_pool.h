@@ -8,8 +8,8 @@
 
 namespace tilejit::engine {
 
-// Makes a TaskPool of any way to run a few jobs in parallel. Each job is a lane that takes the next
-// task until none is left, so uneven tasks balance, and a lane that starts late finds less to do.
+// Makes a TaskPool of any way to run a few jobs in parallel. Each job is a lane that claims
+// tasks until none is left, so uneven tasks balance, and a lane that starts late finds less to do.
 // The threads underneath need no numbers of their own, and never wait for each other.
 class LanePool : public TaskPool {
  public:

@@ -5,10 +5,12 @@
 namespace tilejit::scaling {
 namespace {
 
-TEST(Replay, AFreeWorkerTakesTheNextTaskInOrder) {
+TEST(Replay, AWorkerTakesItsOwnRangeInOrderAndThenHelps) {
   const Machine free{.workers = 2, .claim = 0, .barrier = 0};
   EXPECT_EQ(Replay({.tasks = {3, 1, 1, 1}}, free), 3);
   EXPECT_EQ(Replay({.tasks = {1, 1, 1, 3}}, free), 4);
+  // In one queue, the 3 would start at time 1.
+  EXPECT_EQ(Replay({.tasks = {1, 1, 3, 1}}, free), 3);
 }
 
 TEST(Replay, OnlySharedTasksPayForClaimsAndABarrier) {
