@@ -239,6 +239,11 @@ class KernelWriter {
   // What was computed here and stored is read back, which is cheaper than computing it again.
   void Write(const op::Store& store) {
     if (store.quantized_for) return matmuls_.WriteQuantizedRows(store);
+    if (const auto offered = destinations_.find(&store);
+        offered != destinations_.end() &&
+        frame_.InMemory(store.tile)->base == offered->second.base) {
+      return;
+    }
     if (IsTransposed(frame_.type(store.tile), store.to)) {
       const Rows scratch = frame_.AllocateLike(store.tile);
       Add({store.tile, scratch});
@@ -281,7 +286,26 @@ class KernelWriter {
     WriteArgsort(frame_, sort);
   }
 
-  void Write(const op::Mma& mma) { matmuls_.Write(mma); }
+  // Where the ops that follow a matmul store its result, if they do nothing else with it. They
+  // compute that address only later, so its arithmetic is done here too.
+  std::optional<Rows> DestinationOf(tile::Value result, absl::Span<const tile::Op> later) {
+    for (const tile::Op& op : later) {
+      if (frame_.residency(result).users != 1) break;
+      if (const auto* arith = op.As<op::Arith>()) {
+        Write(*arith);
+      } else if (const auto* move = op.As<op::Move>(); move && move->tile == result) {
+        result = move->result;
+      } else {
+        const auto* store = op.As<op::Store>();
+        if (!store || store->tile != result || store->adds || store->quantized_for) break;
+        const tile::Address& to = store->to;
+        const bool is_read = frame_.kernel().buffers[to.buffer].access != tile::Access::kOut;
+        if (is_read || to.col_stride != 1 || to.runs) break;
+        return destinations_[store] = frame_.RowsAt(to);
+      }
+    }
+    return std::nullopt;
+  }
 
   // Every other op is a recipe, evaluated by the loops that need it.
   void Define(tile::Value tile, const tile::Op& recipe) {
@@ -308,7 +332,10 @@ class KernelWriter {
         Flush();
       std::visit(
           [&](const auto& kind) {
-            if constexpr (requires { this->Write(kind); }) {
+            if constexpr (std::is_same_v<decltype(kind), const op::Mma&>) {
+              const auto later = absl::MakeSpan(region).subspan(&op - region.data() + 1);
+              matmuls_.Write(kind, DestinationOf(kind.result, later));
+            } else if constexpr (requires { this->Write(kind); }) {
               Write(kind);
             } else {
               Define(kind.result, op);
@@ -325,7 +352,8 @@ class KernelWriter {
   MatmulWriter matmuls_;
   const op::For* loop_ = nullptr;  // The innermost that is being written.
   std::vector<Sink> waiting_;
-  std::vector<tile::Value> computed_here_;  // The maps of the region at hand.
+  std::map<const op::Store*, Rows> destinations_;  // That matmuls were offered.
+  std::vector<tile::Value> computed_here_;         // The maps of the region at hand.
 };
 
 llvm::GlobalVariable* AddConstant(llvm::Module& module, llvm::Constant* value, const char* name,

@@ -25,7 +25,7 @@ Value* BytesAhead(Emitter& e, const Weights& weights, int64_t row_bytes, int run
 
 }  // namespace
 
-void MatmulWriter::Write(const op::Mma& mma) {
+void MatmulWriter::Write(const op::Mma& mma, std::optional<Rows> destination) {
   const tile::TileType& right = frame_.type(mma.right);
   const std::optional<Weights> weights = StoredByRows(mma.right);
   Scheme::Grouping grouping;
@@ -45,7 +45,10 @@ void MatmulWriter::Write(const op::Mma& mma) {
                                : form == Form::kColumns || form == Form::kWideColumns;
   const bool overwrites = is_fresh && frame_.recipe(mma.acc).As<op::Splat>() && stores_once;
   if (is_fresh) {
-    const Rows acc = frame_.AllocateLike(mma.acc);
+    // Stores that miss the caches then overlap the multiplies. Only scratch has room to overhang.
+    const bool is_direct = destination && overwrites &&
+                           frame_.RangeOf(right.valid_cols).multiple % e_.isa().panel_width() == 0;
+    const Rows acc = is_direct ? *destination : frame_.AllocateLike(mma.acc);
     if (!overwrites) WriteLoopNest(frame_, {{mma.acc, acc}});
     frame_.SetStored(mma.acc, acc);
   }

@@ -15,7 +15,8 @@ class MatmulWriter {
  public:
   explicit MatmulWriter(Frame& frame) : frame_(frame), e_(frame.emitter()) {}
 
-  void Write(const tile::op::Mma& mma);
+  // The result may be left in `destination`, if there is one, and not in scratch.
+  void Write(const tile::op::Mma& mma, std::optional<Rows> destination);
   void WriteQuantizedRows(const tile::op::Store& store);
 
  private:
