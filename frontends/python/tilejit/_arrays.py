@@ -46,12 +46,12 @@ class NumPy:
         return 0
 
     def export(self, tensor: Any, name: str, writable: bool = False) -> object:
-        if isinstance(tensor, np.ndarray) and tensor.dtype.kind == "V":
-            for dtype in self._EXTENDED:
+        if isinstance(tensor, np.ndarray):
+            for dtype in self._EXTENDED if tensor.dtype.kind == "V" else ():
                 if tensor.dtype.name == ARRAY_NAMES[dtype]:
                     bits = View.of(tensor.view(f"i{tensor.itemsize}"), name, writable)
                     return bits.as_type(CODES[dtype], 1, 1, name)
-        if not isinstance(tensor, np.ndarray) and hasattr(tensor, "__dlpack__"):
+        elif hasattr(tensor, "__dlpack__"):
             # Only a versioned capsule says if it is a copy, or padded. Failing that, any will do.
             with suppress(Exception):
                 return tensor.__dlpack__(max_version=(1, 1))
@@ -71,28 +71,38 @@ class NumPy:
 NUMPY = NumPy()
 
 
+# The commonest types, which a call then finds in one step.
+_LIBRARY_OF_TYPE: dict[type, Library] = {np.ndarray: NUMPY}
+
+
 def library_of(tensor: Any) -> Library:
+    if library := _LIBRARY_OF_TYPE.get(type(tensor)):
+        return library
     if isinstance(tensor, Packed):
         return library_of(tensor.storage)
     if isinstance(tensor, list | tuple) and tensor:
         return library_of(tensor[0])
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(tensor, torch.Tensor):
-        from ._tensors import TORCH
+        from ._tensors import PLAIN, TORCH
 
+        _LIBRARY_OF_TYPE.update(dict.fromkeys(PLAIN, TORCH))
         return TORCH
     return NUMPY
 
 
 def export(tensor: Any, name: str, declared: DType | None = None, writable: bool = False) -> object:
     """Something that the extension can view. Where a quantized type is declared, bytes are that."""
-    if tensor is None:
+    if library := _LIBRARY_OF_TYPE.get(type(tensor)):
+        exported = library.export(tensor, name, writable)
+    elif tensor is None:
         raise BadInputError(f"'{name}' is None; give an array or a tensor")
-    if isinstance(tensor, Packed):
+    elif isinstance(tensor, Packed):
         return view(tensor.storage, name, declared, writable).packed(tensor.packing)
-    if isinstance(tensor, list | tuple) and not writable:
+    elif isinstance(tensor, list | tuple) and not writable:
         return View.stack([export(item, name, declared) for item in tensor], name)
-    exported = library_of(tensor).export(tensor, name, writable)
+    else:
+        exported = library_of(tensor).export(tensor, name, writable)
     if declared not in BLOCKS:
         return exported
     stored = View.of(exported, name, writable)

@@ -12,6 +12,7 @@ TO_TORCH = {dtype: getattr(torch, name) for dtype, name in ARRAY_NAMES.items()}
 FROM_TORCH = {theirs: ours for ours, theirs in TO_TORCH.items()}
 # A subclass may hold its values elsewhere, as quantized and distributed tensors do.
 PLAIN = frozenset({torch.Tensor, torch.nn.Parameter})
+_CPU = torch.device("cpu")
 
 
 def check_usable(tensor: torch.Tensor, name: str) -> None:
@@ -40,7 +41,7 @@ class Torch:
         return torch.utils.dlpack.to_dlpack(tensor)
 
     def empty(self, dtype: DType, shape: list[int]) -> torch.Tensor:
-        return torch.empty(shape, dtype=TO_TORCH[dtype], device="cpu")
+        return torch.empty(shape, dtype=TO_TORCH[dtype], device=_CPU)
 
 
 TORCH = Torch()

@@ -86,6 +86,8 @@ class Function:
         return self._native.expert_rows(dispatch)
 
     def _in_order(self, inputs: Sequence[Any], named: dict[str, Any]) -> Sequence[Any]:
+        if not named and len(inputs) == len(self.inputs):
+            return inputs
         rest = self.inputs[len(inputs) :]
         if len(inputs) > len(self.inputs) or named.keys() != set(rest):
             raise BadInputError(
@@ -95,8 +97,7 @@ class Function:
         return [*inputs, *(named[name] for name in rest)]
 
     def _export(self, inputs: Sequence[Any]) -> list[object]:
-        declared = zip(inputs, self._declared.items(), strict=True)
-        return [_arrays.export(tensor, name, dtype) for tensor, (name, dtype) in declared]
+        return list(map(_arrays.export, inputs, self.inputs, self._declared.values()))
 
     def _listed(self, out: Any) -> list[Any]:
         outputs = [*out] if type(out) in (list, tuple) else [out]
@@ -110,13 +111,12 @@ class Function:
         self, library: Library, outputs: list[Any], types: _Types, writable: bool = True
     ) -> list[object]:
         """Also replaces each None in `outputs` by a new tensor."""
+        exported = []
         for i, (code, shape) in enumerate(types):
             if outputs[i] is None:
                 outputs[i] = library.empty(*stored_as(BY_CODE[code], shape))
-        return [
-            _arrays.export(tensor, name, BY_CODE[code], writable)
-            for tensor, name, (code, _) in zip(outputs, self.outputs, types, strict=True)
-        ]
+            exported.append(_arrays.export(outputs[i], self.outputs[i], BY_CODE[code], writable))
+        return exported
 
     def _prepare(self, inputs: Sequence[Any], out: Any, up_to: bool) -> None:
         def outputs(types: _Types) -> list[object]:
@@ -134,7 +134,8 @@ class Function:
             if self._has_quantized and any(BY_CODE[code] in BLOCKS for code, _ in types):
                 outputs.extend([None] * len(types))
                 return self._export_outputs(library, outputs, types)
-            outputs.extend([library.empty(BY_CODE[code], shape) for code, shape in types])
+            for code, shape in types:
+                outputs.append(library.empty(BY_CODE[code], shape))
             return list(map(library.export, outputs, self.outputs))
 
         self._native.call(inputs, allocate, library.openmp, library.threads())
