@@ -53,18 +53,22 @@ Placement LoweringContext::Destination(const FusionGroup::Store& store) {
   if (store.part) {
     const primitive::Concat& concat = *node(store.part->concat).As<primitive::Concat>();
     const auto& [start, step] = concat.parts[store.part->index];
-    Placement to = Destination(
-        {.node = store.part->concat, .output = store.output, .transposed = store.transposed});
+    Placement to =
+        Destination({.node = store.part->concat, .output = store.output, .copy = store.copy});
     to.offset = to.offset + start * to.strides[concat.axis];
     to.strides[concat.axis] = to.strides[concat.axis] * step;
     return to;
   }
-  if (store.transposed) {
-    const Placement copy = Destination({*store.transposed, store.output});
-    const Node& transpose = node(node(*store.transposed).operands[0]);
+  if (store.copy) {
+    const Placement copy = Destination({*store.copy, store.output});
+    const Node& view = node(node(*store.copy).operands[0]);
     Placement to = copy;
+    if (view.As<primitive::Reshape>()) {
+      to.strides = *ReshapedStrides(view.shape, copy.strides, node(view.operands[0]).shape);
+      return to;
+    }
     for (size_t axis = 0; axis < to.strides.size(); ++axis) {
-      to.strides[transpose.As<primitive::Transpose>()->axes[axis]] = copy.strides[axis];
+      to.strides[view.As<primitive::Transpose>()->axes[axis]] = copy.strides[axis];
     }
     return to;
   }

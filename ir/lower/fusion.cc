@@ -79,10 +79,10 @@ class Fuser {
     bool gathers = false;        // It is made from a gather of its own shape, other than by expert.
     std::optional<Attention> attention;  // That it is the second matmul of.
     std::vector<int> outputs;
-    std::vector<FusionGroup::Store> transposed_stores;
+    std::vector<FusionGroup::Store> stores_as_copies;
     Uses uses;
 
-    bool is_stored() const { return !outputs.empty() || !transposed_stores.empty(); }
+    bool is_stored() const { return !outputs.empty() || !stores_as_copies.empty(); }
   };
 
   const Node& node(NodeId id) const { return graph_.nodes[id]; }
@@ -231,8 +231,8 @@ class Fuser {
       for (int output : facts_[id].outputs) {
         stores.push_back({.node = part, .output = output, .part = {{id, i}}});
       }
-      for (const FusionGroup::Store& whole : facts_[id].transposed_stores) {
-        stores.push_back({part, whole.output, {{id, i}}, whole.transposed});
+      for (const FusionGroup::Store& whole : facts_[id].stores_as_copies) {
+        stores.push_back({part, whole.output, {{id, i}}, whole.copy});
       }
       Use(part, group, false);
     }
@@ -240,31 +240,36 @@ class Fuser {
 
   // A copy that only reorders whole rows, as from [heads, tokens, dim] to [tokens, heads, dim],
   // needs no kernel: the one that computes the rows can store them in their new places. If the
-  // target transposes tiles, the same goes for any transpose.
+  // target transposes tiles, the same goes for any transpose. So it does for a reshape, if strides
+  // can say where each element goes.
   bool LeaveToProducer(NodeId id) {
     const Node& n = node(id);
     const Facts& facts = facts_[id];
     if (n.op != Primitive(primitive::Map{ScalarOp::kCast}) || facts.uses.any_takes_tile)
       return false;
+    if (!facts.stores_as_copies.empty()) return false;
     const Node& view = node(n.operands[0]);
     const auto* transpose = view.As<primitive::Transpose>();
-    if (!transpose || view.shape != n.shape) return false;
+    const bool reshapes = view.As<primitive::Reshape>();
+    if (!(transpose || reshapes) || view.shape != n.shape) return false;
     const NodeId source = view.operands[0];
     Facts& producer = facts_[source];
-    const bool keeps_rows = transpose->axes.back() + 1 == std::ssize(n.shape);
+    const bool keeps_rows = reshapes || transpose->axes.back() + 1 == std::ssize(n.shape);
     if (!keeps_rows && (!abilities_.transpose_tiles || !node(source).As<primitive::Map>()))
       return false;
-    const bool is_map = node(source).As<primitive::Map>() && producer.repeat_depth == 0 &&
+    const bool is_map = node(source).As<primitive::Map>() &&
+                        (reshapes || producer.repeat_depth == 0) &&
                         OwnKind(node(source)) != Kind::kStack;
-    const bool may_store = std::ranges::all_of(facts.outputs, [&](int output) {
-      return source > last_check_ &&
-             (n.dtype == view.dtype || n.dtype == graph_.outputs[output].dtype);
+    const bool may_store = std::ranges::all_of(facts.outputs, [&](int index) {
+      const Parameter& output = graph_.outputs[index];
+      return source > last_check_ && (n.dtype == view.dtype || n.dtype == output.dtype) &&
+             (!reshapes || ReshapedStrides(n.shape, output.strides, node(source).shape));
     });
     if (!(is_map || producer.attention || node(source).As<primitive::Concat>()) || !may_store)
       return false;
-    if (facts.uses.any()) producer.transposed_stores.push_back({.node = source, .transposed = id});
+    if (facts.uses.any()) producer.stores_as_copies.push_back({.node = source, .copy = id});
     for (int output : facts.outputs) {
-      producer.transposed_stores.push_back({.node = source, .output = output, .transposed = id});
+      producer.stores_as_copies.push_back({.node = source, .output = output, .copy = id});
     }
     return true;
   }
@@ -296,8 +301,8 @@ class Fuser {
     group.nodes.push_back(id);
     if (joined ? uses.later : loaded) group.stores.push_back({id});
     for (int output : facts.outputs) group.stores.push_back({id, output});
-    group.stores.insert(group.stores.end(), facts.transposed_stores.begin(),
-                        facts.transposed_stores.end());
+    group.stores.insert(group.stores.end(), facts.stores_as_copies.begin(),
+                        facts.stores_as_copies.end());
     facts.attention ? AddAttention(*facts.attention, index) : UseOperands(n, index);
   }
 

@@ -37,8 +37,9 @@ struct FusionGroup {
     NodeId node;
     std::optional<int> output;  // The graph's output; if absent, the node's temporary.
     std::optional<Part> part;   // If set, the node goes into a Concat's output or temporary.
-    // If set, the node goes to the output or the temporary of this cast of its Transpose.
-    std::optional<NodeId> transposed;
+    // If set, the node goes to the output or the temporary of this cast of its Transpose or
+    // Reshape.
+    std::optional<NodeId> copy;
   };
 
   Kind kind;

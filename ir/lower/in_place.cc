@@ -34,9 +34,9 @@ bool ReadsBeforeItStores(const LoweringContext& context, const FusionGroup& grou
   using enum FusionGroup::Kind;
   const bool stores_in_order = group.kind == kElementwise || group.kind == kMatmul;
   if (!stores_in_order && (group.kind != kRows || group.stores.size() > 1)) return false;
-  // The parts of a concatenation move, and so does what is transposed.
+  // The parts of a concatenation move, and so does what is stored as the copy of a view.
   if (std::ranges::any_of(group.stores,
-                          [](const auto& store) { return store.part || store.transposed; })) {
+                          [](const auto& store) { return store.part || store.copy; })) {
     return false;
   }
   const FusionGroup::Store& last = group.stores.back();

@@ -2,6 +2,7 @@
 // each row to its id.
 
 #include <algorithm>
+#include <numeric>
 
 #include "ir/lower/kernels.h"
 
@@ -21,8 +22,13 @@ struct CopyAxis {
 // The axes of a copy but `skipped`, merged where both sides allow it. There are at least two.
 std::vector<CopyAxis> MergedAxes(const Shape& shape, const Placement& from, const Placement& to,
                                  int skipped = -1) {
+  // An axis along which both sides are adjacent goes last, as in two transposed matrices.
+  std::vector<int> order(shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_partition(
+      order, [&](int axis) { return from.strides[axis] != 1 || to.strides[axis] != 1; });
   std::vector<CopyAxis> axes;
-  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+  for (const int axis : order) {
     if (axis == skipped || shape[axis] == 1) continue;
     CopyAxis next{shape[axis], from.strides[axis], to.strides[axis]};
     if (!axes.empty() && axes.back().from_stride == next.from_stride * next.extent &&

@@ -9,6 +9,14 @@ std::vector<Case> ViewCases() {
         output flat = reshape(x, [-1])
         output turned = reshape(x, [n, 2*m])
         output deep = reshape(x, [2, n, 1, m]))"},
+      {"reshape_of_results", {"f32", "bf16", "i16"}, R"(
+        input x: $0[m, 2, n]
+        sum = x + x
+        output flat = reshape(sum, [-1])
+        output wide = cast(reshape(sum, [m, 2*n]), f32)
+        output reordered = reshape(transpose(x * x, [1, 0, 2]), [m, 2*n])
+        output joined = reshape(concat(x, sum), [-1, n])
+        output centered = reshape(x - row_max(x), [n, 2*m]))"},
       {"transpose", {"f32", "f16", "i8", "i64", "bool"}, R"(
         input x: $0[m, n]
         output y = transpose(x))"},

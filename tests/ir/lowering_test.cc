@@ -116,6 +116,11 @@ TEST(Fusion, AttentionStoresItsHeadsSideBySideForTheNextMatmul) {
               ElementsAre("attention_0", "linear_1"));
 }
 
+TEST(Fusion, AReshapedOutputIsStoredByTheKernelThatComputesIt) {
+  EXPECT_THAT(Launches(LowerText("input x: f32[6, 100]\noutput y = reshape(gelu(x), [-1])")),
+              ElementsAre("gelu_0"));
+}
+
 TEST(Fusion, OnlyIdsThatAreClampedToTheirTableGoUnchecked) {
   const auto launches = [](const std::string& ids) {
     return Launches(LowerText(R"(
