@@ -53,6 +53,8 @@ void RowReader::Prepare(tile::Value tile) {
     Window single{e_.Int(0), 1};
     Value* value = Compute(tile, single);
     columns_[tile] = value;
+    if (type.dtype == DType::kBool)
+      wide_truths_[tile] = e_.CreateSExt(value, e_.VectorOf(DType::kI32, 1));
   }
 }
 
@@ -156,7 +158,10 @@ Value* RowReader::Compute(tile::Value tile, Window& window) {
   }
   if (const auto* lookup = recipe.As<op::Lookup>())
     return LookUpWords(e_, lookup->table, operands[0]);
-  // A broadcast, a move or a narrowing: the same values.
+  // A broadcast, a move or a narrowing: the same values. LLVM would repeat a single truth with a
+  // dozen shifts of a mask, and do so inside the loop.
+  if (const auto wide = wide_truths_.find(tiles[0]); wide != wide_truths_.end() && lanes > 1)
+    return Lanes(e_, e_.Repeat(wide->second, lanes)).Below(0);
   return frame_.type(tiles[0]).cols == 1 ? e_.Repeat(operands[0], lanes) : operands[0];
 }
 

@@ -42,6 +42,7 @@ class RowReader {
   llvm::Value* row_;
   std::map<tile::Value, Source> sources_;
   std::map<tile::Value, llvm::Value*> columns_;
+  std::map<tile::Value, llvm::Value*> wide_truths_;  // Those of bool, as 0 or -1.
 };
 
 // Calls `body(col, lanes)` over [0, cols): on whole vectors, then on four lanes, then lane by lane.

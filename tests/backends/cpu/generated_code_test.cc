@@ -155,6 +155,14 @@ TEST(GeneratedCode, ATransposeMovesNoSingleElements) {
   }
 }
 
+TEST(GeneratedCode, AMaskOfWholeRowsIsNotRebuiltForEachVector) {
+  const auto graph = test::Specialized(
+      "input x: bf16[8, 1024]\ninput id: i32[8, 1]\noutput y = where(id < 0, 0, x * x)");
+  const std::string text = MakeBackendFor(*FindIsa("avx512"))->Emit(*graph, {}, "asm")->at(0).text;
+  EXPECT_GT(Count(text, "vmulps"), 0);
+  EXPECT_EQ(Count(text, "kshiftl"), 0);
+}
+
 TEST(GeneratedCode, OneRowAddsUpTheRowsOfAWeightWhereTheyLie) {
   for (const char* weight : {"f32[512, 1024]", "bf16[512, 1001]", "i8[512, 77]"}) {
     const std::string text = LlvmTextOf(
