@@ -13,6 +13,7 @@ from benchmarks.cases import (
     CASES,
     FORMATS_CASE,
     HEADLINE_CASES,
+    LAYER_CASE,
     OTHER_CASES,
     Case,
     Op,
@@ -33,6 +34,7 @@ from benchmarks.race import Race
 from benchmarks.results import Results
 
 GROUPS = {
+    "layer": [LAYER_CASE.name],
     "headline": [case.name for case in HEADLINE_CASES],
     "rest": ["startup", "memory", "calls", "growth", *(case.name for case in OTHER_CASES)],
     "formats": [FORMATS_CASE.name],
@@ -191,7 +193,8 @@ def main() -> int:
     else:
         results = _measure(arguments, cores)
     print(f"\n{table.summary(results)}")
-    arguments.chart.write_text(chart.draw(results))
+    if any(cell.case == LAYER_CASE.name for cell in results.cells):
+        arguments.chart.write_text(chart.draw(results))
     return 1 if results.failures else 0
 
 

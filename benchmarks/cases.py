@@ -51,7 +51,7 @@ def _skewed(name: str, formats: tuple[str, ...], sizes: tuple[int, int, int, int
 
 QWEN3 = Case("qwen3", Op.EXPERTS, SERVED, HEADLINE_TOKENS, 2048, 768, 128, 8)
 LINEAR = Case("linear", Op.LINEAR, ("f32", "bf16", "w8a8"), HEADLINE_TOKENS, 2048, 2048)
-# These are charted, and raced on two threads and against the fallback too.
+# These are raced on two threads and against the fallback too.
 HEADLINE_CASES = (
     QWEN3,
     LINEAR,
@@ -65,6 +65,13 @@ OTHER_CASES = (
     replace(_skewed("gpt-oss", ("bf16", "mxfp4"), (2880, 2880, 32, 4)), clamped=True),
     _skewed("mixtral", ("bf16", "q4_0"), (4096, 14336, 8, 2)),
 )
+# The types that most files have. This case is charted.
+LAYER_CASE = replace(
+    QWEN3,
+    name="layer",
+    formats=("q4_k", "q5_k", "q6_k", "q4_0", "iq4_xs", "mxfp4", "q8_0", "bf16"),
+    tokens=(*HEADLINE_TOKENS, 2048),
+)
 FORMATS_CASE = replace(QWEN3, name="formats", formats=(), tokens=(1, 512))
 CACHE_FORMATS = ("f32", "bf16", "f16", "q8_0")
 ATTENTION_CASES = tuple(
@@ -77,4 +84,4 @@ ATTENTION_CASES = tuple(
     for kind, tokens in (("prompt", (512, 4096)), ("step", (4096, 32768)))
     for heads, kv_heads, dim in ((32, 4, 128), (16, 8, 64))
 )
-CASES = (*HEADLINE_CASES, *OTHER_CASES, FORMATS_CASE, *ATTENTION_CASES)
+CASES = (LAYER_CASE, *HEADLINE_CASES, *OTHER_CASES, FORMATS_CASE, *ATTENTION_CASES)

@@ -1,16 +1,15 @@
-"""The headline cells on one thread, as a small SVG."""
+"""The expert layer on one thread, as a small SVG."""
 
 from html import escape
 
-from benchmarks.cases import HEADLINE_CASES, HEADLINE_TOKENS
+from benchmarks.cases import HEADLINE_TOKENS, LAYER_CASE
+from benchmarks.formats import is_gguf
 from benchmarks.results import Results
 
-WIDTH, HEIGHT = 800, 300
+WIDTH, HEIGHT = 800, 280
 LEFT, TOP, BASE = 16, 70, 250
-BAR, GAP = 21, 20
+BAR, GAP = 20, 15
 SHADES = dict(zip(HEADLINE_TOKENS, ("#a9cdec", "#62a3d8", "#2b74b8", "#12467a"), strict=True))
-TITLES = {"qwen3": "Qwen3 MoE", "linear": "Linear + GELU", "rms-norm": "RMSNorm"}
-FORMAT_NAMES = {"q8_0": "Q8_0", "q4_0": "Q4_0", "w8a8": "W8A8"}
 
 
 def _text(x: float, y: float, text: str, size: int = 12, anchor: str = "middle") -> str:
@@ -23,14 +22,14 @@ def _box(x: float, y: float, width: float, height: float, fill: str) -> str:
 
 
 def draw(results: Results) -> str:
-    headlines = {case.name for case in HEADLINE_CASES}
-    groups: dict[tuple[str, str], dict[int, float]] = {}
+    groups: dict[str, dict[int, float]] = {}
     for cell in results.cells:
-        if cell.case in headlines and cell.threads == 1 and cell.tokens in SHADES and cell.ratio:
-            groups.setdefault((cell.case, cell.format), {})[cell.tokens] = cell.ratio
+        is_charted = cell.case == LAYER_CASE.name and cell.threads == 1 and cell.tokens in SHADES
+        if is_charted and cell.ratio:
+            groups.setdefault(cell.format, {})[cell.tokens] = cell.ratio
     unit = (BASE - TOP) / max([1.0, *(max(ratios.values()) for ratios in groups.values())])
 
-    title = "tilejit's speed over the fastest other library in each case"
+    title = "A Qwen3-30B-A3B expert layer: tilejit's speed over the fastest peer"
     parts = [_box(0, 0, WIDTH, HEIGHT, "#fff"), _text(LEFT, 24, title, 15, "start")]
     parts.append(_text(LEFT, 42, f"One thread; {results.machine}", 11, "start"))
     x: float = WIDTH - 250
@@ -41,10 +40,9 @@ def draw(results: Results) -> str:
 
     labels = []
     x = LEFT + 24
-    for (case, format), ratios in groups.items():
+    for format, ratios in groups.items():
         middle = x + len(ratios) * BAR / 2
-        labels.append(_text(middle, BASE + 18, TITLES.get(case, case.capitalize())))
-        labels.append(_text(middle, BASE + 34, FORMAT_NAMES.get(format, format)))
+        labels.append(_text(middle, BASE + 18, format.upper() if is_gguf(format) else format))
         for tokens, ratio in ratios.items():
             parts.append(_box(x, BASE - ratio * unit, BAR - 2, ratio * unit, SHADES[tokens]))
             # Above the line too, where a bar falls short of it.

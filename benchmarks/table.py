@@ -97,15 +97,15 @@ def _formats_grid(cells: list[Cell]) -> str:
     layers: dict[tuple[str, int], dict[int, list[str]]] = {}
     for cell in cells:
         peer = cell.peers[0] if cell.peers else None
-        texts = [f"{milliseconds(peer.best_ms)}{' repacked' * peer.packed}" if peer else "-"]
+        texts = [f"{milliseconds(peer.best_ms)} {peer.name}" if peer else "-"]
         texts += [_ratio_of(cell, name) for name in ("tilejit", "tilejit packed")]
         layers.setdefault((cell.format, cell.threads), {})[cell.tokens] = texts
-    titles = [title for n in tokens for title in (f"ggml ms at {n}", "Unpacked", "Packed")]
+    titles = [title for n in tokens for title in (f"Peer's ms at {n}", "Unpacked", "Packed")]
     lines = [
         _line([*layer, *(text for n in tokens for text in texts.get(n, [""] * 3))])
         for layer, texts in layers.items()
     ]
-    title = "The GGUF types: ggml's best time at so many tokens, and that time over tilejit's."
+    title = "The GGUF types: the best peer's time at so many tokens, and that time over tilejit's."
     return "\n".join([title, "", _header(["Type", "Threads", *titles]), *lines])
 
 
