@@ -14,7 +14,8 @@ absl::Status BindAfresh(FunctionState& function, absl::Span<const Tensor> inputs
   TJ_RETURN_IF_ERROR(operands.BindOutputs(outputs));
   TJ_RETURN_IF_ERROR(operands.CheckMemory(workspace));
   TJ_RETURN_IF_ERROR(ChooseCode(function, operands, {}, call));
-  if (call.execution) call.Remember(inputs, outputs);
+  // Code for any strides only stands in, until the call's own has been prepared.
+  if (call.execution && !call.choice.any_strides) call.Remember(inputs, outputs);
   return absl::OkStatus();
 }
 

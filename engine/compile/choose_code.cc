@@ -73,7 +73,7 @@ bool DefersToAnyStrides(FunctionState& function, const Operands& operands, const
                         Dynamism most) {
   Variant& own = choice.variant();
   if (own.executable != nullptr || own.code == nullptr || !HasUnitAxis(operands)) return false;
-  if (own.defers) return true;
+  if (own.defers) return own.code->executable() == nullptr;
   if (LoadCode(function, own)) return false;
   Choice general{.demand = choice.demand, .any_strides = true};
   if (!function.variants.Choose(operands, general, most).ok()) return false;

@@ -20,6 +20,7 @@ class FakeCode final : public LoadedCode {
 
   absl::Status Launch(const LaunchRequest& request) const override {
     if (fake_.on_launch) TJ_RETURN_IF_ERROR(fake_.on_launch(request));
+    fake_.last_launched = this;
     *request.cycles += 10;
     if (request.buffers.size() == 1) {
       std::memcpy(request.buffers[0].data, &fake_.id_status, sizeof(fake_.id_status));

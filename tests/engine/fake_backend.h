@@ -31,6 +31,7 @@ struct FakeBackend {
 
   std::atomic<int> compiles = 0;
   std::atomic<int> loaded = 0;  // Now.
+  std::atomic<const LoadedCode*> last_launched = nullptr;
 };
 
 // Null, after failing the test, if the text has an error.

@@ -310,6 +310,19 @@ TEST_F(ServingTest, CodeForAnyStridesRunsATransposedInputOnlyIfItWasPrepared) {
   }
 }
 
+TEST_F(ServingTest, ATransposedCallLeavesCodeForAnyStridesOnceItsOwnIsPrepared) {
+  options_.disk_cache = false;
+  float x[16] = {1, 2, 3, 4, 5, 6}, y[6];
+  const Tensor transposed = F32(x, {2, 3}, {1, 2}), dense = F32(y, {2, 3});
+  const auto function = Make();
+  ASSERT_OK(function->Prepare({F32(x, {2, 3}, {8, 2})}, {dense}).status());
+  ASSERT_OK(function->Run({transposed}, {dense}));
+  const LoadedCode* const for_any_strides = fake_.last_launched;
+  ASSERT_OK(function->Prepare({transposed}, {dense}).status());
+  ASSERT_OK(function->Run({transposed}, {dense}));
+  EXPECT_NE(fake_.last_launched, for_any_strides);
+}
+
 TEST_F(ServingTest, AFrozenEngineRecordsItsMisses) {
   options_.on_miss = OnMiss::kFrozen;
   EXPECT_THAT(NewEngine().Recorded(), FailsWith(StatusCode::kInvalidArgument, "records no calls"));
