@@ -8,7 +8,7 @@ namespace tilejit::cpu {
 void WriteScan(Frame& frame, const tile::op::Scan& scan) {
   Emitter& e = frame.emitter();
   const tile::TileType& type = frame.type(scan.result);
-  const Rows sums = frame.AllocateRows(type.rows, type.cols, type.dtype);
+  const Rows sums = frame.AllocateLike(scan.result);
   e.Loop(e.Int(0), frame.Index(type.valid_rows), 1, [&](llvm::Value* row) {
     RowReader reader(frame, scan.tile, row);
     const auto start = [&](int lanes) { return LlvmValues{e.Zeros(type.dtype, lanes)}; };
