@@ -110,9 +110,9 @@ bool MatmulKernel::HasEpilogue() const {
   const Target::Abilities& can = context_.abilities();
   if (!can.fuse_epilogues || !can.store_accumulators) return can.fuse_epilogues;
   return group_.nodes.size() > 1 || std::ranges::any_of(group_.stores, [&](const auto& store) {
-           if (!store.output) return false;
-           const Parameter& output = context_.graph().outputs[*store.output];
-           return output.dtype != first_.dtype || output.strides.back() != 1;
+           const Placement to = context_.Destination(store);
+           const DType dtype = context_.Describe(to.buffer, Access::kOut).dtype;
+           return dtype != first_.dtype || to.strides.back() != 1;
          });
 }
 

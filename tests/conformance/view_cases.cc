@@ -15,7 +15,7 @@ std::vector<Case> ViewCases() {
         output flat = reshape(sum, [-1])
         output wide = cast(reshape(sum, [m, 2*n]), f32)
         output reordered = reshape(transpose(x * x, [1, 0, 2]), [m, 2*n])
-        output joined = reshape(concat(x, sum), [-1, n])
+        output joined = reshape(concat(x, sum), [4*m, n])
         output centered = reshape(x - row_max(x), [n, 2*m]))"},
       {"transpose", {"f32", "f16", "i8", "i64", "bool"}, R"(
         input x: $0[m, n]
@@ -82,6 +82,11 @@ std::vector<Case> ViewCases() {
         output totals = row_max(both)
         output rounded = cast(concat(softmax(x), concat(row_max(x), -x)), f16)
         output counted = concat(arange(n), arange(m)))"},
+      {"rounded_reshape_of_a_matmul", {"f16"}, R"(
+        input x: f32[m, n]
+        weight w: f32[n, n]
+        rounded = cast(reshape(concat(linear(x, w), x), [2*m, n]), $0)
+        output y = linear(rounded, rounded))"},
       {"take_along", {"f32 i32", "bf16 i64", "i8 i32"}, R"(
         input x: $0[m, n]
         input ids_of_n: $1[m, k]
