@@ -48,6 +48,16 @@ std::optional<NodeId> SortBehindGather(const PrimitiveGraph& graph, const Node& 
   return ids.operands[0];
 }
 
+std::optional<NodeId> SortBehindMask(const PrimitiveGraph& graph, const Node& node) {
+  if (node.op != Primitive(primitive::Map{ScalarOp::kSelect})) return std::nullopt;
+  const Node& test = graph.nodes[node.operands[0]];
+  if (test.op != Primitive(primitive::Map{ScalarOp::kLess})) return std::nullopt;
+  const Node& groups = graph.nodes[test.operands[0]];
+  const bool is_mask = groups.op == Primitive(primitive::SortResult{primitive::GroupBy::kGroups}) &&
+                       graph.nodes[test.operands[1]].op == Primitive(primitive::Constant{Dim(0)});
+  return is_mask ? std::optional(groups.operands[0]) : std::nullopt;
+}
+
 bool IsBatched(const PrimitiveGraph& graph, const Node& matmul) {
   const MatmulOperands operands(matmul);
   return !operands.offsets && graph.nodes[operands.w].shape.size() > 2;

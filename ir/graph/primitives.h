@@ -338,6 +338,9 @@ struct PrimitiveGraph {
 std::optional<NodeId> SortBehindGather(const PrimitiveGraph& graph, const Node& node,
                                        primitive::GroupBy::Result by);
 
+// If the node is its last operand but for the rows of a GroupBy's empty slots: that GroupBy.
+std::optional<NodeId> SortBehindMask(const PrimitiveGraph& graph, const Node& node);
+
 // Whether a Matmul has a matrix of weights for each index of its leading axes.
 bool IsBatched(const PrimitiveGraph& graph, const Node& matmul);
 // How many consecutive indices of its last leading axis share a matrix, if that is a constant;

@@ -181,10 +181,11 @@ void MatmulKernel::ForEachTask(const MatmulTiles& tiles,
 void MatmulKernel::ForEachGroupedTask(absl::FunctionRef<void(const Piece&)> task) {
   // The rows of empty slots need no matmul, but an epilogue must still write them.
   const Node& sort = context_.node(context_.views()[*operands_.offsets].base);
-  visits_empty_slots_ = HasEpilogue() && sort.As<primitive::GroupBy>()->has_empty_slots;
+  const bool visits_empty_slots = HasEpilogue() && sort.As<primitive::GroupBy>()->has_empty_slots;
+  multiplies_empty_slots_ = visits_empty_slots && !context_.abilities().clear_accumulators;
   const int64_t all_rows = domain_.rows.extent.constant().value_or(kOverflow);
   const int64_t box = std::min(tiles_.rows, RoundUp(all_rows, tiles_.granule));
-  const GridAxis axis{domain_.rows.extent, box, experts() + visits_empty_slots_};
+  const GridAxis axis{domain_.rows.extent, box, experts() + visits_empty_slots};
   const int table = out_.Bind(EmitWorkTable(context_, *operands_.offsets, axis), Access::kIn);
 
   const Index entry = out_.Mul(out_.SpreadGroups(axis), kWorkEntrySize);
@@ -192,14 +193,17 @@ void MatmulKernel::ForEachGroupedTask(absl::FunctionRef<void(const Piece&)> task
   const Index count = out_.Read(table, out_.Add(entry, 2));
   out_.If(out_.Less(0, count), [&] {
     expert_ = group_number_ = out_.Read(table, entry);
-    if (visits_empty_slots_ && !context_.abilities().clear_accumulators) {
-      expert_ = out_.Arith(ScalarOp::kMin, {group_number_, experts() - 1});
-    }
+    if (multiplies_empty_slots_) expert_ = out_.Arith(ScalarOp::kMin, {expert_, experts() - 1});
     const Index start = out_.Read(table, out_.Add(entry, 1));
     // The clamp changes nothing. It lets the verifier prove the rows inside the box without
     // trusting the table.
     const Index size = out_.Arith(ScalarOp::kMin, {out_.Arith(ScalarOp::kMax, {count, 1}), box});
     set_rows({start, box == 1 ? 1 : size, box});
+    if (visits_empty_slots && !multiplies_empty_slots_) {
+      out_.If(out_.Less(experts() - 1, group_number_), [&] { Finish(cols, Zeros(cols)); });
+      has_no_empty_slots_ = true;
+      return out_.If(out_.Less(group_number_, experts()), [&] { task(cols); });
+    }
     task(cols);
   });
 }
@@ -293,17 +297,16 @@ void MatmulKernel::EmitBlock(const Piece& cols, int64_t depth_step, Layout right
   const auto step = [&](const Piece& depth, const Values& sums) {
     return Accumulate(sums, LoadLeft(depth, ids), depth, cols, right);
   };
-  if (depth_.constant() && !visits_empty_slots_) {
+  if (depth_.constant() && !multiplies_empty_slots_) {
     return Finish(cols, out_.Sweep(depth_, Cut(depth_step), zeros, step));
   }
   // A guard keeps the depth above 0. Saying so lets a back end prove that the loop makes a trip.
   Index end = out_.Size(depth_);
   if (!end.constant()) end = out_.Arith(ScalarOp::kMax, {end, 1});
-  if (visits_empty_slots_) {
+  if (multiplies_empty_slots_) {
     // An accumulator that cannot be cleared takes one step with the last expert instead.
     const int64_t unit = mx_codes_ ? kMxDepth : tiles_.granule;
-    const int64_t least =
-        context_.abilities().clear_accumulators ? 0 : std::gcd(depth_.KnownMultiple(), unit);
+    const int64_t least = std::gcd(depth_.KnownMultiple(), unit);
     end = out_.Arith(ScalarOp::kSelect, {out_.Less(group_number_, experts()), end, least});
   }
   const int64_t all = RoundUp(depth_.constant().value_or(kOverflow), tiles_.granule);
@@ -320,7 +323,17 @@ void MatmulKernel::Finish(const Piece& cols, const Values& sums, std::optional<I
     evaluator_.Define(matmuls_[i], cols, out_.Make<tile::op::Move>(type, sums[i]));
   }
   if (operands_.offsets && !context_.abilities().gather_in_epilogues) LoadRowsOfExpert(cols);
+  if (has_no_empty_slots_) SkipMasks(cols);
   for (const FusionGroup::Store& store : group_.stores) evaluator_.Store(store, cols);
+}
+
+void MatmulKernel::SkipMasks(const Piece& cols) {
+  const NodeId sort = context_.views()[*operands_.offsets].base;
+  for (NodeId id : group_.nodes) {
+    const Node& node = context_.node(id);
+    if (SortBehindMask(context_.graph(), node) == sort)
+      evaluator_.Define(id, cols, evaluator_.Evaluate(node.operands.back(), cols));
+  }
 }
 
 // A task's rows all have one expert, so its scales and biases are one row each.

@@ -88,6 +88,7 @@ class MatmulKernel {
   tile::Address Matrix(NodeId weight);
   tile::Value LoadRight(NodeId matmul, const tile::Piece& depth, const tile::Piece& cols,
                         tile::Layout layout);
+  void SkipMasks(const tile::Piece& cols);
   void LoadRowsOfExpert(const tile::Piece& cols);
 
   LoweringContext& context_;
@@ -105,7 +106,8 @@ class MatmulKernel {
   int64_t quantized_group_bytes_ = 0;
   tile::Index group_number_;  // The empty slots' group comes after the experts'.
   tile::Index expert_;
-  bool visits_empty_slots_ = false;
+  bool multiplies_empty_slots_ = false;  // In the same code as the experts' rows.
+  bool has_no_empty_slots_ = false;      // The code at hand: they have a branch of their own.
 };
 
 }  // namespace tilejit::ir
