@@ -119,10 +119,12 @@ class LoopNestWriter {
 
   // A reduction waits on its own last step, so it takes more. The count decides the order of a sum,
   // so it must not depend on the other sinks, which vary with the batch. A loop with little to do
-  // takes more too, or its own overhead would be most of it.
+  // on narrow elements takes more too, or its own overhead would be most of it.
   int VectorsPerTrip() const {
-    const auto is_cheap = [&](tile::Value tile) { return frame_.residency(tile).is_cheap; };
-    return reduce_ || std::ranges::all_of(tiles_, is_cheap) ? 4 : 2;
+    const auto is_light = [&](tile::Value tile) {
+      return frame_.residency(tile).is_cheap && ByteSize(frame_.type(tile).dtype) < sizeof(float);
+    };
+    return reduce_ || std::ranges::all_of(tiles_, is_light) ? 4 : 2;
   }
 
   Value* Combine(Value* a, Value* b) {
