@@ -7,7 +7,7 @@ namespace tilejit::engine {
 namespace {
 
 // For so few numbers, a loop beats the memcmp that == would call.
-bool SameExtents(const Extents& a, const Extents& b) {
+[[gnu::always_inline]] inline bool SameExtents(const Extents& a, const Extents& b) {
   return std::ranges::equal(a, b, [](int64_t x, int64_t y) { return x == y; });
 }
 

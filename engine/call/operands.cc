@@ -76,7 +76,8 @@ absl::Status Operands::CheckMemory(absl::Span<const std::byte> workspace) {
   for (int i = 0; i < layouts_.size(); ++i) {
     TJ_RETURN_IF_ERROR(CheckData(i));
     if (i >= inputs_.size()) TJ_RETURN_IF_ERROR(CheckWritable(i));
-    if (!workspace.empty() && Touches(i, workspace.data(), PlainBytes(workspace.size()))) {
+    if (!workspace.empty() && !LiesApart(i, workspace.data(), workspace.size()) &&
+        Touches(i, workspace.data(), PlainBytes(workspace.size()))) {
       return BadInput("the workspace overlaps '", name(i), "'; give it memory of its own");
     }
   }
@@ -181,6 +182,7 @@ absl::Status Operands::CheckWritable(int index) {
                     "; make each stride step over all that the smaller ones reach");
   }
   for (int other = 0; other < index; ++other) {
+    if (LiesApart(other, output.data, layouts_[index].bytes)) continue;
     if (!Touches(other, output.data, layouts_[index])) continue;
     if (other >= input_count()) {
       return BadInput("output '", name(index), "' overlaps output '", name(other),
@@ -200,6 +202,13 @@ bool Operands::IsSameMemory(int input, int output) const {
   const Tensor &a = tensor(input), &b = tensor(output);
   return a.data == b.data && a.dtype == b.dtype && a.device == b.device &&
          LieAlike(layouts_[input], layouts_[output]);
+}
+
+inline bool Operands::LiesApart(int index, const void* data, int64_t bytes) const {
+  const Buffer& own = buffers_[index];
+  const auto start = reinterpret_cast<uintptr_t>(own.data);
+  const auto other = reinterpret_cast<uintptr_t>(data);
+  return own.slices == 0 && (start < other ? other - start >= own.bytes : start - other >= bytes);
 }
 
 bool Operands::Touches(int index, const void* data, const TensorLayout& layout) const {

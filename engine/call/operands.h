@@ -69,6 +69,8 @@ class Operands {
   absl::Status CheckData(int index) const;
   absl::Status CheckWritable(int index);
   bool IsSameMemory(int input, int output) const;
+  // Settles most pairs by their ends alone, which shows in a small call.
+  bool LiesApart(int index, const void* data, int64_t bytes) const;
   bool Touches(int index, const void* data, const TensorLayout& layout) const;
 
   const ir::Graph& graph_;

@@ -17,6 +17,18 @@ ir::Packing PackingIn(uint64_t flags) {
           static_cast<uint16_t>(flags / TILEJIT_TENSOR_PACKED(0, 1))};
 }
 
+// Becomes a tensor's shape or strides in place. Moving fresh Extents there stalls a small call.
+struct Axes {
+  const int64_t* numbers;
+  int rank;
+
+  operator engine::Extents() const {
+    engine::Extents extents;
+    for (int axis = 0; numbers && axis < rank; ++axis) extents.push_back(numbers[axis]);
+    return extents;
+  }
+};
+
 template <typename Tensors>
 absl::Status AppendTensor(absl::string_view name, const tilejit_tensor& given, Tensors& tensors) {
   if (given.rank < 1 || given.rank > ir::kMaxRank) {
@@ -32,15 +44,11 @@ absl::Status AppendTensor(absl::string_view name, const tilejit_tensor& given, T
                    tilejit_version(), " does not know; copy it to the host");
   }
   // With a field left out, the compiler would first zero them all, which shows in a small call.
-  engine::Tensor& tensor = tensors.emplace_back(
-      dtype, engine::Extents(), given.data, engine::Extents(),
+  tensors.emplace_back(
+      dtype, Axes{given.shape, given.rank}, given.data, Axes{given.strides, given.rank},
       (given.flags & TILEJIT_TENSOR_SLICED) != 0,
       engine::Device{on_host ? engine::Device::kHost : engine::Device::kAscend, given.device.index},
       PackingIn(given.flags));
-  for (int axis = 0; axis < given.rank; ++axis) {
-    tensor.shape.push_back(given.shape[axis]);
-    if (given.strides) tensor.strides.push_back(given.strides[axis]);
-  }
   return absl::OkStatus();
 }
 
