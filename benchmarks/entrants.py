@@ -10,7 +10,7 @@ from typing import Protocol
 from benchmarks import native
 from benchmarks.cases import Case, Op
 from benchmarks.formats import PLAIN_FORMATS, Array, is_gguf
-from benchmarks.host import HAS_BF16_DOT, HAS_VNNI, LIBRARY
+from benchmarks.host import HAS_BF16_DOT, HAS_VNNI, HELD_TO_AVX2, LIBRARY
 from benchmarks.layers import Batch, Layer
 from benchmarks.results import BASELINE_NAMES
 
@@ -65,6 +65,8 @@ class Entrant:
             return format == "bf16"  # It compiles no other grouped matmul.
         if self.adapter in ("ik_llama", "zentorch") and case.op != Op.EXPERTS:
             return False
+        if self.adapter == "zentorch" and HELD_TO_AVX2:
+            return False  # It takes AVX-512 whatever the limit.
         if case.is_row_op:
             return self.rows
         if case.op == Op.ATTENTION:

@@ -165,7 +165,7 @@ def _zentorch_experts(given: Tensors, w: Tensors) -> Tensors:
 
 
 class Zentorch(TorchContender):
-    """AMD's fused expert layer. It packs each expert's weights when it first meets them."""
+    """AMD's fused expert layer. It packs each expert's weights in place, so it gets copies."""
 
     def __init__(self, layer: Layer) -> None:
         super().__init__(layer, compiled=False)
@@ -174,6 +174,7 @@ class Zentorch(TorchContender):
         # The clamped gate takes the rows of gate and up in turns, and the plain one in halves.
         axis = 2 if layer.case.clamped else 1
         for w in self._weights:
+            w["down"] = w["down"].clone()
             for suffix in ("", "_bias") if layer.case.clamped else ("",):
                 halves = (w[f"gate{suffix}"], w[f"up{suffix}"])
                 w[f"gate_up{suffix}"] = torch.stack(halves, axis).flatten(1, 2)
