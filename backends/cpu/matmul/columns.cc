@@ -205,6 +205,13 @@ int ColumnRows(const Isa& isa, const Scheme& scheme) {
   return KeepsTotals(isa, scheme) ? kRowsWithTotals : 4;
 }
 
+// Each strip of rows decodes the weights again. Two short strips still beat storing a panel, unless
+// decoding a large unit leaves too few registers for the sums.
+int MostColumnRows(const Isa& isa, const Scheme& scheme) {
+  const bool spills = !HasSmallUnits(scheme) && isa.registers <= 16;
+  return std::min(2 * ColumnRows(isa, scheme), spills ? 4 : 8);
+}
+
 int ColumnParts(const Isa& isa, const Scheme& scheme, bool packed, int64_t depth) {
   const int parts = isa.lanes / kColumnRuns;
   const bool small = scheme.format->unit_values() == ir::kActivationGroup;

@@ -27,6 +27,8 @@ bool DecodesForFree(const Isa& isa, const Scheme& scheme, bool packed);
 
 // The most left rows that one call takes.
 int ColumnRows(const Isa& isa, const Scheme& scheme);
+// The most left rows for which columns are faster than panels.
+int MostColumnRows(const Isa& isa, const Scheme& scheme);
 
 // How many lanes each row of the weight takes, if it has at least `depth` values.
 int ColumnParts(const Isa& isa, const Scheme& scheme, bool packed, int64_t depth);

@@ -48,9 +48,7 @@ Value* GroupSums::Left(int row, DType dtype, int at) {
   return e_.Shuffle(words, words, e_.isa().lanes, [parts](int lane) { return lane % parts; });
 }
 
-void GroupSums::UseTwoChains() {
-  if (scheme_.multiply->accumulates) others_.assign(sums_.size(), EmptySum(e_, scheme_));
-}
+void GroupSums::UseTwoChains() { others_.assign(sums_.size(), EmptySum(e_, scheme_)); }
 
 void GroupSums::Add(int word, const LlvmValues& right) {
   if (!others_.empty()) std::swap(sums_, others_);
@@ -66,12 +64,14 @@ void GroupSums::Add(int word, const LlvmValues& right) {
 Value* GroupSums::AddScaled(int row, int vector, Factor scale, Factor offset, Value* total) {
   Value* sum = sums_[row * vectors_ + vector];
   if (!others_.empty()) sum = e_.CreateAdd(sum, others_[row * vectors_ + vector]);
-  if (scheme_.bias != 0 && !scheme_.multiply->accumulates) {
+  if (scheme_.excess() != 0 && !scheme_.multiply->accumulates) {
     Value* correction = Left(row, DType::kI32, layout_.correction_at);
     sum = e_.CreateAdd(sum, e_.CreateBitCast(correction, sum->getType()));
   }
+  sum = FinishSum(e_, scheme_, sum);
+  if (scheme_.centre != 0) sum = e_.CreateAdd(sum, Left(row, DType::kI32, layout_.centre_at));
   if (vector == 0) left_scale_ = Left(row, DType::kF32, layout_.scale_at);
-  const Lanes scaled = Lanes(e_, FinishSum(e_, scheme_, sum)).ToFloat() * Lanes(e_, left_scale_);
+  const Lanes scaled = Lanes(e_, sum).ToFloat() * Lanes(e_, left_scale_);
   const Lanes result = scaled.MulAdd({e_, scale()}, {e_, total});
   if (!scheme_.has_offsets) return result;
   return Lanes(e_, Left(row, DType::kF32, layout_.negated_sum_at)).MulAdd({e_, offset()}, result);

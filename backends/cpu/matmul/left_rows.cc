@@ -21,7 +21,8 @@ LeftLayout QuantizedLayout(const Scheme& scheme, int parts) {
     return std::exchange(layout.step_bytes, layout.step_bytes + kWordBytes);
   };
   layout.scale_at = next_word();
-  if (scheme.bias != 0) layout.correction_at = next_word();
+  if (scheme.excess() != 0) layout.correction_at = next_word();
+  if (scheme.centre != 0) layout.centre_at = next_word();
   if (scheme.has_offsets) layout.negated_sum_at = next_word();
   return layout;
 }
@@ -53,9 +54,10 @@ void StoreGroup(const Scheme& scheme, const LeftLayout& layout, Lanes codes, Lan
   e.Store(scale.Times(1.0 / scheme.code_factor()), e.At(step, layout.scale_at));
   const Lanes pairs = SumsOfPairs(codes);
   const Lanes sum = Lanes(e, e.Part(pairs, 0, 1)) + Lanes(e, e.Part(pairs, 1, 1));
-  if (scheme.bias != 0) {
+  if (scheme.centre != 0) e.Store(sum.Times(scheme.centre), e.At(step, layout.centre_at));
+  if (scheme.excess() != 0) {
     const Lanes correction =
-        (scheme.narrow ? pairs : sum).Times(-scheme.bias * scheme.code_factor());
+        (scheme.narrow ? pairs : sum).Times(-scheme.excess() * scheme.code_factor());
     e.Store(EmitCast(e, correction, DType::kI32, scheme.narrow ? DType::kI16 : DType::kI32),
             e.At(step, layout.correction_at));
   }

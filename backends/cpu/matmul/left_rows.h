@@ -24,6 +24,7 @@ struct LeftLayout {
   int parts = 1;
   int scale_at = 0;
   int correction_at = 0;   // The integer that cancels the weights' bias in the group's sum.
+  int centre_at = 0;       // The integer that makes up for Scheme::centre.
   int negated_sum_at = 0;  // What that sum gains for each unit of the weights' offset.
 
   int64_t RowBytes(int64_t depth) const { return ir::CeilDiv(depth, step_depth) * step_bytes; }

@@ -54,9 +54,13 @@ Scheme Scheme::For(const Isa& isa, DType left, DType weight, bool quantizes_left
   scheme.has_offsets = !format.minimums.empty() || grouping.has_zeros;
   // Each 16-bit sum takes half of a group. The bias may wrap it, since its correction wraps it
   // back.
-  const int64_t largest_sum =
-      std::max(-least, most) * Highest(DType::kI8) * scheme.group_values / 2;
-  scheme.narrow = scheme.multiply->saturates() && largest_sum <= Highest(DType::kI16);
+  const auto fits = [&](int centre) {
+    const int64_t largest = std::max(centre - least, most - centre);
+    return largest * Highest(DType::kI8) * scheme.group_values / 2 <= Highest(DType::kI16);
+  };
+  const int centre = fits(0) ? 0 : (least + most + 1) / 2;
+  scheme.narrow = scheme.multiply->saturates() && fits(centre);
+  if (scheme.narrow) scheme.centre = centre;
   return scheme;
 }
 

@@ -53,6 +53,11 @@ struct Scheme {
   int group_values = ir::kActivationGroup;
   bool has_offsets = false;  // A minimum or a zero point for each group.
   bool narrow = false;       // A group's sums are added up in 16 bits, which hold them.
+  // To fit, they take each code as this much smaller, which is made up for once they are widened.
+  int centre = 0;
+
+  // What a weight in a register exceeds that in a group's sum by.
+  int excess() const { return bias + centre; }
 };
 
 }  // namespace tilejit::cpu

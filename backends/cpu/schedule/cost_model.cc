@@ -90,8 +90,7 @@ double PanelCycles(const Isa& isa, const MatmulProblem& problem) {
 
 int64_t MostDotRows(const Isa& isa, const MatmulProblem& problem) {
   const Scheme scheme = SchemeOf(isa, problem);
-  // Each strip of rows decodes the weights again. Two short strips still beat storing a panel.
-  if (HasColumnForm(scheme, bool(problem.packing))) return std::min(2 * ColumnRows(isa, scheme), 8);
+  if (HasColumnForm(scheme, bool(problem.packing))) return MostColumnRows(isa, scheme);
   int64_t rows = 1;
   while (rows < kDotBoxRows && DotCycles(isa, problem, rows + 1) <= PanelCycles(isa, problem))
     ++rows;
