@@ -19,6 +19,8 @@ bool HasSmallUnits(const Scheme& scheme) {
   return scheme.format->unit_values() <= 2 * ir::kActivationGroup;
 }
 
+bool HasCodebook(const Scheme& scheme) { return scheme.format->code.parts[0].codebook != nullptr; }
+
 class ColumnWriter {
  public:
   ColumnWriter(Emitter& e, const Scheme& scheme, int rows, const ColumnCall& call)
@@ -201,15 +203,15 @@ bool DecodesForFree(const Isa& isa, const Scheme& scheme, bool packed) {
 // large units get fewer, to bound the time that they take to compile.
 int ColumnRows(const Isa& isa, const Scheme& scheme) {
   if (HasSmallUnits(scheme)) return isa.registers / 4;
-  if (!scheme.quantizes_left || scheme.format->code.parts[0].codebook) return 2;
-  return KeepsTotals(isa, scheme) ? kRowsWithTotals : 4;
+  if (!scheme.quantizes_left) return 2;
+  return KeepsTotals(isa, scheme) && !HasCodebook(scheme) ? kRowsWithTotals : 4;
 }
 
 // Each strip of rows decodes the weights again. Two short strips still beat storing a panel, unless
-// decoding a large unit leaves too few registers for the sums.
+// decoding is dear: it looks up a codebook, or a large unit leaves it too few registers.
 int MostColumnRows(const Isa& isa, const Scheme& scheme) {
-  const bool spills = !HasSmallUnits(scheme) && isa.registers <= 16;
-  return std::min(2 * ColumnRows(isa, scheme), spills ? 4 : 8);
+  const bool is_dear = HasCodebook(scheme) || (!HasSmallUnits(scheme) && isa.registers <= 16);
+  return std::min(2 * ColumnRows(isa, scheme), is_dear ? 4 : 8);
 }
 
 int ColumnParts(const Isa& isa, const Scheme& scheme, bool packed, int64_t depth) {
