@@ -57,7 +57,7 @@ struct Iota {
 
 // Constants, as f32 in rank 1.
 struct Table {
-  static constexpr int64_t kMaxSize = 2048;
+  static constexpr int64_t kMaxSize = 4096;
 
   std::vector<float> values;
   bool operator==(const Table&) const = default;

@@ -17,7 +17,7 @@ namespace tilejit::ir::tile {
 namespace {
 
 constexpr int64_t kMaxBoxSide = 1 << 20;
-constexpr size_t kMaxTableSize = 2048;
+constexpr size_t kMaxTableSize = 4096;
 
 bool IsArithmetic(DType dtype) { return dtype == DType::kF32 || IsSignedInteger(dtype); }
 

@@ -56,6 +56,9 @@ std::vector<Case> RowCases() {
         input positions: f32[2, 3]
         output halves = rope(x, positions * 9, rotary_dim=10)
         output pairs = cast(rope(x, 7, interleaved=true, rotary_dim=2, rotary_start=3), f16))"},
+      {"rope_of_the_widest_head", {"f32"}, R"(
+        input x: $0[1, 1, 8192]
+        output y = rope(x, 3))"},
       {"rope_scaled", {"f32"}, R"(
         input x: $0[5, 1, 64]
         input ids_of_900: i32[5]

@@ -43,8 +43,7 @@ Split::Split(const ggml_cgraph& graph) : cut_short_(IsCutShort(graph)) {
   for (int i = 0; i < graph.n_nodes; ++i) {
     Node node = graph.nodes[i];
     const int uses = facts_[node].uses;
-    if (uses == 0 || uses + (node->src[1] == node) != UseCount(graph, i) ||
-        (node->flags & GGML_TENSOR_FLAG_OUTPUT)) {
+    if (uses == 0 || uses + (node->src[1] == node) != UseCount(graph, i) || OutlivesGraph(node)) {
       facts_[RootOf(node)].last_use = kAfterTheSplit;
     }
   }

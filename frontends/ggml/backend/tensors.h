@@ -26,9 +26,18 @@ inline bool ComputesNothing(Node node) {
 // Whether an op's result goes to another tensor's memory, such as a cache.
 inline bool WritesInPlace(Node node) { return node->view_src != nullptr; }
 
-inline bool IsWeight(Node tensor) {
+inline bool HasUsage(Node tensor, ggml_backend_buffer_usage usage) {
   ggml_backend_buffer_t buffer = RootOf(tensor)->buffer;
-  return buffer && ggml_backend_buffer_get_usage(buffer) == GGML_BACKEND_BUFFER_USAGE_WEIGHTS;
+  return buffer && ggml_backend_buffer_get_usage(buffer) == usage;
+}
+
+inline bool IsWeight(Node tensor) { return HasUsage(tensor, GGML_BACKEND_BUFFER_USAGE_WEIGHTS); }
+
+// Whether the host may read a result afterwards. The graph allocator reuses the memory of all but
+// outputs; a tensor that the host has placed itself keeps its own.
+inline bool OutlivesGraph(Node node) {
+  return (node->flags & GGML_TENSOR_FLAG_OUTPUT) ||
+         !HasUsage(node, GGML_BACKEND_BUFFER_USAGE_COMPUTE);
 }
 
 inline bool IsFloat(Node tensor) {

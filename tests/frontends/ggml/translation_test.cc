@@ -188,6 +188,32 @@ TEST_F(GgmlBackend, ScaledRope) {
   });
 }
 
+TEST_F(GgmlBackend, RopeIsTakenUpToItsLimitAndDeclinedBeyond) {
+  const auto rope = [](int dims) {
+    return [dims](Host& h) {
+      ggml_tensor* positions = h.Input<int32_t>(kI32, {2}, {0, 1});
+      return ggml_rope(h.c, ggml_sqr(h.c, h.Input({dims, 1, 2})), positions, dims, 0);
+    };
+  };
+  ExpectSame(rope(8192), kHalf);
+  ExpectSame(rope(8194), kExact, {"ROPE"});
+}
+
+// Without ggml's graph allocator, no tensor's memory is reused, and the host may read any of them.
+TEST_F(GgmlBackend, AnIntermediateInMemoryOfItsOwnIsStored) {
+  const ggml_context_ptr context(ggml_init({.mem_size = 1 << 20, .no_alloc = true}));
+  ggml_tensor* x = ggml_new_tensor_1d(context.get(), kF32, 2);
+  ggml_tensor* squares = ggml_sqr(context.get(), x);
+  ggml_cgraph* graph = ggml_new_graph(context.get());
+  ggml_build_forward_expand(graph, ggml_neg(context.get(), squares));
+  ggml_backend_t backend = ours_.backends[0].get();
+  const ggml_backend_buffer_ptr buffer(ggml_backend_alloc_ctx_tensors(context.get(), backend));
+  const float values[] = {3, -5};
+  ggml_backend_tensor_set(x, values, 0, sizeof(values));
+  ASSERT_EQ(ggml_backend_graph_compute(backend, graph), GGML_STATUS_SUCCESS);
+  EXPECT_THAT(Host::Read(squares), testing::ElementsAre(9, 25));
+}
+
 #if GGML_BACKEND_API_VERSION >= 3
 TEST_F(GgmlBackend, AttentionOverEachSequencesOwnCells) {
   ExpectSame(

@@ -6,6 +6,8 @@
 namespace tilejit::ggml::backend {
 namespace {
 
+constexpr int kMaxRotaryDim = 8192;  // The limit of the op `rope`.
+
 struct RopeParams {
   int32_t unused, dims, mode, keeps_fractions, trained_context;
   float theta, freq_scale, ext_factor, attention_factor, beta_fast, beta_slow;
@@ -19,6 +21,7 @@ const char* WhyNotRotated(Node node) {
   const RopeParams rope = RopeOf(node);
   if (rope.mode != 0 && rope.mode != GGML_ROPE_TYPE_NEOX) return "its positions have several axes";
   if (!IsFloat(node)) return "it is not on floats";
+  if (rope.dims > kMaxRotaryDim) return "it turns too many values of a head";
   // A loader's trial has only zeros. Its factors are then kept in plain memory, where we read them.
   const bool scaled = rope.ext_factor == 0 || (rope.beta_fast > 0 && rope.beta_slow > 0);
   return rope.theta > 1 && rope.freq_scale > 0 && scaled ? nullptr
