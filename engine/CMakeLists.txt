@@ -19,7 +19,8 @@ add_custom_command(
 tilejit_layer(engine
   SOURCES
     engine.cc function.cc options.cc targets.cc tensor.cc
-    call/bind.cc call/bound_call.cc call/dims.cc call/layout.cc call/operands.cc call/packing.cc
+    call/bind.cc call/bound_call.cc call/checkpoint_layouts.cc call/dims.cc call/layout.cc
+    call/operands.cc call/packing.cc
     compile/background.cc compile/choose_code.cc compile/compiler.cc compile/emit.cc
     compile/variant_cache.cc compile/variants.cc
     exec/executable.cc exec/execute.cc exec/phases.cc exec/launch_group.cc exec/workspace.cc

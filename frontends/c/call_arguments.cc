@@ -1,5 +1,6 @@
 #include "frontends/c/call_arguments.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -68,6 +69,12 @@ absl::StatusOr<engine::Tensor> ReadTensor(absl::string_view name, const tilejit_
   std::vector<engine::Tensor> one;
   TJ_RETURN_IF_ERROR(AppendTensor(name, *given, one));
   return one[0];
+}
+
+tilejit_tensor_type WriteType(const engine::TensorType& type) {
+  tilejit_tensor_type written = {CodeOf(type.dtype), static_cast<int32_t>(type.shape.size())};
+  std::ranges::copy(type.shape, written.shape);
+  return written;
 }
 
 void HostPool::RunLanes(int count, absl::FunctionRef<void(int)> lane) {

@@ -15,6 +15,7 @@
 namespace tilejit::c {
 
 absl::StatusOr<engine::Tensor> ReadTensor(absl::string_view name, const tilejit_tensor* given);
+tilejit_tensor_type WriteType(const engine::TensorType& type);
 
 class HostPool final : public engine::LanePool {
  public:

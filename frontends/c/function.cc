@@ -94,10 +94,7 @@ tilejit_status tilejit_function_infer(tilejit_function* function, const tilejit_
     TJ_RETURN_IF_ERROR(engine::CheckOutputCount(function->impl->graph(), output_count));
     TJ_RETURN_IF_ERROR(c::CheckNotNull("outputs", outputs));
     TJ_ASSIGN_OR_RETURN(const auto types, function->impl->InferOutputs(call.inputs()));
-    for (size_t i = 0; i < types.size(); ++i) {
-      outputs[i] = {c::CodeOf(types[i].dtype), static_cast<int32_t>(types[i].shape.size())};
-      std::ranges::copy(types[i].shape, outputs[i].shape);
-    }
+    std::ranges::transform(types, outputs, c::WriteType);
     return absl::OkStatus();
   };
   return WithArguments(ImplOf(function), {inputs, input_count}, {}, nullptr, infer);

@@ -1,5 +1,9 @@
 #include "frontends/python/native/view.h"
 
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/vector.h>
+
 #include <algorithm>
 #include <string>
 
@@ -145,6 +149,20 @@ void BindView(nb::module_& module) {
     const tilejit_tensor tensors[] = {from.tensor(), to.tensor()};
     Check(WithoutGil([&] { return tilejit_tensor_repack(&tensors[0], &tensors[1]); }));
   });
+  module.def("converted_type", [](const char* layout, const View& from) {
+    const tilejit_tensor stored = from.tensor();
+    tilejit_tensor_type type;
+    Check(tilejit_checkpoint_type(layout, &stored, &type));
+    return std::pair(type.dtype, std::vector(type.shape, type.shape + type.rank));
+  });
+  module.def("convert", [](const char* layout, const View& from, const std::optional<View>& order,
+                           const View& to) {
+    const tilejit_tensor tensors[] = {from.tensor(), (order ? *order : from).tensor(), to.tensor()};
+    Check(WithoutGil([&] {
+      return tilejit_checkpoint_convert(layout, &tensors[0], order ? &tensors[1] : nullptr,
+                                        &tensors[2]);
+    }));
+  }, nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
 }
 
 }  // namespace tilejit::python

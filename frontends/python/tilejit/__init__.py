@@ -5,6 +5,7 @@ tilejit.torch makes a graph an op of PyTorch, and tilejit.transformers runs mode
 
 from . import _native
 from ._arrays import Packed as Packed
+from ._checkpoints import from_checkpoint as from_checkpoint
 from ._stats import Counters as Counters
 from ._stats import Stats as Stats
 from ._stats import stats as stats

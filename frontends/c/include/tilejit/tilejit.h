@@ -149,6 +149,17 @@ typedef struct tilejit_tensor_type {
   int64_t shape[TILEJIT_RANK_CAPACITY];
 } tilejit_tensor_type;
 
+/* AWQ, GPTQ and others pack a matrix of codes or zero points in orders that kernels do not read.
+ * `layout` names one, such as "gptq" or "awq_zeros". The first function gives the type that
+ * `linear` takes it in, and the second copies it to a dense tensor of that type, on the host. With
+ * an `order`, which is i32 or NULL, column j of `to` is the stored column order[j]. */
+TILEJIT_API tilejit_status tilejit_checkpoint_type(const char* layout, const tilejit_tensor* from,
+                                                   tilejit_tensor_type* type);
+TILEJIT_API tilejit_status tilejit_checkpoint_convert(const char* layout,
+                                                      const tilejit_tensor* from,
+                                                      const tilejit_tensor* order,
+                                                      const tilejit_tensor* to);
+
 /* ---- Graphs ----
  *
  * A graph keeps the first error in building it, and every later use returns that error, so one
