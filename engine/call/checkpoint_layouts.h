@@ -5,8 +5,8 @@
 
 #include "engine/tensor.h"
 
-// The orders in which checkpoints pack integer codes and zero points, where kernels cannot read them
-// in place. Each is converted once to the matrix [N, K] or [N, groups] that `linear` takes.
+// The orders in which checkpoints pack integer codes and zero points, where kernels cannot read
+// them in place. Each is converted once to the matrix [N, K] or [N, groups] that `linear` takes.
 namespace tilejit::engine {
 
 struct CheckpointLayout;

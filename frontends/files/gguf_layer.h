@@ -4,7 +4,7 @@
 
 #include "absl/status/statusor.h"
 
-#include "frontends/files/model_config.h"
+#include "frontends/files/layer_choice.h"
 #include "frontends/files/moe_layer.h"
 
 namespace tilejit::files {

@@ -9,6 +9,7 @@
 #include "frontends/files/gguf.h"
 #include "frontends/files/gguf_layer.h"
 #include "frontends/files/json.h"
+#include "frontends/files/model_config.h"
 #include "frontends/files/model_quantization.h"
 #include "frontends/files/model_tensors.h"
 #include "frontends/text/parse.h"
@@ -96,13 +97,8 @@ absl::StatusOr<std::string> ModelGraphText(const std::string& path, const LayerC
     }
   }
   TJ_ASSIGN_OR_RETURN(const std::string json, ReadJsonFile(file, kMaxConfigBytes));
-  TJ_ASSIGN_OR_RETURN(ModelConfig config, in_file(ReadModelConfig(json, choice)));
   const std::optional<fs::path> folder = ModelFolder(path);
-  if (const absl::Status plain = folder ? CheckQuantizationFiles(*folder) : absl::OkStatus();
-      !plain.ok()) {
-    if (!choice.dtype) return plain;
-    config.quantization.method = Quantization::Method::kOther;
-  }
+  TJ_ASSIGN_OR_RETURN(const ModelConfig config, in_file(ReadModelConfig(json, folder, choice)));
   const bool is_given = HoldsLayer(given, config);
   TensorStore own = is_given ? TensorStore() : OwnTensors(folder);
   TJ_ASSIGN_OR_RETURN(MoeLayer layer,

@@ -5,7 +5,7 @@
 
 #include "absl/status/statusor.h"
 
-#include "frontends/files/model_config.h"
+#include "frontends/files/layer_choice.h"
 #include "frontends/files/tensor_store.h"
 
 namespace tilejit::files {

@@ -1,19 +1,43 @@
 #pragma once
 
+#include <functional>
+#include <optional>
 #include <string>
+#include <vector>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+
+#include "frontends/files/model_families.h"
+#include "frontends/files/weight_schemes.h"
 
 namespace tilejit::files {
 
-// The refusal of a quantization that we do not read. `what` is the sentence's subject.
-absl::Status RefuseQuantization(absl::string_view what);
+// Which modules of a checkpoint are quantized, and how.
+class Quantization {
+ public:
+  struct Module {
+    std::optional<WeightScheme> scheme;
+    // The checkpoint lists it as left alone. Such lists are loose, so its tensors overrule this.
+    bool is_exempt = false;
+  };
+  // Takes a name such as "model.layers.3.mlp.experts.0.up_proj".
+  using Rule = std::function<absl::StatusOr<Module>(const std::string& module)>;
 
-// Whether quantizers declare their work in a file of this name, beside config.json.
+  // Reads what the files in `folder` declare, and then what its config.json does.
+  static absl::StatusOr<Quantization> Read(const Settings& config, const BlockLayout& layout,
+                                           const std::optional<std::string>& folder);
+
+  bool is_declared() const { return is_declared_; }
+  // By the first rule that quantizes it.
+  absl::StatusOr<Module> Of(const std::string& module) const;
+
+ private:
+  std::vector<Rule> rules_;
+  bool is_declared_ = false;
+};
+
+// Whether a file of this name, beside config.json, may declare a quantization.
 bool IsQuantizationFile(absl::string_view name);
-
-// Fails if such a file in the folder says that weights are quantized.
-absl::Status CheckQuantizationFiles(const std::string& folder);
 
 }  // namespace tilejit::files

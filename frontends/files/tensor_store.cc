@@ -60,6 +60,15 @@ std::vector<int64_t> ExpertsToRead(const TensorStore::Share& share) {
   return experts;
 }
 
+bool NamesAnyExpert(absl::string_view name, absl::string_view source) {
+  if (!source.empty() && name == source) return true;
+  const size_t mark = source.find(kExpertMark);
+  if (mark == absl::string_view::npos || mark >= name.size()) return false;
+  int64_t expert = 0;
+  std::from_chars(name.begin() + mark, name.end(), expert);
+  return name == ExpertName(source, expert);
+}
+
 std::string CountOf(const TensorStore::Share& share) {
   return absl::StrCat(share.own.size() - std::ranges::count(share.own, -1), " of the ",
                       share.experts, " experts");
@@ -72,12 +81,9 @@ std::string ExpertName(absl::string_view pattern, int64_t expert) {
 }
 
 bool NameMatches(absl::string_view name, const ir::Graph::Input& input) {
-  if (name == input.name || (!input.source.empty() && name == input.source)) return true;
-  const size_t mark = absl::string_view(input.source).find(kExpertMark);
-  if (mark == absl::string_view::npos || mark >= name.size()) return false;
-  int64_t expert = 0;
-  std::from_chars(name.begin() + mark, name.end(), expert);
-  return name == ExpertName(input.source, expert);
+  const std::optional<ConvertedName> converted = SplitConversion(input.source);
+  return name == input.name || NamesAnyExpert(name, input.source) ||
+         (converted && NamesAnyExpert(name, converted->stored));
 }
 
 absl::StatusOr<std::vector<absl::string_view>> TensorStore::Add(const std::string& path) {
@@ -151,7 +157,9 @@ absl::StatusOr<const StoredTensors*> TensorStore::Open(const std::string& path) 
 }
 
 bool TensorStore::Has(const std::string& name) const {
-  return renamed_.contains(name) || paths_.contains(name);
+  const std::optional<ConvertedName> converted = SplitConversion(name);
+  return renamed_.contains(name) || paths_.contains(name) ||
+         (converted && paths_.contains(std::string(converted->stored)));
 }
 
 bool TensorStore::HasNameStartingWith(const std::string& prefix) const {
@@ -176,6 +184,9 @@ absl::StatusOr<TensorStore::Location> TensorStore::Locate(const std::string& nam
 }
 
 absl::StatusOr<TensorStore::Found> TensorStore::Get(const std::string& name, size_t declared_rank) {
+  if (!renamed_.contains(name) && !paths_.contains(name)) {
+    return GetConverted(*SplitConversion(name));
+  }
   TJ_ASSIGN_OR_RETURN(const Location location, Locate(name));
   const absl::StatusOr<const StoredTensors*> tensors = Open(location.path);
   TJ_RETURN_IF_ERROR(Prefixed(tensors.status(), "the shard with '", name, "': "));
@@ -191,6 +202,24 @@ absl::StatusOr<TensorStore::Found> TensorStore::Get(const std::string& name, siz
   const bool lacks_ones = stored.omits_leading_ones || shape.empty();
   while (lacks_ones && shape.size() < declared_rank) shape.insert(shape.begin(), 1);
   return Found{{*stored.dtype, shape, stored.data}, origin};
+}
+
+absl::StatusOr<TensorStore::Found> TensorStore::GetConverted(const ConvertedName& name) {
+  TJ_ASSIGN_OR_RETURN(const Found stored, Get(std::string(name.stored), 1));
+  std::optional<Found> order;
+  if (absl::EndsWith(name.conversion, kSortedSuffix)) {
+    const std::string groups =
+        absl::StrCat(name.stored.substr(0, name.stored.rfind('.') + 1), kColumnGroups);
+    if (!paths_.contains(groups)) {
+      return BadInput(stored.origin, " cannot be sorted: no file holds '", groups, "'");
+    }
+    TJ_ASSIGN_OR_RETURN(order, GetConverted({kColumnOrder, groups}));
+  }
+  auto converted = Convert(name.conversion, stored.tensor, order ? &order->tensor : nullptr);
+  TJ_RETURN_IF_ERROR(Prefixed(converted.status(), stored.origin, ": "));
+  const auto& [dtype, shape] = converted->type;
+  return Found{{dtype, shape, converted_.emplace_back(std::move(converted->bytes)).data()},
+               absl::StrCat(stored.origin, ", as ", name.conversion)};
 }
 
 // A tensor with another number of experts may be a rank's own already.

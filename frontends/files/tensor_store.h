@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 
 #include "engine/tensor.h"
+#include "frontends/files/conversions.h"
 #include "frontends/files/stored_tensor.h"
 #include "ir/graph/graph.h"
 
@@ -43,8 +44,8 @@ class TensorStore {
 
   // The tensor with the input's own name, or else that of its `from`; nullopt if there is neither.
   // A `from` with "{e}" gives a sliced tensor. Integers that hold the codes of the input's type
-  // take that type. With a `share`, a tensor of all the experts is cut down to those, and no other
-  // expert's shard is opened.
+  // take that type, and a `from` may name a conversion. With a `share`, a tensor of all the experts
+  // is cut down to those, and no other expert's shard is opened.
   absl::StatusOr<std::optional<Found>> Find(const ir::Graph::Input& input,
                                             const Share* share = nullptr);
 
@@ -61,6 +62,7 @@ class TensorStore {
   absl::StatusOr<std::optional<Found>> FindAsStored(const ir::Graph::Input& input,
                                                     const Share* share);
   absl::StatusOr<Found> Get(const std::string& name, size_t declared_rank);
+  absl::StatusOr<Found> GetConverted(const ConvertedName& name);
   absl::StatusOr<std::optional<Found>> GetPerExpert(const ir::Graph::Input& input,
                                                     const Share* share);
   void KeepShare(const Share& share, Found& stacked);
@@ -75,6 +77,7 @@ class TensorStore {
   std::map<std::string, std::vector<std::string>> paths_;  // By tensor name.
   std::map<std::string, Location> renamed_;
   std::deque<std::vector<const void*>> pointer_tables_;
+  std::deque<std::vector<char>> converted_;
   bool holds_checkpoint_ = false;
 };
 

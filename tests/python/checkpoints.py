@@ -10,6 +10,7 @@ import re
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import load_file, save_file
@@ -22,6 +23,9 @@ TOOL = Path(tilejit.__file__).parent / "bin/tilejit"
 BF16_ROUNDING = 2**-8  # The largest relative error of one rounding.
 # The tool computes in f32 and rounds twice: the down matmul's operand, and the output.
 EXACT_TOLERANCE = 2 * BF16_ROUNDING
+# An int8 code is off by up to 1/254 of its row's peak, which is about 4 times a typical value.
+# That happens to x on its way into gate and into up, and to their product.
+W8A8_TOLERANCE = 3 * 4 / 254
 
 
 @dataclass
@@ -38,17 +42,26 @@ def route(block: torch.nn.Module, x: torch.Tensor) -> tuple[torch.Tensor, torch.
     return logits, ids.sort(dim=-1).values
 
 
-def f32_reference(block: torch.nn.Module, x: torch.Tensor, tolerance: float) -> Reference:
+def f32_reference(
+    block: torch.nn.Module, x: torch.Tensor, tolerance: float, *others: torch.Tensor
+) -> Reference:
     """Run transformers' module in f32. A near-tie is a choice that noise of f32's size changes."""
     block, x = copy.deepcopy(block).float(), x.float()
-    ids = route(block, x)[1]
-    near_tie = torch.zeros(len(x), dtype=torch.bool)
+    choices: list[torch.Tensor] = []
+
+    def record(_router: Any, _inputs: Any, out: Any) -> None:
+        # Llama 4's router gives no ids, but a score that is 0 for the other experts.
+        choices.append(out[2].sort(dim=-1).values if len(out) == 3 else out[0] > 0)
+
+    routers = (it for name, it in block.named_modules() if re.search(r"\b(gate|router)$", name))
+    next(routers).register_forward_hook(record)
+    result = block(x[None], *others)
     for _ in range(8):
-        noisy = x * (1 + 2**-18 * torch.randn_like(x))
-        near_tie |= (route(block, noisy)[1] != ids).any(dim=-1)
-    result = block(x[None])
+        block((x * (1 + 2**-18 * torch.randn_like(x)))[None], *others)
+    near_tie = (torch.stack(choices) != choices[0]).any(dim=-1).any(dim=0)
     y = result[0] if isinstance(result, tuple) else result
-    return Reference("the module in f32", y[0], torch.full((len(x),), tolerance), near_tie)
+    tolerances = torch.full((len(x),), tolerance)
+    return Reference("the module in f32", y.reshape(x.shape), tolerances, near_tie)
 
 
 def compare(y: torch.Tensor, reference: Reference) -> tuple[bool, float]:

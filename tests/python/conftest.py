@@ -1,10 +1,12 @@
 from collections.abc import Iterator
+from pathlib import Path
 
 import pytest
 import torch
 
 import tilejit
 from checkpoints import Checker
+from model_folders import Folder
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -33,3 +35,8 @@ def no_gradients() -> Iterator[None]:
 @pytest.fixture
 def checker(tmp_path_factory: pytest.TempPathFactory, pytestconfig: pytest.Config) -> Checker:
     return Checker(tmp_path_factory.mktemp("tool"), pytestconfig.getoption("target"))
+
+
+@pytest.fixture
+def folder(tmp_path: Path) -> Folder:
+    return Folder(tmp_path)

@@ -11,12 +11,9 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
-from checkpoints import EXACT_TOLERANCE, EXAMPLES, Checker, f32_reference, tool
+from checkpoints import EXACT_TOLERANCE, EXAMPLES, W8A8_TOLERANCE, Checker, f32_reference, tool
 from small_models import FAMILIES, HIDDEN, small_model
 
-# An int8 code is off by up to 1/254 of its row's peak, which is about 4 times a typical value.
-# That happens to x on its way into gate and into up, and to their product.
-W8A8_TOLERANCE = 3 * 4 / 254
 QWEN3 = {"num_experts": 128, "num_experts_per_tok": 8}
 
 pytestmark = pytest.mark.usefixtures("no_gradients")

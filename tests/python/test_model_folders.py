@@ -1,128 +1,41 @@
 """A model's folder gives what transformers computes from it, or a refusal that names the cause."""
 
+import inspect
 import json
-import subprocess
-from pathlib import Path
+import re
 from typing import Any
 
 import pytest
 import torch
-import transformers
 from safetensors.torch import load_file, save_file
 from transformers.activations import ACT2CLS
-from transformers.core_model_loading import revert_weight_conversion
 
-from checkpoints import EXACT_TOLERANCE, TOOL, compare, f32_reference
+from model_folders import Folder, experts_block
+from model_keys import KEYS, MULTIMODAL, without
 from small_models import FAMILIES, HIDDEN, randomize, small_model
 
-F32_TOLERANCE = 1e-4
-
-# For each family, every key that its block reads, at a value that is not the default.
-SIZES = {"num_hidden_layers": 5, "hidden_size": 32, "num_experts_per_tok": 3}
-GATED = SIZES | {"hidden_act": "gelu"}
-DEEPSEEK = GATED | {
-    "first_k_dense_replace": 2,
-    "moe_intermediate_size": 8,
-    "n_routed_experts": 48,
-    "n_shared_experts": 3,
-    "n_group": 4,
-    "topk_group": 2,
-    "routed_scaling_factor": 1.5,
-}
-QWEN = GATED | {
-    "decoder_sparse_step": 2,
-    "mlp_only_layers": [1],
-    "moe_intermediate_size": 8,
-    "num_experts": 10,
-    "norm_topk_prob": True,
-}
-MIXTRAL = {"intermediate_size": 8, "num_local_experts": 6}
-KEYS: dict[str, dict[str, Any]] = {
-    "deepseek_v2": DEEPSEEK | {"topk_method": "group_limited_greedy", "mlp_bias": True},
-    "deepseek_v3": DEEPSEEK | {"norm_topk_prob": False},
-    "gpt_oss": SIZES | MIXTRAL | {"swiglu_alpha": 0.75, "swiglu_limit": 0.5},
-    "granitemoe": GATED | MIXTRAL,
-    "mixtral": GATED | MIXTRAL,
-    "olmoe": GATED | {"intermediate_size": 8, "num_experts": 10, "norm_topk_prob": True},
-    "qwen2_moe": QWEN | {"shared_expert_intermediate_size": 24},
-    "qwen3_moe": QWEN,
-}
-ATTENTION = {"num_attention_heads": 2, "num_key_value_heads": 2}
+# transformers turns these into a list of the layers' types, and does not keep them.
+FOLDED_KEYS = {"num_hash_layers", "moe_layer_freq", "hybrid_override_pattern"}
+LISTS = ("mlp_layer_types", "moe_layer_freq")
+# Their defaults are large, or there is none.
+SIZE_KEYS = {
+    key
+    for keys in KEYS.values()
+    for key in keys
+    if key.endswith(("_size", "_experts", "hidden_layers", "_group", "_per_tok", "_moe_block"))
+} - {"moe_latent_size", "n_shared_experts"}
 
 pytestmark = pytest.mark.usefixtures("no_gradients")
 
 
-def experts_block(model: Any) -> tuple[str, Any]:
-    """Return the name and the module of the first block that has experts."""
-    return next((name, it) for name, it in model.named_modules() if hasattr(it, "experts"))
-
-
-class Folder:
-    def __init__(self, work: Path) -> None:
-        self.work, self.path = work, work / "model"
-        self.path.mkdir()
-        self.weights = self.path / "model.safetensors"
-
-    def configure(self, family: str, settings: dict[str, Any]) -> Any:
-        """Write a config, and return transformers' model of it, which has no weights."""
-        config = {"model_type": family, "dtype": "float32"} | ATTENTION | settings
-        (self.path / "config.json").write_text(json.dumps(config))
-        with torch.device("meta"):
-            return transformers.AutoModelForCausalLM.from_config(
-                transformers.AutoConfig.from_pretrained(self.path), experts_implementation="eager"
-            )
-
-    def save_block(self, family: str, settings: dict[str, Any], fused: bool = False) -> Any:
-        """Store only the block's weights, so that a default size costs little."""
-        model = self.configure(family, settings)
-        prefix, block = experts_block(model)
-        randomize(block.to_empty(device="cpu"), gain=8 if family == "gpt_oss" else 1)
-        tensors = block.state_dict(prefix=f"{prefix}.")
-        tensors = tensors if fused else revert_weight_conversion(model, tensors)
-        save_file({name: it.contiguous().clone() for name, it in tensors.items()}, self.weights)
-        return block
-
-    def change(self, tensors: dict[str, torch.Tensor | None]) -> None:
-        stored = load_file(self.weights) | tensors
-        save_file({name: it.clone() for name, it in stored.items() if it is not None}, self.weights)
-
-    def tool(self, command: str, *options: str | Path) -> subprocess.CompletedProcess[str]:
-        return subprocess.run(
-            [TOOL, command, self.path, *options], capture_output=True, text=True, check=False
-        )
-
-    def check(self, block: Any, dtype: torch.dtype = torch.float32, target: str = "eigen") -> None:
-        x = torch.randn(40, transformers.AutoConfig.from_pretrained(self.path).hidden_size)
-        given, got = self.work / "x.safetensors", self.work / "y.safetensors"
-        save_file({"x": x.to(dtype)}, given)
-        files: list[str | Path] = ["--in", self.path, "--in", given, "--out", got]
-        done = self.tool("run", *files, "--target", target, "--fallback", "never")
-        assert done.returncode == 0, done.stderr
-        y = load_file(got)["y"]
-        tolerance = F32_TOLERANCE if dtype == torch.float32 else EXACT_TOLERANCE
-        matches, worst = compare(y, f32_reference(block, x.to(dtype), tolerance))
-        assert matches, worst
-        assert y.dtype == dtype
-
-    def refusal(self) -> str:
-        done = self.tool("graph")
-        assert done.returncode in (2, 3), done.stdout
-        assert self.tool("run", "--in", self.path, "--random", "1").stderr == done.stderr
-        return done.stderr
-
-
-@pytest.fixture
-def folder(tmp_path: Path) -> Folder:
-    return Folder(tmp_path)
-
-
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", KEYS)
 def test_the_keys_here_are_all_that_the_block_reads(
     family: str, folder: Folder, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     model = folder.configure(family, KEYS[family])
-    config, defaults = model.config, type(model.config)()
-    assert all(getattr(defaults, key) != value for key, value in KEYS[family].items())
+    config = model.config.get_text_config()
+    defaults = type(config)()
+    assert all(getattr(defaults, key, None) != value for key, value in KEYS[family].items())
     read: set[str] = set()
     lookup: Any = type(config).__getattribute__
 
@@ -130,27 +43,53 @@ def test_the_keys_here_are_all_that_the_block_reads(
         read.add(key)
         return lookup(it, key)
 
-    with monkeypatch.context() as patch:
+    name, block = experts_block(model)
+    parts = block.children() if hasattr(block, "outside") else [block]
+    with monkeypatch.context() as patch, torch.device("meta"):
         patch.setattr(type(config), "__getattribute__", record)
-        type(experts_block(model)[1])(config)
+        for part in (it for it in parts if "Norm" not in type(it).__name__):
+            takes_layer = "layer_idx" in inspect.signature(type(part)).parameters
+            type(part)(config, *[int(re.findall(r"\d+", name)[0])][:takes_layer])
 
     def meanings(keys: Any) -> set[str]:
         return {config.attribute_map.get(key, key) for key in keys}
 
-    # Jitter is for training alone.
-    assert meanings(read) & set(vars(config)) <= meanings(KEYS[family]) | {"router_jitter_noise"}
+    # Jitter is for training alone. Gemma 4's widths are tested below.
+    apart = {"router_jitter_noise", "use_double_wide_mlp", "num_kv_shared_layers", "layer_types"}
+    assert meanings(read) & set(vars(config)) <= meanings(KEYS[family]) | apart
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_every_key_at_another_value(family: str, folder: Folder) -> None:
-    folder.check(folder.save_block(family, KEYS[family]), target="cpu")
+@pytest.mark.parametrize("fused", [False, True], ids=["published", "fused"])
+@pytest.mark.parametrize("family", KEYS)
+def test_every_key_at_another_value(family: str, fused: bool, folder: Folder) -> None:
+    folder.check(folder.save_block(family, KEYS[family], fused), target="eigen" if fused else "cpu")
 
 
-@pytest.mark.parametrize(("family", "key"), [(it, key) for it in KEYS for key in KEYS[it]])
+@pytest.mark.parametrize("family", KEYS)
+def test_every_rule_at_its_default(family: str, folder: Folder) -> None:
+    sizes = {key: value for key, value in KEYS[family].items() if key in SIZE_KEYS}
+    folder.check(folder.save_block(family, sizes))
+
+
+@pytest.mark.parametrize("family", KEYS)
+def test_an_absent_key_has_the_default_of_transformers(family: str, folder: Folder) -> None:
+    def graphs(settings: dict[str, Any]) -> list[str]:
+        folder.write_config(family, settings)
+        runs = [folder.tool("graph", *layer) for layer in ([], ["--layer", "999"])]
+        return [it.stdout + it.stderr for it in runs]
+
+    for key in KEYS[family].keys() - FOLDED_KEYS:
+        # A list of the layers' types has to be as long as the model.
+        lists = [it for it in KEYS[family] if key == "num_hidden_layers" and it.startswith(LISTS)]
+        settings = without(KEYS[family], key, *lists)
+        absent = graphs(settings)
+        assert absent == graphs(settings | {key: getattr(folder.config(), key)}), key
+
+
+@pytest.mark.parametrize(("family", "key"), [(it, key) for it in FAMILIES for key in KEYS[it]])
 def test_a_key_that_is_absent(family: str, key: str, folder: Folder) -> None:
-    settings = {other: value for other, value in KEYS[family].items() if other != key}
-    block = folder.save_block(family, settings)
-    config = transformers.AutoConfig.from_pretrained(folder.path)
+    block = folder.save_block(family, without(KEYS[family], key))
+    config = folder.config()
     if getattr(config, key) is None:  # transformers cannot run without it either.
         assert f"does not give '{key}'" in folder.refusal()
         return
@@ -159,12 +98,57 @@ def test_a_key_that_is_absent(family: str, key: str, folder: Folder) -> None:
     assert f"from 0 to {int(past) - 1}\n" in folder.tool("graph", "--layer", past).stderr
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", KEYS)
 def test_the_keys_of_other_families_change_nothing(family: str, folder: Folder) -> None:
     others = {key: value for keys in KEYS.values() for key, value in keys.items()}
     others |= {"moe_intermediate_size": 16, "intermediate_size": 24, "norm_topk_prob": True}
     others |= {"num_experts": 16, "num_local_experts": 24}  # Some families take either.
+    others = without(others, "layers_block_type", "mlp_layer_types")  # transformers checks these.
     folder.check(folder.save_block(family, others | KEYS[family]))
+
+
+@pytest.mark.parametrize("score", ["sigmoid", "sqrtsoftplus"])
+def test_a_layer_that_routes_by_token(score: str, folder: Folder) -> None:
+    block = folder.save_block("deepseek_v4", KEYS["deepseek_v4"] | {"scoring_func": score}, layer=1)
+    assert block.is_hash
+    folder.check(block, target="cpu", layer=1)
+
+
+def test_a_layer_with_a_wider_mlp(folder: Folder) -> None:
+    kinds = ["sliding_attention", "full_attention"] * 2 + ["full_attention"]
+    wider = {"use_double_wide_mlp": True, "num_kv_shared_layers": 2, "layer_types": kinds}
+    for layer, width in (2, 24), (3, 48):
+        block = folder.save_block("gemma4", KEYS["gemma4"] | wider, layer=layer)
+        assert block.mlp.intermediate_size == width
+        folder.check(block, layer=layer)
+
+
+def test_experts_that_are_published_transposed(folder: Folder) -> None:
+    # Gate and up together are square, so only `down` shows the order.
+    block = folder.save_block(
+        "qwen3_vl_moe", KEYS["qwen3_vl_moe"] | {"moe_intermediate_size": 16}, fused=True
+    )
+    stored = load_file(folder.weights)
+    folder.change({name: it.mT for name, it in stored.items() if ".experts." in name})
+    folder.check(block, target="cpu")
+
+
+def test_layers_of_the_same_number_elsewhere_are_not_the_blocks(folder: Folder) -> None:
+    block = folder.save_block("qwen3_5_moe", KEYS["qwen3_5_moe"])
+    others = ["mtp.layers.0.mlp.gate.weight", "model.visual.layers.0.mlp.fc1.weight"]
+    folder.change(dict.fromkeys(others, torch.ones(1)))
+    folder.check(block)
+
+
+@pytest.mark.parametrize("family", sorted(MULTIMODAL))
+def test_with_no_weights_the_names_are_the_published_ones(family: str, folder: Folder) -> None:
+    folder.save_block(family, KEYS[family])
+    layer = re.findall(r".*?\.\d+\.", next(iter(load_file(folder.weights))))[0]
+    layer = layer.replace("blocks", "layers")  # transformers' slip, in saving Kimi K2.5.
+    folder.weights.unlink()
+    sources = re.findall(r'from "(.*)"', folder.tool("graph").stdout)
+    assert sources
+    assert all(it.startswith(layer) for it in sources)
 
 
 @pytest.mark.parametrize(

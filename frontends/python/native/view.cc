@@ -155,14 +155,17 @@ void BindView(nb::module_& module) {
     Check(tilejit_checkpoint_type(layout, &stored, &type));
     return std::pair(type.dtype, std::vector(type.shape, type.shape + type.rank));
   });
-  module.def("convert", [](const char* layout, const View& from, const std::optional<View>& order,
-                           const View& to) {
-    const tilejit_tensor tensors[] = {from.tensor(), (order ? *order : from).tensor(), to.tensor()};
-    Check(WithoutGil([&] {
-      return tilejit_checkpoint_convert(layout, &tensors[0], order ? &tensors[1] : nullptr,
-                                        &tensors[2]);
-    }));
-  }, nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
+  module.def(
+      "convert",
+      [](const char* layout, const View& from, const std::optional<View>& order, const View& to) {
+        const tilejit_tensor tensors[] = {from.tensor(), (order ? *order : from).tensor(),
+                                          to.tensor()};
+        Check(WithoutGil([&] {
+          return tilejit_checkpoint_convert(layout, &tensors[0], order ? &tensors[1] : nullptr,
+                                            &tensors[2]);
+        }));
+      },
+      nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
 }
 
 }  // namespace tilejit::python

@@ -77,19 +77,33 @@ TEST_F(GraphCommand, ReadsNumbersAsPythonWritesThem) {
   EXPECT_THAT(Tool("graph ."), Exits(3, R"("\" Infinity" has no op)"));
 }
 
-TEST_F(GraphCommand, RefusesAQuantizationThatIsDeclaredBesideTheConfig) {
-  WriteConfig();
-  const std::tuple<std::string, std::string, std::string> cases[] = {
-      {"hf_quant_config.json", R"({"quantization": {"quant_algo": "NVFP4"}})", "NVFP4"},
-      {"quant_model_description.json", R"({"model_quant_type": "W8A8"})", "W8A8"},
-      {"quant_model_description_w4a8.json", R"({"a.weight": "FLOAT", "b.weight": "W4A8"})", "W4A8"},
-      {"quantize_config.json", R"({"bits": 4})", "gptq"},
-      {"quant_config.json", R"({"w_bit": 4})", "awq"},
+TEST_F(GraphCommand, ReadsOrRefusesAQuantizationThatIsDeclaredBesideTheConfig) {
+  WriteConfig(R"("num_experts": 1, "num_experts_per_tok": 1)");
+  const std::string slim = R"({"model.layers.3.mlp.experts.0.up_proj.weight": )";
+  const std::tuple<std::string, std::string, std::string> read[] = {
+      {"hf_quant_config.json", R"({"quantization": {"quant_algo": "NVFP4"}})", "up: e2m1["},
+      {"quant_model_description_w8a8.json", slim + R"("W8A8_DYNAMIC"})", "up: i8["},
+      {"quantize_config.json", R"({"bits": 4})", R"(from "gptq:model.layers.3)"},
+      {"quant_config.json", R"({"w_bit": 4})", R"(from "awq:model.layers.3)"},
   };
-  for (const auto& [file, json, method] : cases) {
+  for (const auto& [file, json, weight] : read) {
+    Write(file, json);
+    EXPECT_THAT(Tool("graph config.json"), Prints(weight));
+    EXPECT_THAT(Tool("run . --dim tokens=1 --random 1"), Prints("random"));
+    EXPECT_THAT(Tool("graph . --dtype bf16"), Prints("up: bf16["));
+    std::filesystem::remove(Path(file));
+  }
+  const std::tuple<std::string, std::string, std::string> refused[] = {
+      {"hf_quant_config.json", R"({"quantization": {"quant_algo": "W4A8_AWQ"}})", "W4A8_AWQ"},
+      {"quant_model_description.json", R"({"model_quant_type": "W8A8"})", "no expert's weight"},
+      {"quant_model_description.json", slim + R"("W4A4_DYNAMIC"})", "W4A4_DYNAMIC"},
+      {"quantize_config.json", R"({"bits": 3})", "GPTQ of 3 bits"},
+      {"quant_config.json", R"({"w_bit": 4, "version": "GEMV"})", "gemv"},
+  };
+  for (const auto& [file, json, variant] : refused) {
     Write(file, json);
     for (const char* command : {"graph .", "graph config.json", "bench . --dim tokens=1"}) {
-      EXPECT_THAT(Tool(command), Exits(3, file + ": the quantization \"" + method)) << command;
+      EXPECT_THAT(Tool(command), Exits(3, variant)) << command;
     }
     EXPECT_THAT(Tool("graph . --dtype bf16"), Prints("up: bf16["));
     std::filesystem::remove(Path(file));
@@ -107,6 +121,12 @@ TEST_F(GraphCommand, WithNoWeightsTheConfigSaysWhatIsQuantized) {
   EXPECT_THAT(Tool("graph . --layer 5"), Prints("weight gate: f16["));
 }
 
+TEST_F(GraphCommand, NoPatternOfModulesTakesLong) {
+  WriteConfig(R"("quantization_config": {"quant_method": "gptq", "bits": 4,
+                                         "dynamic": {"-:(.*)*(.*)*(.*)*!": {}}})");
+  EXPECT_THAT(Tool("graph ."), Prints("up: i4["));
+}
+
 TEST_F(GraphCommand, NamesWhatIsWrong) {
   const std::tuple<std::string, int, std::string> cases[] = {
       {R"("model_type": "llama")", 3, R"("llama" is not one of deepseek_v2)"},
@@ -118,9 +138,19 @@ TEST_F(GraphCommand, NamesWhatIsWrong) {
       {R"("num_experts_per_tok": 5)", 2, "route"},
       {R"("hidden_act": "a\nb")", 3, R"("a\nb" has no op)"},
       {R"("torch_dtype": "int8")", 3, "--dtype"},
-      {R"("quantization_config": {"quant_method": "awq"})", 3, R"("awq" is not)"},
+      {R"("quantization_config": {"quant_method": "hqq"})", 3, R"("hqq" is not read)"},
+      {R"("quantization_config": {"quant_method": "awq"})", 2, "does not give 'bits'"},
+      {R"("quantization_config": {"quant_method": "compressed-tensors", "ignore": ["re:("]})", 2,
+       R"(the pattern "(" cannot be read)"},
+      {R"("quantization_config": {"quant_method": "compressed-tensors",
+                                  "transform_config": {"config_groups": 1}})",
+       3, "rotates activations"},
+      {R"("quantization_config": {"quant_algo": "MIXED_PRECISION", "quantized_layers": {
+          "model.layers.3.mlp.experts.1": {"quant_algo": "FP8"}}})",
+       3, "is not quantized as expert 0 is"},
+      {R"("model_type": "qwen3_5_moe")", 2, "does not give 'text_config'"},
       {R"("quantization_config": 7)", 3, "--dtype bf16"},
-      {R"("quantization_config": {"quant_algo": "NVFP4"})", 3, R"("NVFP4" is not)"},
+      {R"("quantization_config": {"quant_algo": "NVFP4_SVD"})", 3, R"("NVFP4_SVD" is not)"},
       {R"("quantization": {"bits": 4})", 3, "the quantization in 'quantization'"},
       {R"("per_layer_config": {"3": {"num_experts_per_tok": 1}})", 3, "'per_layer_config'"},
       {R"("moe_intermediate_size": null)", 2, "does not give 'moe_intermediate_size'"},
