@@ -15,7 +15,7 @@ from benchmarks.layers import Batch, Layer
 from benchmarks.results import BASELINE_NAMES
 
 GGUF = "gguf"  # Among an entrant's formats, it stands for every quantized GGUF type.
-PYTHON_ADAPTERS = ("torch", "zentorch")
+PYTHON_ADAPTERS = ("torch", "zentorch", "vllm")
 
 
 class Contender(Protocol):
@@ -58,15 +58,17 @@ class Entrant:
             return version()
         if self.adapter == "zentorch":
             return importlib.metadata.version("zentorch")
+        if self.adapter == "vllm":
+            return str(importlib.import_module("vllm").__version__)
         return native.version(self.adapter, self.library)
 
     def enters(self, case: Case, format: str) -> bool:
         if self.variant == "compiled" and case.op == Op.EXPERTS:
             return format == "bf16"  # It compiles no other grouped matmul.
-        if self.adapter in ("ik_llama", "zentorch") and case.op != Op.EXPERTS:
+        if self.adapter in ("ik_llama", "zentorch", "vllm") and case.op != Op.EXPERTS:
             return False
-        if self.adapter == "zentorch" and HELD_TO_AVX2:
-            return False  # It takes AVX-512 whatever the limit.
+        if self.adapter in ("zentorch", "vllm") and HELD_TO_AVX2:
+            return False  # They take AVX-512 whatever the limit.
         if case.is_row_op:
             return self.rows
         if case.op == Op.ATTENTION:
@@ -93,10 +95,12 @@ class Entrant:
     def make(self, layer: Layer) -> Contender:
         if self.adapter not in PYTHON_ADAPTERS:
             return native.NativeContender(self.adapter, self.variant, layer, self.library)
-        from benchmarks.pytorch import TorchAttention, TorchContender, Zentorch
+        from benchmarks.pytorch import TorchAttention, TorchContender, Vllm, Zentorch
 
         if self.adapter == "zentorch":
             return Zentorch(layer)
+        if self.adapter == "vllm":
+            return Vllm(layer)
         if layer.case.op == Op.ATTENTION:
             return TorchAttention(self.variant)
         return TorchContender(layer, compiled=self.variant == "compiled")
@@ -127,6 +131,7 @@ RIVALS = (
         for mode in ("", "packed", "merged", "packed merged")
     ),
     Entrant("zentorch", "zentorch", "zentorch", "", ("bf16",), False, packed=True, rounds=True),
+    Entrant("vLLM", "vllm", "vllm", "", FLOATS, False, packed=True, rounds=True),
     Entrant("PyTorch", "torch", "torch", "", FLOATS, rounds=True),
     Entrant("PyTorch FBGEMM", "torch", "torch", "", ("w8a8",), rows=False, packed=True),
     Entrant("torch.compile", "torch.compile", "torch", "compiled", FLOATS, rounds=True),

@@ -4,6 +4,7 @@ Run as a program, it prints the seconds that the first call of a compiled MoE la
 """
 
 import importlib
+import platform
 import time
 import warnings
 from collections.abc import Callable
@@ -154,27 +155,15 @@ class TorchContender:
         return {name: output.float().numpy() for name, output in self._outputs.items()}
 
 
-def _zentorch_experts(given: Tensors, w: Tensors) -> Tensors:
-    y = torch.zeros_like(given["x"])
-    weights = (w["gate_up"], w["down"], w.get("gate_up_bias"), w.get("down_bias"))
-    activation = "swigluoai" if "down_bias" in w else "silu"
-    torch.ops.zentorch.zentorch_fused_moe(
-        y, given["x"], *weights, given["weights"], given["ids"], False, activation
-    )
-    return {"y": y}
-
-
-class Zentorch(TorchContender):
-    """AMD's fused expert layer. It packs each expert's weights in place, so it gets copies."""
+class _FusedExperts(TorchContender):
+    """A kernel for the whole expert layer, which takes gate and up as one matrix."""
 
     def __init__(self, layer: Layer) -> None:
         super().__init__(layer, compiled=False)
-        importlib.import_module("zentorch")
-        self._function = _zentorch_experts
+        self._activation = "swigluoai" if layer.case.clamped else "silu"
         # The clamped gate takes the rows of gate and up in turns, and the plain one in halves.
         axis = 2 if layer.case.clamped else 1
         for w in self._weights:
-            w["down"] = w["down"].clone()
             for suffix in ("", "_bias") if layer.case.clamped else ("",):
                 halves = (w[f"gate{suffix}"], w[f"up{suffix}"])
                 w[f"gate_up{suffix}"] = torch.stack(halves, axis).flatten(1, 2)
@@ -183,6 +172,47 @@ class Zentorch(TorchContender):
         super().prepare(batch, threads)
         self._given["weights"] = torch.from_numpy(batch.inputs["weights"].values)
         return 0
+
+    @staticmethod
+    def _operands(given: Tensors, w: Tensors) -> tuple[Tensor, ...]:
+        weights = (w["gate_up"], w["down"], w.get("gate_up_bias"), w.get("down_bias"))
+        return given["x"], *weights, given["weights"], given["ids"]
+
+
+class Zentorch(_FusedExperts):
+    """AMD's. It packs each expert's weights in place, so it gets copies."""
+
+    def __init__(self, layer: Layer) -> None:
+        super().__init__(layer)
+        importlib.import_module("zentorch")
+        self._function = self._experts
+        for w in self._weights:
+            w["down"] = w["down"].clone()
+
+    def _experts(self, given: Tensors, w: Tensors) -> Tensors:
+        y = torch.zeros_like(given["x"])
+        torch.ops.zentorch.zentorch_fused_moe(y, *self._operands(given, w), False, self._activation)
+        return {"y": y}
+
+
+class Vllm(_FusedExperts):
+    """vLLM's `cpu_fused_moe`, on weights that it has packed for this processor."""
+
+    def __init__(self, layer: Layer) -> None:
+        super().__init__(layer)
+        self._ops = importlib.import_module("vllm._custom_ops")
+        self._isa = "neon" if platform.machine() == "aarch64" else "vec"
+        if torch.cpu._is_amx_tile_supported() and layer.format == "bf16":
+            self._isa = "amx"
+        self._function = self._experts
+        for w in self._weights:
+            for name in ("gate_up", "down"):
+                w[name] = self._ops.cpu_prepack_moe_weight(w[name], self._isa)
+
+    def _experts(self, given: Tensors, w: Tensors) -> Tensors:
+        y = torch.empty_like(given["x"])
+        self._ops.cpu_fused_moe(y, *self._operands(given, w), self._activation, self._isa)
+        return {"y": y}
 
 
 class TorchAttention:

@@ -115,11 +115,12 @@ def view(tensor: Any, name: str, declared: DType | None = None, writable: bool =
     return View.of(export(tensor, name, declared, writable), name, writable)
 
 
-def packed_copy(tensor: Any, name: str, declared: DType, packing: int) -> Any:
+def pack(tensor: Any, name: str, declared: DType, packing: int, in_place: bool) -> Any:
     if isinstance(tensor, list | tuple):
-        return [packed_copy(item, name, declared, packing) for item in tensor]
+        return [pack(item, name, declared, packing, in_place) for item in tensor]
     storage = tensor.storage if isinstance(tensor, Packed) else tensor
-    stored_as = BY_CODE[view(storage, name).dtype]
-    copy = Packed(library_of(tensor).empty(stored_as, list(storage.shape)), packing)
-    repack(view(tensor, name, declared), view(copy, name, declared, writable=True))
-    return copy
+    if not in_place:
+        storage = library_of(tensor).empty(BY_CODE[view(storage, name).dtype], list(storage.shape))
+    packed = Packed(storage, packing)
+    repack(view(tensor, name, declared), view(packed, name, declared, writable=True))
+    return packed

@@ -6,15 +6,14 @@ A `group` is the number of columns that share a scale, or None for whole rows. S
 are never read: `x` stays a float, or is quantized row by row as it comes.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
 
-import tilejit
-
 from . import ops
+from ._checkpoints import from_checkpoint
 from ._tensors import FROM_TORCH
 from .dtypes import BLOCKS, DType
 from .errors import RefusedError
@@ -209,7 +208,7 @@ def from_gptq(
     elif bits == 4:
         zeros = _unpack("gptq_v2_zeros" if v2 else "gptq_zeros", qzeros)
     else:
-        zeros = _signed_bytes(qzeros).mT + (not v2)
+        zeros = _signed_bytes(qzeros).mT + int(not v2)
     codes = _gptq_codes(qweight, bits, order)
     return replace(_integers(_INTEGERS[bits], codes, scales.mT, zeros, group), order=order)
 
@@ -307,5 +306,4 @@ def _unpack(layout: str, words: torch.Tensor, order: torch.Tensor | None = None)
     if words.dim() == 3:
         orders = [None] * len(words) if order is None else order
         return torch.stack([_unpack(layout, *it) for it in zip(words, orders, strict=True)])
-    from_checkpoint: Callable[..., torch.Tensor] = vars(tilejit)["from_checkpoint"]
     return from_checkpoint(words.contiguous(), layout, order)

@@ -70,12 +70,11 @@ class Function:
 
     def pack(self, /, *inputs: Any, **named: Any) -> list[Any]:
         """The inputs, with a Packed copy in place of each weight that runs faster so."""
-        given = self._in_order(inputs, named)
-        packings = self._native.packing(self._export(given))
-        return [
-            _arrays.packed_copy(tensor, name, self._declared[name], packing) if packing else tensor
-            for tensor, name, packing in zip(given, self.inputs, packings, strict=True)
-        ]
+        return self._pack(self._in_order(inputs, named), in_place=False)
+
+    def pack_in_place(self, /, *inputs: Any, **named: Any) -> list[Any]:
+        """The same with no copy: such a weight is reordered, and only its Packed can read it."""
+        return self._pack(self._in_order(inputs, named), in_place=True)
 
     def counters(self) -> Counters:
         """Totals over the life of this function."""
@@ -84,6 +83,13 @@ class Function:
     def expert_rows(self, dispatch: int = 0) -> list[int]:
         """The rows that the graph's dispatch of this number has sent to each expert so far."""
         return self._native.expert_rows(dispatch)
+
+    def _pack(self, inputs: Sequence[Any], in_place: bool) -> list[Any]:
+        packings = self._native.packing(self._export(inputs))
+        return [
+            _arrays.pack(it, name, self._declared[name], packing, in_place) if packing else it
+            for it, name, packing in zip(inputs, self.inputs, packings, strict=True)
+        ]
 
     def _in_order(self, inputs: Sequence[Any], named: dict[str, Any]) -> Sequence[Any]:
         if not named and len(inputs) == len(self.inputs):

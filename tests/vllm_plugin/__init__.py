@@ -1,0 +1,1 @@
+"""Checks of the plug-in that need vLLM, which ./dev check-vllm runs."""
