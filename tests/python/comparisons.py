@@ -33,3 +33,8 @@ def assert_within_rounding(actual: torch.Tensor, expected: torch.Tensor) -> None
     """
     roundings = 32 if actual.dtype is torch.float32 else 8
     assert errors(actual, expected).max() < roundings * torch.finfo(actual.dtype).eps / 2
+
+
+def assert_close(actual: torch.Tensor, expected: torch.Tensor) -> None:
+    """For f32 models that are deeper, or amplify more: a stock one is then 3e-6 from f64."""
+    assert errors(actual, expected).max() < 1e-5

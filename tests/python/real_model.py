@@ -107,10 +107,10 @@ def test_generates_the_same_greedy_tokens_in_f32(folder: Path) -> None:
     before = tj.stats()
     model.set_experts_implementation("tilejit")
     assert generate(model) == expected
-    swapped = swap(model, strict=True).swapped
+    swap(model, strict=True)
     assert generate(model) == expected
-    # The experts alone; then every swapped module, and attention.
+    # The experts alone; then each layer, the last norm and the head.
     layers = model.config.num_hidden_layers
-    calls = NEW_TOKENS * (2 * layers + len(swapped))
+    calls = NEW_TOKENS * (2 * layers + 2)
     assert tj.stats()["calls"] - before["calls"] == calls
     assert tj.stats()["fallbacks"] == before["fallbacks"]

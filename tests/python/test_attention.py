@@ -148,8 +148,8 @@ def test_takes_sinks_and_softcaps_from_an_eager_function(family: str) -> None:
 def test_an_eager_function_runs_when_its_weights_are_wanted() -> None:
     model = eager_model("gemma2")
     expected = model(TOKENS, output_attentions=True).attentions
-    result = swap(model)
-    with counted(len(result.swapped) + 2):
+    swap(model)
+    with counted(2 + 2):  # Each layer, the last norm and the head.
         model(TOKENS)
     torch.testing.assert_close(model(TOKENS, output_attentions=True).attentions, expected)
     model.config.output_attentions = True

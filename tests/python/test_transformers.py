@@ -41,7 +41,7 @@ def test_gives_the_logits_of_the_eager_path(family: str, dtype: torch.dtype) -> 
     with counted(len(expert_layers(model))):
         assert_within_rounding(model(TOKENS).logits, expected)
 
-    result = swap(model, strict=True)
+    result = swap(model, blocks=False, strict=True)
     with counted(len(result.swapped) + model.config.num_hidden_layers):
         assert_within_rounding(model(TOKENS).logits, expected)
 
@@ -78,7 +78,7 @@ def test_is_chosen_when_a_model_is_loaded(tmp_path: Path) -> None:
 def test_runs_one_sequence_with_no_more_kernels_than_a_batch() -> None:
     model = small_model("qwen3_moe", torch.float32, mlp_only_layers=[0])
     expected, launches = model(TOKENS).logits, []
-    swap(model, attention=False)
+    swap(model, attention=False, blocks=False)
     for batch in 1, 2:
         before = tj.stats()["launches"]
         assert_within_rounding(model(TOKENS[:batch]).logits, expected[:batch])
@@ -171,7 +171,7 @@ def test_refuses_experts_by_name() -> None:
 def test_swaps_linear_layers_mlps_and_norms_and_back() -> None:
     model = small_model("qwen3_moe", torch.float32, mlp_only_layers=[0])
     expected, names = model(TOKENS).logits, list(model.state_dict())
-    swapped = swap(model, attention=False).swapped
+    swapped = swap(model, attention=False, blocks=False).swapped
     assert {"lm_head", "model.norm", "model.layers.0.mlp", "model.layers.1.mlp.experts"} < {
         *swapped
     }

@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Iterator
 from importlib import import_module
-from itertools import chain
 from types import BuiltinFunctionType
 from typing import Any
 
@@ -13,8 +12,11 @@ from transformers import AttentionInterface, PreTrainedModel
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
+from ..errors import RefusedError
 from ._attention_graph import FLOATS, attend, fits
 from ._plans import is_dense_on_cpu, needs_own_code
+from ._reads import has_other_hooks
+from ._tracer import Tracer, this_thread
 
 # With "sdpa" in its name, transformers refuses it for the models that sdpa would get wrong.
 ATTENTION = "tilejit_sdpa"
@@ -22,7 +24,6 @@ ATTENTION = "tilejit_sdpa"
 WITH_SINKS = ("gpt_oss", "granite_swa", "granitemoe_swa", "mimo_v2_flash")
 WITH_SOFTCAP = ("gemma2", "vaultgemma")
 EAGER_FILES = {f"transformers.models.{it}.modeling_{it}": it for it in WITH_SINKS + WITH_SOFTCAP}
-OUTPUT_CAPTURING = "transformers.utils.output_capturing"  # Its hooks act only when they are asked.
 # Models pass these on, and they mean nothing to "sdpa": the mask already holds the window.
 IGNORED_ARGUMENTS = frozenset(
     {
@@ -42,6 +43,8 @@ IGNORED_ARGUMENTS = frozenset(
 
 class _Taken:
     """Marks a module whose attention is ours. The attention's name stays, as models compare it."""
+
+    _tilejit_guarded = ()  # So that layers which are alike pass the same guards.
 
     def __init__(self, eager_file: str | None = None) -> None:
         self._eager_file = eager_file
@@ -114,21 +117,45 @@ def _uses_interface(kind: type) -> bool:
 
 
 def _sdpa(module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
+    if (tracer := this_thread.tracer) is not None:
+        return tracer.aside(_join, tracer, _attend_as_sdpa, module, *args, **kwargs)
     forward = attention_forward if is_taken(module) else sdpa_attention_forward
     return forward(module, *args, **kwargs)
+
+
+def _join(tracer: Tracer, attend: Any, module: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Add a call to the graph of the layer that is being traced."""
+    tracer.reads.names |= {"_tilejit_attention", "is_causal", "sinks"}
+    tracer.reads.probed.setdefault(id(module), set()).update(("_tilejit_attention", "is_causal"))
+    tracer.reads.note(_has_stock_kernel)
+    is_ours = tracer.reads.is_block and not tracer.rows and is_taken(module)
+    y = attend(module, *args, **kwargs) if is_ours else None
+    if y is None:
+        raise RefusedError("its attention stays with PyTorch")
+    return y, None
+
+
+def _has_stock_kernel() -> bool:
+    return type(torch.nn.functional.scaled_dot_product_attention) is BuiltinFunctionType
 
 
 def _is_plain_call(module: torch.nn.Module, dropout: float, scaling: Any, more: Any) -> bool:
     return not (
         torch.compiler.is_compiling()
-        or needs_own_code(module)
+        or (needs_own_code(module) and this_thread.tracer is None)
         or dropout
         or not isinstance(scaling, float | int | None)
         or more.get("output_attentions")
     )
 
 
-def attention_forward(
+def attention_forward(module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
+    """As transformers' "sdpa", to which it leaves what its graph lacks."""
+    y = None if this_thread.tracer is not None else _attend_as_sdpa(module, *args, **kwargs)
+    return sdpa_attention_forward(module, *args, **kwargs) if y is None else (y, None)
+
+
+def _attend_as_sdpa(
     module: torch.nn.Module,
     query: torch.Tensor,
     key: torch.Tensor,
@@ -139,28 +166,26 @@ def attention_forward(
     is_causal: bool | None = None,
     *others: Any,
     **more: Any,
-) -> tuple[torch.Tensor, None]:
-    """As transformers' "sdpa", to which it leaves what its graph lacks."""
+) -> torch.Tensor | None:
     mask = attention_mask
     if (
         _is_plain_call(module, dropout, scaling, more)
         and not others
         and all(given is None or name in IGNORED_ARGUMENTS for name, given in more.items())
-        and type(torch.nn.functional.scaled_dot_product_attention) is BuiltinFunctionType
+        and _has_stock_kernel()
         and fits(query, key, value, mask)
     ):
         queries, keys = query.shape[2], key.shape[2]
         causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
         if not causal or mask is not None or queries == 1:
-            return attend(query, key, value, mask, scaling), None
+            return attend(query, key, value, mask, scaling)
         # In PyTorch the first query sees the first key, so a static cache's later keys are unseen.
+        # A traced layer checks at each call that there are none.
         if queries <= keys:
-            key, value = key[:, :, :queries], value[:, :, :queries]
-            return attend(query, key, value, None, scaling, causal=True), None
-    left: tuple[torch.Tensor, None] = sdpa_attention_forward(
-        module, query, key, value, mask, dropout, scaling, is_causal, *others, **more
-    )
-    return left
+            if this_thread.tracer is None:
+                key, value = key[:, :, :queries], value[:, :, :queries]
+            return attend(query, key, value, None, scaling, causal=True)
+    return None
 
 
 class _Eager:
@@ -172,6 +197,9 @@ class _Eager:
 
     def __call__(self, module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
         y = None
+        if (tracer := this_thread.tracer) is not None and len(args) == 4:
+            tracer.reads.names |= {"_output_attentions", "output_attentions"}
+            return tracer.aside(_join, tracer, self._attend, module, *args, kwargs)
         if is_taken(module) and len(args) == 4:
             y = self._attend(module, *args, kwargs)
         return self._stock(module, *args, **kwargs) if y is None else (y, None)
@@ -200,7 +228,5 @@ def _are_sinks(sinks: Any, heads: int) -> bool:
 
 def _may_want_weights(module: Any) -> bool:
     """An eager function also returns the softmax, which a hook can read. We compute none."""
-    hooks = chain(module._forward_hooks.values(), _global_forward_hooks.values())
-    return bool(module.config.output_attentions) or any(
-        getattr(hook, "__module__", None) != OUTPUT_CAPTURING for hook in hooks
-    )
+    hooks = module._forward_hooks, _global_forward_hooks
+    return bool(module.config.output_attentions) or any(map(has_other_hooks, hooks))

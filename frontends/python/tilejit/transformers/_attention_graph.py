@@ -8,9 +8,11 @@ import torch
 from .. import ops
 from .._tensors import FROM_TORCH
 from ..engine import default_engine
+from ..errors import RefusedError
 from ..graph import Graph, Value
 from ..torch import run_checked
 from ._plans import is_dense_on_cpu
+from ._tracer import Tracer, this_thread
 
 FLOATS = (torch.float32, torch.bfloat16, torch.float16)
 MAX_HEAD_SIZE = 1024  # The compiler fuses no larger one.
@@ -18,9 +20,14 @@ MAX_HEAD_SIZE = 1024  # The compiler fuses no larger one.
 SCORES_IN_A_PIECE = 1 << 24
 
 
+def is_usable(tensor: Any) -> bool:
+    tracer = this_thread.tracer
+    return is_dense_on_cpu(tensor) or (tracer is not None and tracer.is_sample(tensor))
+
+
 def fits(query: Any, key: Any, value: Any, mask: Any) -> bool:
     """Whether `attend` takes these tensors. PyTorch computes or refuses the rest."""
-    if not all(map(is_dense_on_cpu, (query, key, value))):
+    if not all(map(is_usable, (query, key, value))):
         return False
     of_query, of_key, of_value = query.shape, key.shape, value.shape
     if not len(of_query) == len(of_key) == len(of_value) == 4 or 0 in of_query + of_value:
@@ -40,7 +47,7 @@ def fits(query: Any, key: Any, value: Any, mask: Any) -> bool:
 
 def _is_mask(mask: Any, dtype: torch.dtype, scores: tuple[int, ...]) -> bool:
     return (
-        is_dense_on_cpu(mask)
+        is_usable(mask)
         and mask.dtype in (torch.bool, torch.float32, dtype)
         and 2 <= mask.dim() <= 4
         and all(
@@ -61,6 +68,8 @@ def attend(
     sinks: torch.Tensor | None = None,
 ) -> torch.Tensor:
     """As the op `attention`, but the result is [batch, queries, heads, dim]."""
+    if (tracer := this_thread.tracer) is not None:
+        return _join(tracer, query, key, value, mask, scale, causal, softcap, sinks)
     batch, heads, queries, depth = query.shape
     _, key_heads, keys, value_depth = value.shape
     of_mask = None
@@ -75,7 +84,7 @@ def attend(
         return run_checked(graph, [tensor for tensor in inputs if tensor is not None])
 
     step = max(SCORES_IN_A_PIECE // (batch * heads * keys), 1)
-    if queries <= step or not _may_keep_scores():
+    if queries <= step or not may_keep_scores():
         return run(query, key, value, mask, sinks)
     pieces = []
     for start in range(0, queries, step):
@@ -86,7 +95,51 @@ def attend(
     return torch.cat(pieces, dim=1)
 
 
-def _may_keep_scores() -> bool:
+def _join(
+    tracer: Tracer,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    mask: torch.Tensor | None,
+    scale: float | None,
+    causal: bool,
+    softcap: float | None,
+    sinks: torch.Tensor | None,
+) -> torch.Tensor:
+    """Add the call to the graph of the layer that is being traced."""
+    is_square = query.shape[2] == key.shape[2]
+    if causal and not (is_square or (tracer.is_dynamic(query, 2) and tracer.is_dynamic(key, 2))):
+        raise RefusedError("its causal attention has keys that no query sees")
+    q, k, v = map(tracer.value, (query, key, value))
+    masking = None if mask is None else (tracer.value(mask), mask.dtype)
+    y = _attention(
+        q, k, v, masking, scale, causal, softcap, None if sinks is None else tracer.value(sinks)
+    )
+    tracer.is_causal |= causal
+    batch, heads, queries, _ = query.shape
+    return tracer.result(y, query.dtype, batch, queries, heads, value.shape[3])
+
+
+def _attention(
+    q: Value,
+    k: Value,
+    v: Value,
+    masking: tuple[Value, torch.dtype] | None,
+    scale: float | None,
+    causal: bool,
+    softcap: float | None,
+    sinks: Value | None,
+) -> Value:
+    mask, mask_type = masking or (None, torch.bool)
+    if mask is not None and sinks is not None and mask_type is not torch.bool:
+        # transformers hides a key with the lowest finite number, but only -inf lets a kernel skip
+        # it. The two differ for a query that sees nothing, unless a sink takes all of it.
+        mask = ops.where(mask <= torch.finfo(mask_type).min, -torch.inf, mask)
+    y = ops.attention(q, k, v, mask, scale, causal, softcap=softcap, sinks=sinks)
+    return ops.transpose(y, [0, 2, 1, 3])
+
+
+def may_keep_scores() -> bool:
     """Only the CPU's compiled code keeps none. A call that may not wait for it runs on Eigen."""
     engine = default_engine()
     return engine.target != "cpu" or engine.on_miss in ("background", "frozen")
@@ -108,17 +161,11 @@ def _graph(
     q = graph.input("q", FROM_TORCH[dtype], [batch, heads, queries, depth])
     k = graph.input("k", FROM_TORCH[dtype], [batch, key_heads, keys, depth])
     v = graph.input("v", FROM_TORCH[dtype], [batch, key_heads, keys, value_depth])
-    mask: Value | None = None
-    sinks: Value | None = None
+    masking = None
     if of_mask:
         mask_type, mask_heads = of_mask
         mask = graph.input("mask", FROM_TORCH[mask_type], [batch, mask_heads, queries, keys])
-        if of_sinks and mask_type is not torch.bool:
-            # transformers hides a key with the lowest finite number, but only -inf lets a kernel
-            # skip it. The two differ for a query that sees nothing, unless a sink takes all of it.
-            mask = ops.where(mask <= torch.finfo(mask_type).min, -torch.inf, mask)
-    if of_sinks:
-        sinks = graph.input("sinks", FROM_TORCH[of_sinks], [heads])
-    y = ops.attention(q, k, v, mask, scale, causal, softcap=softcap, sinks=sinks)
-    graph.output("y", ops.transpose(y, [0, 2, 1, 3]))
+        masking = mask, mask_type
+    sinks = graph.input("sinks", FROM_TORCH[of_sinks], [heads]) if of_sinks else None
+    graph.output("y", _attention(q, k, v, masking, scale, causal, softcap, sinks))
     return graph.text

@@ -2,15 +2,16 @@
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS
 
 from .. import ops
+from .._quantized import expert_of_each_row
 from .._tensors import FROM_TORCH, check_usable
-from ..dtypes import DType
 from ..errors import RefusedError
 from ..graph import Value
 from ._plans import (
@@ -21,12 +22,16 @@ from ._plans import (
     refusal_of,
     run_plan,
 )
-from ._tracer import Columns, Tracer
+from ._quantized_linear import QuantizedLinear
+from ._rules import Columns
+from ._tracer import Tracer, this_thread
 
 IMPLEMENTATION = "tilejit"
 REPLACED = "_tilejit_replaced"  # On experts that `swap` took: the implementation that they had.
 UNREGISTERED = "its experts are not on transformers' registry"
 
+# The attributes of experts that choose their graph.
+_READ = {"_is_expert_parallel", "has_bias", "has_gate", "has_post_expert_norm", "is_transposed"}
 _LLAMA4 = "transformers.models.llama4.modeling_llama4", "Llama4TextExperts.forward"
 
 
@@ -35,6 +40,19 @@ class _Layout(NamedTuple):
     weights: tuple[str, ...]  # The two projections, and then their biases if they have any.
     is_transposed: bool
     has_norm: bool
+
+
+class _Floats(NamedTuple):
+    value: Value
+    shape: torch.Size
+
+
+_Held: TypeAlias = _Floats | QuantizedLinear
+
+
+def is_quantized(module: torch.nn.Module) -> bool:
+    """Whether these are experts that their own code cannot run."""
+    return is_registered(module) and any(type(it) is QuantizedLinear for it in module.children())
 
 
 def is_registered(module: torch.nn.Module) -> bool:
@@ -67,14 +85,19 @@ def experts_forward(
     top_k_index: torch.Tensor,
     top_k_weights: torch.Tensor,
 ) -> torch.Tensor:
-    if not needs_own_code(module):
+    if (tracer := this_thread.tracer) is not None:
+        joined: torch.Tensor = tracer.aside(
+            _join, tracer, module, hidden_states, top_k_index, top_k_weights
+        )
+        return joined
+    if not needs_own_code(module) or is_quantized(module):
         ids = top_k_index
         if getattr(module, "_is_expert_parallel", False):
             ids = ids.masked_fill(ids >= module.num_experts, -1)  # These are other ranks' experts.
         y = _run(module, _registered_layout(module), [hidden_states, ids, top_k_weights])
         if not isinstance(y, Refusal):
             return y
-        if not (y.is_dynamic or hasattr(module, REPLACED)):
+        if is_quantized(module) or not (y.is_dynamic or hasattr(module, REPLACED)):
             raise RefusedError(f"tilejit cannot run {type(module).__name__}: {y.reason}")
     return _stock_forward(module)(module, hidden_states, top_k_index, top_k_weights)
 
@@ -163,26 +186,29 @@ def _run(
     held = module._parameters  # Far quicker than getattr.
     weights = [held[name] if name in held else getattr(module, name) for name in layout.weights]
     x, ids, shares = inputs
-    tensors = inputs + weights
+    tensors = inputs + [it for it in weights if type(it) is not QuantizedLinear]
     if not all(map(is_dense_on_cpu, tensors)):
-        refusal = _unusable(("hidden_states", "ids", "weights", *layout.weights), tensors)
+        refusal = _unusable(("hidden_states", "ids", "weights", *layout.weights), inputs + weights)
         return refusal or Refusal("it is given a nested tensor")
     y = run_plan(module, _trace, _key(layout, (x.dtype, ids.dtype, shares.dtype), weights), tensors)
     if must_show_code_to_dynamo() and not isinstance(y, Refusal):
-        layout.activate(module, x.new_zeros(1, weights[0].shape[2 if layout.is_transposed else 1]))
+        is_transposed = layout.is_transposed and type(weights[0]) is not QuantizedLinear
+        layout.activate(module, x.new_zeros(1, weights[0].shape[2 if is_transposed else 1]))
         if layout.has_norm:
             _norm(module, y, ids.new_zeros(len(y)))
     return y
 
 
 def _key(layout: _Layout, dtypes: tuple[torch.dtype, ...], weights: list[torch.Tensor]) -> Any:
-    return layout, dtypes, tuple([(it.dtype, it.shape) for it in weights])
+    types = [None if type(it) is QuantizedLinear else (it.dtype, it.shape) for it in weights]
+    return layout, dtypes, tuple(types)
 
 
 def _unusable(names: tuple[str, ...], tensors: list[torch.Tensor]) -> Refusal | None:
     try:
         for name, tensor in zip(names, tensors, strict=True):
-            check_usable(tensor, name)
+            if type(tensor) is not QuantizedLinear:
+                check_usable(tensor, name)
     except RefusedError as error:
         return Refusal(str(error))
     return None
@@ -198,27 +224,76 @@ def _trace(tracer: Tracer, module: torch.nn.Module, key: Any) -> None:
     x = graph.input("x", FROM_TORCH[dtype], ["tokens", "hidden"])
     ids = graph.input("ids", FROM_TORCH[id_dtype], slots)
     shares = graph.input("shares", FROM_TORCH[share_dtype], slots)
-    weights = []
-    for name, (stored, shape) in zip(layout.weights, weight_types, strict=True):
-        is_float = stored in (torch.float32, torch.bfloat16, torch.float16)
-        if not is_float or len(shape) != (2 if name.endswith("_bias") else 3):
-            raise RefusedError(f"'{name}' is {stored} of rank {len(shape)}")
-        weights.append(graph.weight(name, FROM_TORCH[stored], shape))
-    experts = weight_types[0][1][0]
+    weights: list[_Held] = []
+    for name, described in zip(layout.weights, weight_types, strict=True):
+        if described is None:
+            weights.append(module._modules[name])
+        else:
+            _check_weight(name, *described)
+            stored, shape = described
+            weights.append(_Floats(graph.weight(name, FROM_TORCH[stored], shape), shape))
+    graph.output("y", _build(tracer, module, layout, [x, ids, shares], (dtype, id_dtype), weights))
+
+
+def _join(tracer: Tracer, module: torch.nn.Module, *inputs: torch.Tensor) -> torch.Tensor:
+    """Add a call to the graph of the block that is being traced."""
+    tracer.reads.names |= _READ
+    tracer.reads.probed.setdefault(id(module), set()).update(_READ)
+    layout = _registered_layout(module)
+    x, ids, shares = inputs
+    if not tracer.reads.is_block or tracer.rows or getattr(module, "_is_expert_parallel", False):
+        raise RefusedError("its experts run as a graph of their own")
+    if x.dim() != 2 or ids.shape != shares.shape or ids.shape[:-1] != x.shape[:-1]:
+        raise RefusedError("its experts are not given a row, ids and weights for each token")
+    tracer.reads.names.update(layout.weights)
+    weights: list[_Held] = []
+    for name in layout.weights:
+        if isinstance(quantized := module._modules.get(name), QuantizedLinear):
+            weights.append(quantized)
+        elif (weight := module._parameters.get(name)) is not None:
+            _check_weight(name, weight.dtype, weight.shape)
+            weights.append(_Floats(tracer.value(weight), weight.shape))
+        else:
+            raise RefusedError(f"'{name}' is not a parameter")
+    given = list(map(tracer.value, inputs))
+    y = _build(tracer, module, layout, given, (x.dtype, ids.dtype), weights)
+    return tracer.result(y, x.dtype, *x.shape)
+
+
+def _check_weight(name: str, stored: torch.dtype, shape: torch.Size) -> None:
+    is_float = stored in (torch.float32, torch.bfloat16, torch.float16)
+    if not is_float or len(shape) != (2 if name.endswith("_bias") else 3):
+        raise RefusedError(f"'{name}' is {stored} of rank {len(shape)}")
+
+
+def _build(
+    tracer: Tracer,
+    module: torch.nn.Module,
+    layout: _Layout,
+    inputs: list[Value],
+    dtypes: tuple[torch.dtype, torch.dtype],
+    weights: list[_Held],
+) -> Value:
+    (x, ids, shares), (dtype, id_dtype) = inputs, dtypes
+    experts = weights[0].shape[0]
     rows, groups = ops.dispatch(x, ids, experts)
+    row_experts = partial(expert_of_each_row, ids, experts)
 
     def project(rows: Value, index: int) -> torch.Tensor:
-        width = weight_types[index][1][2 if layout.is_transposed else 1]
-        bias = weights[2 + index] if len(weights) > 2 else None
-        columns = Columns.of(rows, weights[index], bias, width, groups, layout.is_transposed)
-        return tracer.sample(columns, dtype, width)
+        weight = weights[index]
+        bias = weights[2 + index].value if len(weights) > 2 else None
+        if isinstance(weight, QuantizedLinear):
+            tracer.reads.names.add(layout.weights[index])
+            columns = weight.columns(tracer, rows, dtype, bias, groups, row_experts)
+        else:
+            width = weight.shape[2 if layout.is_transposed else 1]
+            columns = Columns.of(rows, weight.value, bias, width, groups, layout.is_transposed)
+        return tracer.sample(columns, dtype, len(columns.columns))
 
-    def expert_of_each_row() -> Value:
-        column = ops.reshape(ids, [-1, 1])
-        return ops.reshape(ops.dispatch(ops.cast(column, DType.i32), column, experts)[0], [-1])
-
+    tracer.set_rows(1, [-1])
     down = project(tracer.rows_of(tracer.follow(layout.activate, module, project(rows, 0))), 1)
     if layout.has_norm:
-        down = tracer.follow(_norm, module, down, tracer.sample(expert_of_each_row, id_dtype))
+        down = tracer.follow(_norm, module, down, tracer.sample(row_experts, id_dtype))
     y = ops.combine(tracer.rows_of(down), groups, shares)
-    graph.output("y", ops.cast(y, FROM_TORCH[dtype]))
+    tracer.set_rows(0, [])
+    return ops.cast(y, FROM_TORCH[dtype])

@@ -30,6 +30,8 @@ def has_foreign_forward(module: torch.nn.Module) -> bool:
 class _Attached:
     """An attribute that refers to its module weakly, as a cycle would keep the weights alive."""
 
+    _tilejit_guarded = ("_module",)  # So that layers which are alike pass the same guards.
+
     def __init__(self, module: torch.nn.Module, runner: Runner) -> None:
         self._module = weakref.ref(module)
         self._runner = runner

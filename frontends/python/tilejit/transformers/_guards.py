@@ -6,10 +6,11 @@ hold no module and no tensor. A tensor is guarded by its type and shape: the gra
 """
 
 import logging
+import re
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterable
-from functools import lru_cache, partial
+from functools import partial
 from types import (
     BuiltinFunctionType,
     FunctionType,
@@ -17,7 +18,7 @@ from types import (
     MethodType,
     ModuleType,
 )
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import torch
 from torch._subclasses import FakeTensor
@@ -26,16 +27,17 @@ from torch.nn.utils import parametrize
 
 from .._tensors import PLAIN
 from ..errors import RefusedError
-from ._reads import GLOBAL_HOOKS, HOOKS, Reads, names_in
+from ._reads import GLOBAL_HOOKS, HOOKS, LayerIndex, Reads, has_other_hooks, names_in
 
-# Takes the module. Returns the graph's weights, or None if a guard fails.
-Check: TypeAlias = Callable[[torch.nn.Module], list[torch.Tensor] | None]
+# Takes the module. Returns the graph's weights and any layer's index, or None if a guard fails.
+Check: TypeAlias = Callable[[torch.nn.Module], list[Any] | None]
 
 MAX_LINES = 4000  # More guards would take longer than the module's own code.
 PLAIN_OR_FAKE = PLAIN | {FakeTensor}  # torch.export puts fake tensors in place of plain ones.
 
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
 _BOOKKEEPING = vars(torch.nn.Module()).keys() - {"training"} | {"__reduce_ex__", "_tilejit_plans"}
+_VARIABLE = re.compile(r"(?<![\w.'])(?:module|v\d+)\b")
 _IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 _WRAPPERS: dict[type, tuple[str, ...]] = {
     MethodType: ("__func__", "__self__"),
@@ -67,15 +69,21 @@ class Guards:
         for code, namespace in self._reads.globals_of.items():
             self._guard_names(namespace, names_in(code))
 
-    def compile(self, weights: Iterable[torch.Tensor] = ()) -> Check:
+    def compile(self, weights: Iterable[torch.Tensor] | None = None, again: bool = False) -> Check:
+        """With `again`, it is for a module that comes right after one that passed, and leaves out
+        what the two share: classes, functions, globals and the configuration."""
         variables = []
-        for weight in weights:
+        for weight in weights or ():
             if id(weight) not in self._seen:
                 raise RefusedError("it finds a weight in a way that cannot be guarded")
             variables.append(self._seen[id(weight)][0])
-        constants = "".join(f"c{index}, " for index in range(len(self._constants)))
-        lines = [f"({constants}) = constants", *self._lines, f"return [{', '.join(variables)}]"]
-        return partial(_define(tuple(lines)), tuple(self._constants))
+        if weights is not None and self._reads.returned is not None:
+            if id(self._reads.returned) not in self._seen:
+                raise RefusedError("it finds its layer's index in a way that cannot be guarded")
+            variables.append(self._seen[id(self._reads.returned)][0])
+        constants = {f"c{index}": value for index, value in enumerate(self._constants)}
+        lines = [*self._lines, f"return [{', '.join(variables)}]"]
+        return _define(_about_module(lines) if again else lines, constants)
 
     def _guard(self, source: str, value: Any) -> None:
         if len(self._lines) > MAX_LINES:
@@ -101,9 +109,9 @@ class Guards:
             self._guard_tensor(source, value)
         elif isinstance(value, FunctionType):
             self._guard_function(source, value)
-        elif type(value) in _WRAPPERS:
+        elif (parts := _parts_of(type(value))) is not None:
             self._guard_type(source, value)
-            for name in _WRAPPERS[type(value)]:
+            for name in parts:
                 self._guard(f"{source}.{name}", getattr(value, name))
         elif isinstance(value, weakref.ref):
             self._guard_type(source, value)
@@ -113,7 +121,8 @@ class Guards:
             self._guard_items(source, value)
             self._guard_attributes(source, value)
         else:
-            self._require(f"{source} is {self._constant(value)}")
+            constant = self._constant(value)
+            self._require(f"{source} is {constant}")
             if isinstance(value, type):
                 self._guard_class(value)
             elif isinstance(value, ModuleType):
@@ -121,7 +130,7 @@ class Guards:
             elif _hides_state(value):
                 raise RefusedError(f"it reads a {type(value).__name__}, which cannot be guarded")
             elif not isinstance(value, logging.Logger):  # It leads to every other logger.
-                self._guard_attributes(source, value)
+                self._guard_attributes(constant, value)
 
     def _guard_module(self, source: str, module: torch.nn.Module, is_root: bool = False) -> None:
         kind = type(module)
@@ -139,12 +148,17 @@ class Guards:
         state = self._guard_attributes(source, module, kind, skipped)
         if id(module) in self._reads.called:
             for hooks in (*HOOKS, "_compiled_call_impl"):
-                self._require_empty_as(f"{state}.get({hooks!r})", getattr(module, hooks))
+                now, then = f"{state}.get({hooks!r})", getattr(module, hooks)
+                if hooks in HOOKS and self._reads.is_block:
+                    now = f"({now} and {self._constant(has_other_hooks)}({now}))"
+                    then = has_other_hooks(then)
+                self._require_empty_as(now, then)
         for registry in _REGISTRIES:
             members = getattr(module, registry)
             if self._reads.uses_reflection:
                 self._guard(f"{state}[{registry!r}]", members)
                 continue
+            self._require_absent(f"{state}[{registry!r}]", self._reads.optional - members.keys())
             for name in sorted(self._reads.names & members.keys()):
                 self._require(f"{name!r} not in {state}")
                 self._guard(f"{state}[{registry!r}][{name!r}]", members[name])
@@ -155,7 +169,11 @@ class Guards:
         self._require(f"{source}.shape == {self._constant(tensor.shape)}")
         for name in ("dtype", "is_cpu", "layout"):
             self._require(f"{source}.{name} is {self._constant(getattr(tensor, name))}")
-        if self._reads.uses_reflection or self._reads.names & vars(tensor).keys():
+        if (
+            self._reads.uses_reflection
+            or self._reads.optional
+            or self._reads.names & {*vars(tensor)}
+        ):
             self._guard_attributes(source, tensor, object)
 
     def _guard_function(self, source: str, function: FunctionType) -> None:
@@ -197,11 +215,24 @@ class Guards:
             self._require(f"{state}.keys() == {self._constant(set(own))}")
             names = names | (own.keys() - _BOOKKEEPING)
         for name in sorted(names.difference(skipped)):
-            if name in own:
+            if name == "layer_idx" and id(value) in self._reads.indices:
+                self._guard_index(f"{state}[{name!r}]", self._reads.indices[id(value)])
+            elif name in own:
                 self._guard(f"{state}[{name!r}]", own[name])
-            elif name in inherited:
-                self._require(f"{name!r} not in {state}")
+        probed = self._reads.probed.get(id(value), set()) | self._reads.optional
+        self._require_absent(state, (inherited.keys() | probed).difference(own, skipped))
         return state
+
+    def _require_absent(self, namespace: str, names: set[str]) -> None:
+        if names:
+            self._require(" and ".join(f"{name!r} not in {namespace}" for name in sorted(names)))
+
+    def _guard_index(self, source: str, index: LayerIndex) -> None:
+        variable = self._bind(source)
+        self._seen[id(index)] = variable, index
+        self._require(f"type({variable}) is int")
+        if index.was_used:
+            self._guard(variable, index.number)
 
     def _guard_class(self, kind: type) -> dict[str, object]:
         """Returns the members of the class, and of its bases, that the code can have used."""
@@ -252,6 +283,11 @@ class Guards:
         return f"c{len(self._constants) - 1}"
 
 
+def _parts_of(kind: type) -> tuple[str, ...] | None:
+    """The attributes that tell objects of this class apart, if their identity does not matter."""
+    return _WRAPPERS.get(kind, getattr(kind, "_tilejit_guarded", None))
+
+
 def _is_free_builtin(value: object) -> bool:
     return isinstance(value, BuiltinFunctionType) and isinstance(value.__self__, ModuleType | None)
 
@@ -265,12 +301,24 @@ def _hides_state(value: object) -> bool:
     return not (isinstance(value, Hashable) or hasattr(value, "__dict__"))
 
 
-@lru_cache(maxsize=256)
-def _define(lines: tuple[str, ...]) -> Callable[..., list[torch.Tensor] | None]:
-    """A model's layers have the same guards, and so share one function."""
+def _about_module(lines: list[str]) -> list[str]:
+    """The lines that depend on which module is checked, and those that bind their variables."""
+    own, kept = {"module"}, set()
+    names = [_VARIABLE.findall(line) for line in lines]
+    bound = {found[0]: place for place, found in enumerate(names) if lines[place].startswith("v")}
+    for place, found in enumerate(names):
+        if not own.isdisjoint(found) or place == len(lines) - 1:
+            kept.add(place)
+            own.update(found[:1] if lines[place].startswith("v") else ())
+    for place in reversed(range(len(lines))):
+        if place in kept:
+            kept.update(bound[name] for name in names[place] if name in bound)
+    return [lines[place] for place in sorted(kept)]
+
+
+def _define(lines: list[str], constants: dict[str, object]) -> Check:
     body = "".join(f"  {line}\n" for line in lines)
-    scope: dict[str, Any] = {}
+    scope = dict(constants)
     # A path that no longer leads anywhere is a guard that fails.
-    exec(f"def check(constants, module):\n try:\n{body} except Exception: return None", scope)
-    check: Callable[..., list[torch.Tensor] | None] = scope["check"]
-    return check
+    exec(f"def check(module):\n try:\n{body} except Exception: return None", scope)
+    return cast(Check, scope.pop("check"))

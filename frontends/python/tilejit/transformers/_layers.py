@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from itertools import chain
 from typing import Any, TypeAlias
 
 import torch
@@ -11,6 +12,7 @@ from .._tensors import FROM_TORCH
 from ..errors import RefusedError
 from ..graph import Size
 from ._plans import Refusal, is_dense_on_cpu, must_show_code_to_dynamo, refusal_of, run_plan
+from ._quantized_linear import QuantizedLinear
 from ._tracer import Tracer
 
 # A tensor's type and width, or another argument's value.
@@ -60,7 +62,11 @@ def run_layer(
 
 def try_layer(module: torch.nn.Module) -> Refusal | None:
     """Trace the module for the call that it most likely gets."""
-    first = next(module.parameters(), None)
+    weights = (
+        [it.weight] if isinstance(it, QuantizedLinear) else it.parameters(recurse=False)
+        for it in module.modules()
+    )
+    first = next(chain.from_iterable(weights), None)
     dtype = torch.float32 if first is None else first.dtype
     shape = getattr(module, "normalized_shape", ()) if first is None else first.shape
     _, *parameters = inspect.signature(type(module).forward).parameters.values()

@@ -18,13 +18,14 @@ from torch.utils._device import DeviceContext
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from ..errors import Error
-from ..torch import run_checked
+from ..torch import run, run_checked
 from ._guards import PLAIN_OR_FAKE, Check, Guards
 from ._reads import SideEffectError
-from ._tracer import Tracer
+from ._tracer import Tracer, this_thread
 
 # Builds the tracer's graph from a module and a key. The key holds all that it takes from the call.
-Trace: TypeAlias = Callable[[Tracer, torch.nn.Module, Any], None]
+# What it returns becomes the plan's `details`.
+Trace: TypeAlias = Callable[[Tracer, torch.nn.Module, Any], Any]
 
 MAX_PLANS = 32  # For one key. A module that changes more often would spend its time compiling.
 
@@ -43,6 +44,9 @@ class Plan:
     graph: str = ""
     paths: tuple[str, ...] = ()  # From the module to each weight.
     refusal: Refusal | None = None  # If there is one, there is no graph.
+    details: Any = None
+    is_quantized: bool = False
+    check_again: Check | None = None  # Of a block. See Guards.compile.
 
 
 _GIVEN_UP = Plan(None, lambda module: None, refusal=Refusal("it keeps changing", is_dynamic=True))
@@ -51,15 +55,12 @@ _GIVEN_UP = Plan(None, lambda module: None, refusal=Refusal("it keeps changing",
 class _Plans(dict[Hashable, list[Plan]]):
     """By key, with the latest used first. A copy or a pickle of the module starts with none."""
 
+    successor: weakref.ref[torch.nn.Module] | None = None  # The layer that took its latest result.
+
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return _Plans, ()
 
 
-class _Thread(threading.local):
-    is_tracing = False
-
-
-_thread = _Thread()
 _one_trace_at_a_time = threading.Lock()
 # Layers that are alike share a plan. It is traced once, and stays in the processor's caches.
 _in_use: weakref.WeakSet[Plan] = weakref.WeakSet()
@@ -67,7 +68,7 @@ _in_use: weakref.WeakSet[Plan] = weakref.WeakSet()
 
 def needs_own_code(module: object) -> bool:
     """Whether the call is in a mode that no graph follows, or is part of a parent's trace."""
-    if _thread.is_tracing or torch.is_autocast_enabled("cpu"):
+    if this_thread.tracer is not None or torch.is_autocast_enabled("cpu"):
         return True
     if torch.is_grad_enabled() and getattr(module, "training", False):
         return True
@@ -107,11 +108,13 @@ def run_plan(
             return Refusal(*refusal)
         weights = _weights_at(paths, module)
     else:
-        plan, weights = _find(module, trace, key)
+        plan, weights = find_plan(module, trace, key)
         if plan.refusal:
             return plan.refusal
         graph = plan.graph
-    return run_checked(graph, inputs + weights)
+        if not plan.is_quantized:
+            return run_checked(graph, inputs + weights)
+    return run(graph, inputs + weights)[0]
 
 
 def must_show_code_to_dynamo() -> bool:
@@ -124,7 +127,12 @@ def must_show_code_to_dynamo() -> bool:
 
 def refusal_of(module: torch.nn.Module, trace: Trace, key: Hashable) -> Refusal | None:
     """Trace the module ahead of its first call."""
-    return _find(module, trace, key, is_logged=False)[0].refusal
+    return find_plan(module, trace, key, logging.DEBUG)[0].refusal
+
+
+def plans_of(module: torch.nn.Module) -> _Plans:
+    plans: _Plans | None = module.__dict__.get("_tilejit_plans")
+    return module.__dict__.setdefault("_tilejit_plans", _Plans()) if plans is None else plans
 
 
 def forget_plans(module: torch.nn.Module) -> None:
@@ -136,27 +144,25 @@ def _weights_at(paths: tuple[str, ...], module: torch.nn.Module) -> list[torch.T
 
 
 def _constant_plan(module: torch.nn.Module, trace: Trace, key: Hashable) -> tuple[Any, ...]:
-    plan = _find(module, trace, key)[0]
+    plan = find_plan(module, trace, key)[0]
     return plan.graph, plan.paths, plan.refusal and tuple(plan.refusal)
 
 
 torch.compiler.assume_constant_result(_constant_plan)
 
 
-def _find(
-    module: torch.nn.Module, trace: Trace, key: Hashable, is_logged: bool = True
-) -> tuple[Plan, list[torch.Tensor]]:
-    try:
-        plans = module.__dict__["_tilejit_plans"][key]
-    except KeyError:
-        module.__dict__.setdefault("_tilejit_plans", _Plans())
-        plans = []
+def find_plan(
+    module: torch.nn.Module, trace: Trace, key: Hashable, level: int = logging.WARNING
+) -> tuple[Plan, list[Any]]:
+    """The plan for the module as it is now, and what its guards return. Logs a new refusal."""
+    by_key = plans_of(module)
+    plans = by_key.get(key, [])
     for plan in plans:
         weights = plan.check(module)
         if weights is not None:
             if plan is not plans[0]:
                 others = [other for other in plans if other is not plan]
-                module.__dict__["_tilejit_plans"][key] = [plan, *others]
+                by_key[key] = [plan, *others]
             return plan, weights
     if len(plans) > MAX_PLANS:
         return _GIVEN_UP, []
@@ -166,9 +172,10 @@ def _find(
         with _one_trace_at_a_time:
             plan, weights = _find_shared(module, key) or _trace_apart(module, trace, key)
             key = plan.key
-    module.__dict__["_tilejit_plans"][key] = [plan, *plans]
-    if plan.refusal and is_logged:
-        logger.warning("%s stays with PyTorch: %s", type(module).__name__, plan.refusal.reason)
+    by_key[key] = [plan, *plans]
+    if plan.refusal:
+        fate = "stays with PyTorch" if level == logging.WARNING else "runs its own code"
+        logger.log(level, "%s %s: %s", type(module).__name__, fate, plan.refusal.reason)
     return plan, weights
 
 
@@ -176,7 +183,7 @@ def _find_shared(module: torch.nn.Module, key: Hashable) -> tuple[Plan, list[tor
     for plan in _in_use:
         if plan.key == key and (weights := plan.check(module)) is not None:
             held = dict(chain(module.named_parameters(), module.named_buffers()))
-            if all(held.get(path) is it for path, it in zip(plan.paths, weights, strict=True)):
+            if all(held.get(path) is it for path, it in zip(plan.paths, weights, strict=False)):
                 return plan, weights
     return None
 
@@ -196,11 +203,10 @@ def _trace_apart(
 
 
 def _trace(module: torch.nn.Module, trace: Trace, key: Hashable) -> tuple[Plan, list[torch.Tensor]]:
-    _thread.is_tracing = True
-    tracer = Tracer(module)
-    guards, refusal = Guards(tracer.reads), None
+    tracer = this_thread.tracer = Tracer(module)
+    guards, refusal, details = Guards(tracer.reads), None, None
     try:
-        trace(tracer, module, key)
+        details = trace(tracer, module, key)
         tracer.graph.check()
     except Error as error:
         refusal = Refusal(str(error), isinstance(error, SideEffectError))
@@ -208,11 +214,14 @@ def _trace(module: torch.nn.Module, trace: Trace, key: Hashable) -> tuple[Plan, 
     try:
         guards.cover(module)
         if not refusal:
-            weights = list(tracer.weights.values())
+            check = guards.compile(tracer.weights.values())
             graph = sys.intern(tracer.graph.text)  # Each call looks its function up by this text.
-            plan = Plan(key, guards.compile(weights), graph, tuple(tracer.weights))
+            again = guards.compile(tracer.weights.values(), True) if tracer.reads.is_block else None
+            paths, is_quantized = tuple(tracer.weights), bool(tracer.declared)
+            plan = Plan(key, check, graph, paths, None, details, is_quantized, again)
             _in_use.add(plan)
-            return plan, weights
+            index = tracer.reads.returned
+            return plan, [*tracer.weights.values(), *([] if index is None else [index.number])]
     except Exception as error:  # It inspects objects of any class.
         refusal = refusal or Refusal(str(error), is_dynamic=True)
     return Plan(key, guards.compile(), refusal=refusal), []

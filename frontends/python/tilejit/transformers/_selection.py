@@ -1,6 +1,7 @@
 """Completes the choice of `experts_implementation="tilejit"` or of "tilejit_sdpa".
 
 transformers has no hook for that choice, so the methods of its models that make it are wrapped.
+A quantized checkpoint names its own quantizer, so the choice also puts ours in its configuration.
 The wrappers change nothing in a model that is given neither name.
 """
 
@@ -11,14 +12,31 @@ from typing import Any
 import torch
 from transformers import PreTrainedModel
 
-from . import _attention, _experts, _forward
+from ..errors import RefusedError
+from . import _attention, _experts, _forward, _quantizer
 from ._plans import logger
 
 
 def watch_choices() -> None:
+    load = PreTrainedModel.from_pretrained.__func__
     post_init = PreTrainedModel.post_init
     set_experts = PreTrainedModel.set_experts_implementation
     set_attention = PreTrainedModel.set_attn_implementation
+
+    @wraps(load)
+    def before_loading(
+        cls: Any, pretrained_model_name_or_path: Any, *args: Any, **options: Any
+    ) -> Any:
+        name, config = pretrained_model_name_or_path, options.get("config")
+        chosen = getattr(config, "_experts_implementation", None)
+        is_ours = options.get("experts_implementation", chosen) == _experts.IMPLEMENTATION
+        if (
+            is_ours
+            and name
+            and not (options.get("quantization_config") or options.get("gguf_file"))
+        ):
+            options = _quantizer.keep_quantized(cls, name, options)
+        return load(cls, name, *args, **options)
 
     @wraps(post_init)
     def after_construction(self: PreTrainedModel) -> None:
@@ -29,6 +47,10 @@ def watch_choices() -> None:
 
     @wraps(set_experts)
     def after_experts(self: PreTrainedModel, experts_implementation: Any) -> None:
+        if experts_implementation != _experts.IMPLEMENTATION and any(
+            map(_experts.is_quantized, self.modules())
+        ):
+            raise RefusedError("only tilejit runs these quantized experts; load the model anew")
         set_experts(self, experts_implementation)
         for model in self.modules():
             if isinstance(model, PreTrainedModel):
@@ -46,6 +68,7 @@ def watch_choices() -> None:
                 _attention.release(module)
         _restore_attention_name(self)
 
+    PreTrainedModel.from_pretrained = classmethod(before_loading)
     PreTrainedModel.post_init = after_construction
     PreTrainedModel.set_experts_implementation = after_experts
     PreTrainedModel.set_attn_implementation = after_attention

@@ -7,6 +7,7 @@ import torch
 
 from ..errors import RefusedError
 from . import _attention, _experts, _forward
+from ._blocks import is_block, is_decoder_layer, run_block
 from ._layers import is_layer, run_layer, try_layer
 from ._plans import Refusal, forget_plans, logger
 
@@ -18,14 +19,19 @@ class Swapped:
     swapped: list[str] = field(default_factory=list)  # Each runs as one graph.
     refused: dict[str, str] = field(default_factory=dict)  # Why each stays with PyTorch.
     attention: list[str] = field(default_factory=list)  # Their attention runs on tilejit.
+    # Decoder layers and blocks of experts. Each is one graph for the calls that can be traced.
+    blocks: list[str] = field(default_factory=list)
 
 
-def swap(model: torch.nn.Module, *, attention: bool = True, strict: bool = False) -> Swapped:
+def swap(
+    model: torch.nn.Module, *, attention: bool = True, blocks: bool = True, strict: bool = False
+) -> Swapped:
     """Run the model's experts, linear layers, dense MLPs and norms on tilejit, with no copies.
 
-    With `attention`, tilejit also computes the model's attention. What cannot be run stays
-    PyTorch's, and is named in the result and in the log. With `strict`, such a layer raises
-    RefusedError, as experts on transformers' registry always do. The model is then unchanged.
+    With `attention`, tilejit also computes the model's attention. With `blocks`, a decoder layer
+    or a block of experts runs as one graph if it can. What cannot be run stays PyTorch's, and is
+    named in the result and in the log. With `strict`, such a layer raises RefusedError, as experts
+    on transformers' registry always do. The model is then unchanged.
     """
     result = Swapped()
     for name, module, refusal in _try_out("", model):
@@ -51,6 +57,11 @@ def swap(model: torch.nn.Module, *, attention: bool = True, strict: bool = False
             else:
                 _attention.take(module)
                 result.attention.append(name)
+    for name, module in model.named_modules() if blocks else ():
+        is_free = name not in result.swapped and not _forward.has_foreign_forward(module)
+        if is_free and is_block(module) and (attention or not is_decoder_layer(module)):
+            _forward.install(module, run_block)
+            result.blocks.append(name)
     for name, reason in result.refused.items():
         logger.warning("%s stays with PyTorch. %s", name, reason)
     return result
@@ -76,9 +87,8 @@ def _take(module: torch.nn.Module) -> None:
         for part in module.modules():
             if is_layer(part) and not _forward.has_foreign_forward(part):
                 _forward.install(part, run_layer)
-        try_layer(
-            module
-        )  # Its guards see that change. torch.export can use a trace, but not make one.
+        # Its guards see that change. torch.export can use a trace, but not make one.
+        try_layer(module)
 
 
 def _try_out(

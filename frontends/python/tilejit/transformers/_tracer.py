@@ -1,120 +1,90 @@
-"""Turns a module's own code into a graph, by running it on a few rows and following its ops.
+"""Turns a module's own code into a graph, by running it on samples and following its ops.
 
-A graph's tensors are [rows, width], or [rows, groups, width] in a grouped norm, so only ops that
-treat every row alike can be followed.
+Samples are on the meta device, so a trace computes nothing and reads no weight.
 """
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+import threading
+from collections.abc import Callable, Sequence
 from itertools import chain
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 import torch
-from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from torch import overrides
+from torch.utils import _python_dispatch
+from torch.utils._pytree import tree_leaves, tree_map
 
-from .. import ops
 from .._tensors import FROM_TORCH, check_usable
 from ..errors import RefusedError
 from ..graph import Graph, Size, Value
+from . import _rules
 from ._reads import Reads
+from ._rules import Columns
+from ._sizes import DIM_SAMPLES, ROW_SAMPLES, Hidden, bounded_axes, refuse_size, revealed
 
-SAMPLE_ROWS = 2
+# What a tensor stands for. A function is called when the value is first needed.
+Node: TypeAlias = Value | Columns | Callable[[], Value]
 
-_ELEMENTWISE: dict[str, Callable[..., Value]] = {
-    "abs": ops.abs,
-    "add": ops.add,
-    "clamp_max": ops.minimum,
-    "clamp_min": ops.maximum,
-    "div": ops.div,
-    "erf": ops.erf,
-    "exp": ops.exp,
-    "log": ops.log,
-    "maximum": ops.maximum,
-    "minimum": ops.minimum,
-    "mul": ops.mul,
-    "neg": ops.neg,
-    "reciprocal": lambda x: 1.0 / x,
-    "relu": ops.relu,
-    "rsqrt": ops.rsqrt,
-    "rsub": lambda x, other: other - x,
-    "sigmoid": ops.sigmoid,
-    "silu": ops.silu,
-    "sqrt": ops.sqrt,
-    "square": lambda x: x * x,
-    "sub": ops.sub,
-    "tanh": ops.tanh,
-}
-_POWERS: dict[float, Callable[[Value], Value]] = {
-    -0.5: ops.rsqrt,
-    0.5: ops.sqrt,
-    2: lambda x: x * x,
-    3: lambda x: x * x * x,
-}
+_CPU, _META = torch.device("cpu"), torch.device("meta")
 
 
-@dataclass(frozen=True)
-class Columns:
-    """Columns of a matmul that is not in the graph yet.
+class _Thread(threading.local):
+    tracer: "Tracer | None" = None
 
-    A slice of it becomes a slice of its weight, so that a fused gate and up share one kernel.
+
+this_thread = _Thread()
+
+
+class Tracer(_python_dispatch.TorchDispatchMode):  # type: ignore[misc]
+    """Builds `graph`. Each tensor of `module` that is used becomes one of its `weights`.
+
+    A value has the shape of its tensor, except after `set_rows`.
     """
-
-    compute: Callable[[slice], Value]
-    columns: range
-
-    @staticmethod
-    def of(
-        x: Value,
-        weight: Value,
-        bias: Value | None,
-        width: int,
-        groups: Value | None = None,
-        transposed: bool = False,
-    ) -> "Columns":
-        def compute(part: slice) -> Value:
-            part_bias = None if bias is None else bias[..., part]
-            if transposed:
-                return ops.matmul(x, weight[..., part], part_bias, groups)
-            return ops.linear(x, weight[..., part, :], part_bias, groups)
-
-        every = slice(0, width, 1)
-        return Columns(lambda part: compute(slice(None) if part == every else part), range(width))
-
-    def value(self) -> Value:
-        return self.compute(slice(self.columns.start, self.columns.stop, self.columns.step))
-
-
-class Tracer(TorchDispatchMode):  # type: ignore[misc]
-    """Builds `graph`. Each tensor of `module` that is used becomes one of its `weights`."""
 
     def __init__(self, module: torch.nn.Module) -> None:
         super().__init__()
         self.graph = Graph()
         self.reads = Reads()
         self.weights: dict[str, torch.Tensor] = {}  # By their paths from the module.
-        self.rows: tuple[int, ...] = (SAMPLE_ROWS,)  # The leading axes of a sample.
-        self._graph_rows: list[Size] = [-1]
-        self.is_regrouping = False  # Whether the current op is a view that keeps those axes.
+        self.rows: tuple[int, ...] = ()  # The leading axes of a sample, after `set_rows`.
+        self.is_causal = False  # Whether the graph has attention that is causal with no mask.
+        self.declared: dict[int, Any] = {}  # By their ids, quantized matrices that it has.
+        self._graph_rows: list[Size] = []
+        self._dims: dict[int, Value] = {}  # By their sizes in the samples.
         self._with_rows: set[int] = set()  # The ids of the tensors that depend on the input.
         held = chain(module.named_parameters(), module.named_buffers())
         self._path_of = {id(tensor): path for path, tensor in held}
         # Each tensor is kept too, so that no other takes its id.
-        self._nodes: dict[int, tuple[torch.Tensor, Value | Columns | Callable[[], Value]]] = {}
+        self._nodes: dict[int, tuple[torch.Tensor, Node]] = {}
+        # For each tensor that the code made, and so may change: all that may share its memory.
+        self._aliases: dict[int, list[torch.Tensor]] = {}
+
+    def dynamic(self, name: str) -> int:
+        """Add a dynamic dimension, and return the size that samples have for it."""
+        size = DIM_SAMPLES[len(self._dims)]
+        self._dims[size] = self.graph.dynamic(name)
+        return size
 
     def set_rows(self, axes: int, in_graph: list[Size]) -> None:
-        """Give samples this many leading axes, which stand for the sizes `in_graph`."""
-        self.rows, self._graph_rows = (SAMPLE_ROWS,) * axes, in_graph
+        """Give samples this many leading axes, which stand for the sizes `in_graph`.
 
-    def sample(
-        self, node: Value | Columns | Callable[[], Value], dtype: torch.dtype, *width: int
-    ) -> torch.Tensor:
-        """A tensor that stands for `node`."""
-        tensor = torch.zeros((*self.rows, *width), dtype=dtype, device="cpu")
+        Only ops that treat every row alike can then be followed.
+        """
+        if axes > len(ROW_SAMPLES):
+            raise RefusedError("its input has too many axes")
+        self.rows, self._graph_rows = ROW_SAMPLES[:axes], in_graph
+
+    def sample(self, node: Node, dtype: torch.dtype, *shape: int) -> torch.Tensor:
+        """A tensor that stands for `node`. The traced code may not change it."""
+        tensor = torch.empty((*self.rows, *shape), dtype=dtype, device=_META)
         self._with_rows.add(id(tensor))
-        self._nodes[id(tensor)] = tensor, node
+        self.define(tensor, node)
+        return tensor
+
+    def result(self, node: Node, dtype: torch.dtype, *shape: int) -> torch.Tensor:
+        """As `sample`, for a new tensor that the traced code may change."""
+        tensor = self.sample(node, dtype, *shape)
+        self._aliases[id(tensor)] = [tensor]
         return tensor
 
     def follow(self, function: Callable[..., Any], *args: Any) -> Any:
@@ -128,6 +98,15 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         except Exception as error:  # If the real call fails too, the module's own code raises it.
             raise RefusedError(f"it fails on a sample of its input: {error}") from None
 
+    def aside(self, build: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """From within `follow`, call code of ours that adds to the graph, and do not follow it."""
+        with (
+            overrides._pop_mode_temporarily(),
+            _python_dispatch._pop_mode_temporarily(),
+            self.reads.paused(),
+        ):
+            return build(*args, **kwargs)
+
     def rows_of(self, tensor: Any) -> Value:
         """The value of a result, which must have one row for each row of the input."""
         value = self.value(tensor)
@@ -138,170 +117,143 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
     def has_rows(self, tensor: object) -> bool:
         return id(tensor) in self._with_rows
 
-    def weight(self, tensor: torch.Tensor) -> Value:
-        """The weight that stands for one of the module's tensors."""
-        path = self._path_of.get(id(tensor))
+    def is_dynamic(self, tensor: torch.Tensor, axis: int) -> bool:
+        if not self.has_rows(tensor):
+            return False
+        if self.rows:
+            return bool(axis % tensor.dim() < len(self.rows))
+        size = tensor.shape[axis]
+        return any(size and size % prime == 0 for prime in self._dims)
+
+    def size(self, sample: int) -> Size:
+        """The size in the graph of an axis that has this size in a sample."""
+        for prime, dim in self._dims.items():
+            if sample and sample % prime == 0:
+                return dim if sample == prime else dim * self.size(sample // prime)
+        return sample
+
+    def shape(self, tensor: torch.Tensor) -> list[Size]:
+        """The shape of the tensor's value."""
+        if not self.has_rows(tensor):
+            return list(tensor.shape)
+        if self.rows:
+            return [*self._graph_rows, *tensor.shape[len(self.rows) :]]
+        return [self.size(size) for size in tensor.shape]
+
+    def path_of(self, tensor: torch.Tensor) -> str | None:
+        return self._path_of.get(id(tensor))
+
+    def adopt(self, tensor: torch.Tensor) -> str:
+        """Make one of the module's tensors the graph's next weight, and name that. The caller must
+        declare it."""
+        path = self.path_of(tensor)
         if path is None:
             raise RefusedError("it uses a tensor that is neither a parameter nor a buffer")
-        if id(tensor) not in self._nodes:
-            check_usable(tensor, path)
-            if tensor.dim() == 0:
-                raise RefusedError(f"'{path}' has no axes")
-            name = re.sub(r"\W", "_", f"w{len(self.weights)}_{path}", flags=re.ASCII)
-            weight = self.graph.weight(name, FROM_TORCH[tensor.dtype], tensor.shape)
-            self._nodes[id(tensor)] = tensor, weight
-            self.weights[path] = tensor
-        return self.value(tensor)
+        check_usable(tensor, path)
+        if tensor.dim() == 0:
+            raise RefusedError(f"'{path}' has no axes")
+        if any(size % prime == 0 for size in tensor.shape for prime in self._dims):
+            raise RefusedError(f"a size of '{path}' would be taken for a dynamic one")
+        self.weights[path] = tensor
+        return re.sub(r"\W", "_", f"w{len(self.weights) - 1}_{path}", flags=re.ASCII)
 
-    def value(self, tensor: torch.Tensor) -> Value:
-        """The value that a tensor stands for."""
+    def define(self, tensor: torch.Tensor, node: Node) -> None:
+        self._nodes[id(tensor)] = tensor, node
+
+    def node(self, tensor: torch.Tensor) -> Node:
         if not isinstance(tensor, torch.Tensor):
             raise RefusedError(f"it gives a {type(tensor).__name__}, and not one tensor")
         if id(tensor) not in self._nodes:
-            return self.weight(tensor)
-        node = self._nodes[id(tensor)][1]
+            name = self.adopt(tensor)
+            self.define(tensor, self.graph.weight(name, FROM_TORCH[tensor.dtype], tensor.shape))
+        return self._nodes[id(tensor)][1]
+
+    def value(self, tensor: torch.Tensor) -> Value:
+        """The value that a tensor stands for."""
+        node = self.node(tensor)
         if not isinstance(node, Value):
-            node = node.value() if isinstance(node, Columns) else node()
-            self._nodes[id(tensor)] = tensor, node
+            node = node()
+            self.define(tensor, node)
         return node
+
+    def is_sample(self, tensor: object) -> bool:
+        return id(tensor) in self._nodes and id(tensor) not in self._path_of
 
     def __torch_dispatch__(
         self, op: Any, types: object, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
+        with self.reads.paused():
+            return self._follow_op(op, args, kwargs or {})
+
+    def _follow_op(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         name = op.overloadpacket.__name__
-        # These would change a weight, or draw from the caller's random numbers.
-        if op._schema.is_mutable or _is_random(op, args):
-            _unknown(name)
-        result = op(*args, **(kwargs or {}))
+        is_in_place = op._schema.is_mutable
+        # These would change a weight or an input, or draw from the caller's random numbers.
+        if _is_random(op, args) or (
+            is_in_place and not (name.endswith("_") and id(args[0]) in self._aliases)
+        ):
+            _rules.unknown(name)
+        result = op(*tree_map(_on_meta, args), **tree_map(_on_meta, kwargs))
         # Every argument by position, with the defaults filled in.
         later = op._schema.arguments[len(args) :]
-        arguments = [*args, *((kwargs or {}).get(it.name, it.default_value) for it in later)]
+        arguments = [*args, *(kwargs.get(it.name, it.default_value) for it in later)]
         sources = [it for it in tree_leaves(arguments) if self.has_rows(it)]
-        if len({it.dim() for it in sources}) > 1:
-            raise RefusedError(f"its '{name}' does not keep rows apart")
-        if name in ("chunk", "split"):
-            self._follow_split(name, arguments, result)
-        else:
-            self._keep(name, result, self._follow(name, arguments, result), bool(sources))
+        results = list(result) if isinstance(result, tuple | list) else [result]
+        for tensor in results:
+            self._check(name, tensor, sources)
+        nodes = _rules.translate(self, name, arguments, result)
+        for tensor, node in zip(results, nodes, strict=True):
+            self.define(tensor, node)
+            if is_in_place:
+                self._outdate_aliases(tensor)
+            elif not _rules.may_alias(name, args[0], tensor):
+                self._aliases[id(tensor)] = [tensor]
+            elif id(args[0]) in self._aliases:
+                self._aliases[id(tensor)] = self._aliases[id(args[0])]
+                self._aliases[id(tensor)].append(tensor)
         return result
 
-    def _keep(self, name: str, tensor: torch.Tensor, node: Value | Columns, has_rows: bool) -> None:
-        leading = tensor.shape[:-1]
-        if leading[: len(self.rows)] != self.rows if has_rows else leading:
+    def _check(self, name: str, result: Any, sources: Sequence[torch.Tensor]) -> None:
+        if not isinstance(result, torch.Tensor) or result.dim() == 0:
+            _rules.unknown(name)
+        if result.dtype not in FROM_TORCH:
+            raise RefusedError(f"it computes in {result.dtype}, for which tilejit has no type")
+        if sources:
+            self._with_rows.add(id(result))
+        if not self.rows:
+            return
+        leading = result.shape[:-1]
+        if len({it.dim() for it in sources}) > 1 or (
+            leading[: len(self.rows)] != self.rows if sources else leading
+        ):
             raise RefusedError(f"its '{name}' does not keep rows apart")
-        if has_rows:
-            self._with_rows.add(id(tensor))
-        self._nodes[id(tensor)] = tensor, node
 
-    def _operand(self, given: Any) -> Any:
-        if not isinstance(given, torch.Tensor):
-            return given
-        if id(given) in self._path_of and given.dim() != 1:
-            raise RefusedError(f"'{self._path_of[id(given)]}' is not one row, yet is broadcast")
-        if not given.is_floating_point():
-            raise RefusedError(f"it computes in {given.dtype}")
-        return self.value(given)
-
-    def _lazy(self, tensor: torch.Tensor) -> Value | Columns:
-        node = self._nodes[id(tensor)][1] if id(tensor) in self._nodes else None
-        return node if isinstance(node, Columns) else self._operand(tensor)
-
-    def _slice(self, tensor: torch.Tensor, part: slice) -> Value | Columns:
-        node = self._lazy(tensor)
-        if isinstance(node, Columns):
-            return Columns(node.compute, node.columns[part])
-        return node[..., slice(*part.indices(tensor.shape[-1]))]
-
-    def _cast(self, tensor: torch.Tensor, like: torch.Tensor) -> Value | Columns:
-        check_usable(like, "a tensor that it makes")
-        node, dtype = self._lazy(tensor), FROM_TORCH[like.dtype]
-        if like.dtype is tensor.dtype:
-            return node
-        if isinstance(node, Columns):
-            return Columns(lambda part: ops.cast(node.compute(part), dtype), node.columns)
-        return ops.cast(node, dtype)
-
-    def _regroup(self, tensor: torch.Tensor, like: torch.Tensor) -> Value:
-        return ops.reshape(
-            self._operand(tensor), [*self._graph_rows, *like.shape[len(self.rows) :]]
-        )
-
-    def _follow_split(self, name: str, arguments: list[Any], parts: list[torch.Tensor]) -> None:
-        x, _, axis = arguments
-        if not _is_last(x, axis):
-            _unknown(name)
-        start = 0
-        for part in parts:
-            node = self._slice(x, slice(start, start + part.shape[-1]))
-            self._keep(name, part, node, self.has_rows(x))
-            start += part.shape[-1]
-
-    def _follow(self, name: str, arguments: list[Any], result: Any) -> Value | Columns:
-        read = self._operand
-        match name, arguments:
-            case "add" | "sub" | "rsub", [a, b, alpha]:
-                if alpha == 1:
-                    return _ELEMENTWISE[name](read(a), read(b))
-            case _, [_] | [_, _] if name in _ELEMENTWISE:
-                return _ELEMENTWISE[name](*map(read, arguments))
-            case "to" | "type_as" | "contiguous" | "clone" | "alias" | "detach", [x, *_]:
-                return self._cast(x, result)
-            case "dropout", [x, *_]:
-                return self._lazy(x)
-            case "pow", [x, int() | float() as power] if power in _POWERS:
-                return _POWERS[power](read(x))
-            case "clamp" | "clip" | "hardtanh", [x, low, high]:
-                value = read(x) if low is None else ops.maximum(read(x), read(low))
-                return value if high is None else ops.minimum(value, read(high))
-            case "gelu", [x, approximation]:
-                return ops.gelu_tanh(read(x)) if approximation == "tanh" else ops.gelu(read(x))
-            case "softplus", [x, 1, threshold] if threshold >= 20:
-                return ops.softplus(read(x))
-            case "mean", [x, [axis], True, None] if _is_last(x, axis):
-                return ops.row_mean(read(x))
-            case "sum", [x, [axis], True, None] if _is_last(x, axis):
-                return ops.row_sum(read(x))
-            case "rms_norm", [x, [_], gamma, eps]:
-                eps = torch.finfo(torch.float32).eps if eps is None else eps
-                return ops.cast(ops.rms_norm(read(x), read(gamma), eps), FROM_TORCH[result.dtype])
-            case "layer_norm", [x, [_], gamma, beta, eps, *_]:
-                normed = ops.layer_norm(read(x), read(gamma), read(beta), eps)
-                return ops.cast(normed, FROM_TORCH[result.dtype])
-            case "slice", [x, axis, start, stop, step] if _is_last(x, axis):
-                return self._slice(x, slice(start, stop, step))
-            case "view" | "reshape", [x, _] if self.is_regrouping and self.has_rows(x):
-                return self._regroup(x, result)
-            case "flatten" | "unflatten", [x, axis, _] if self.has_rows(x):
-                if axis % x.dim() >= len(self.rows):
-                    return self._regroup(x, result)
-            case "linear", [x, weight, bias] if weight.dim() == 2:
-                return Columns.of(read(x), self.weight(weight), read(bias), len(weight))
-            case "index", [table, [ids]] if table.dim() == 2 and ids.shape == self.rows:
-                return ops.gather(self.weight(table), self.value(ids))
-        _unknown(name)
+    def _outdate_aliases(self, changed: torch.Tensor) -> None:
+        for alias in self._aliases[id(changed)]:
+            if alias is not changed and not isinstance(self.node(alias), _rules.Buffer):
+                self.define(alias, _refuse_outdated)
 
 
-class _Rows:
-    """Stands for a leading size of the input, which differs from call to call."""
-
-    def __init__(self, axis: int) -> None:
-        self.axis = axis
-
-    def _refuse(self, *_: object, **__: object) -> NoReturn:
-        raise RefusedError("what it computes depends on the number of rows")
-
-    __bool__ = __eq__ = __float__ = __format__ = __hash__ = __index__ = __ne__ = _refuse
-    __add__ = __floordiv__ = __ge__ = __gt__ = __le__ = __lt__ = __mul__ = __rmul__ = _refuse
-
-    @classmethod
-    def __torch_function__(cls, *_: object) -> NoReturn:  # With it, PyTorch takes this for a size.
-        cls(0)._refuse()
+def _refuse_outdated() -> NoReturn:
+    raise RefusedError("it reads a tensor that it has changed through another view")
 
 
-class _Metadata(TorchFunctionMode):  # type: ignore[misc]
+def _on_meta(given: Any) -> Any:
+    if isinstance(given, torch.device):
+        if given not in (_CPU, _META):
+            raise RefusedError(f"it moves a tensor to {given}")
+        return _META
+    if isinstance(given, torch.Tensor) and not given.is_meta:
+        with torch.inference_mode(given.is_inference()):  # PyTorch requires that of its views.
+            return torch.empty(given.shape, dtype=given.dtype, device=_META)
+    return given
+
+
+class _Metadata(overrides.TorchFunctionMode):  # type: ignore[misc]
     """Lets code learn only those facts about a tensor that the key or the guards hold."""
 
     _GUARDED = re.compile(r"device|dim|dtype|is_(cpu|cuda|floating_point|nested)|layout|ndim")
+    _TAKE_SHAPES = ("expand", "new_empty", "reshape", "unflatten", "view")
 
     def __init__(self, tracer: Tracer) -> None:
         super().__init__()
@@ -312,19 +264,24 @@ class _Metadata(TorchFunctionMode):  # type: ignore[misc]
     ) -> Any:
         is_getter = function.__name__ == "__get__"
         name = function.__self__.__name__ if is_getter else function.__name__
-        rows, kwargs = self._tracer.rows, kwargs or {}
-        if name in ("shape", "size") and self._tracer.has_rows(args[0]):
-            shape = (*map(_Rows, range(len(rows))), *args[0].shape[len(rows) :])
+        tracer, kwargs = self._tracer, kwargs or {}
+        if name in ("shape", "size") and tracer.has_rows(args[0]):
+            shape = tuple(
+                Hidden(size) if tracer.is_dynamic(args[0], axis) else size
+                for axis, size in enumerate(args[0].shape)
+            )
             axis = [*args[1:], *kwargs.values()]
             return shape[axis[0]] if axis else shape
-        if name in ("view", "reshape") and rows:
-            sizes = tree_leaves(args[1:])
-            axes = [size.axis for size in sizes[: len(rows)] if isinstance(size, _Rows)]
-            self._tracer.is_regrouping = len(axes) == len(rows) and axes == sorted(set(axes))
-            if self._tracer.is_regrouping:
-                args = args[0], (*rows, *sizes[len(rows) :])
+        if name in ("device", "is_cpu") and tracer.is_sample(args[0]):
+            return _CPU if name == "device" else True
+        if name in self._TAKE_SHAPES and tracer.has_rows(args[0]):
+            args = tuple(revealed(args))
+        # PyTorch leaves out a slice whose bounds take in all of the sample.
+        if name == "__getitem__" and any(
+            tracer.is_dynamic(args[0], axis) for axis in bounded_axes(args[1], args[0].dim())
+        ):
+            refuse_size()
         result = function(*args, **kwargs)
-        self._tracer.is_regrouping = False
         is_known = name in ("shape", "size") or self._GUARDED.fullmatch(name)
         if not (is_known or all(isinstance(it, torch.Tensor) for it in tree_leaves(result))):
             raise RefusedError(f"it reads a tensor's '{name}', which may differ at the next call")
@@ -336,11 +293,3 @@ def _is_random(op: Any, args: tuple[Any, ...]) -> bool:
         _, chance, training = args
         return bool(chance and training)
     return torch.Tag.nondeterministic_seeded in op.tags
-
-
-def _is_last(tensor: torch.Tensor, axis: int) -> bool:
-    return axis in (-1, tensor.dim() - 1)
-
-
-def _unknown(name: str) -> NoReturn:
-    raise RefusedError(f"it uses PyTorch's '{name}' in a way that has no equal in a graph")
