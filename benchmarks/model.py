@@ -9,8 +9,12 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+from benchmarks.llama import entrants as llama
+from benchmarks.llama.programs import LLAMA
 
 GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 PREFILL_TOKENS, DECODE_TOKENS = 512, 8
@@ -24,6 +28,8 @@ STOCK_BF16 = ["bf16 eager", "bf16 grouped_mm", "bf16 batched_mm"]
 STOCK_F32 = ["f32 eager", "f32 grouped_mm"]
 OURS = ["bf16 tilejit", "bf16 swap"]
 TEXT = Path(__file__).resolve().parent.parent / "LICENSE"
+GRANITE_GGUF = LLAMA / "models/granite-bf16.gguf"
+QUESTION_TOKENS = 16  # The prompt before `generate` is timed.
 SLOW_SECONDS = 4  # A prefill that takes longer is timed once.
 
 
@@ -50,6 +56,26 @@ class Entrant:
             self.logits.append(output.logits.float())
 
 
+class Clock:
+    """A streamer for `generate`, which is given the prompt and then each token."""
+
+    def __init__(self) -> None:
+        self.times: list[float] = []
+
+    def put(self, _: object) -> None:
+        self.times.append(time.perf_counter())
+
+    def end(self) -> None:
+        pass
+
+
+def generate(model: Any, prompt: Any, count: int = llama.GENERATED_TOKENS) -> float:
+    """Tokens a second after the first, with all that `generate` does between them."""
+    clock, limits = Clock(), {"min_new_tokens": count + 1, "max_new_tokens": count + 1}
+    model.generate(prompt[:, :QUESTION_TOKENS], do_sample=False, streamer=clock, **limits)
+    return count / (clock.times[-1] - clock.times[1])
+
+
 def load(options: argparse.Namespace, dtype: str) -> Any:
     import torch
     import transformers
@@ -57,9 +83,12 @@ def load(options: argparse.Namespace, dtype: str) -> Any:
     transformers.logging.disable_progress_bar()
     torch.set_grad_enabled(False)
     torch.set_num_threads(options.threads)
-    return transformers.AutoModelForCausalLM.from_pretrained(
-        options.model, dtype={"bf16": torch.bfloat16, "f32": torch.float32}[dtype]
-    )
+    settings = {
+        "bf16": {"dtype": torch.bfloat16},
+        "f32": {"dtype": torch.float32},
+        "quantized": {"experts_implementation": "tilejit"},
+    }
+    return transformers.AutoModelForCausalLM.from_pretrained(options.model, **settings[dtype])
 
 
 def load_text(options: argparse.Namespace) -> tuple[Any, Any]:
@@ -102,16 +131,70 @@ def race(options: argparse.Namespace) -> dict[str, Entrant]:
     return entrants
 
 
+def race_generation(options: argparse.Namespace) -> int:
+    loaded, (prompt, _) = load(options, "bf16"), load_text(options)
+    turns = {}
+    for name in OURS + STOCK_BF16:
+        turns[name] = partial(generate, enter(options, name, loaded).model, prompt)
+        turns[name](count=4)  # It pages the weights in, and compiles.
+    stock, test = llama.ENTRANTS[0], llama.Test(0, generates=True)
+
+    def in_llama(mode: str) -> float:
+        return stock.time(GRANITE_GGUF, mode, [test], options.threads, 1)[test]
+
+    if options.model == GRANITE and options.isa == "native" and GRANITE_GGUF.is_file():
+        turns |= {f"llama.cpp {mode}": partial(in_llama, mode) for mode in stock.modes}
+    else:
+        print("llama.cpp races on granite, in native instructions, after ./dev bench-llama")
+    rounds = [{name: turn() for name, turn in turns.items()} for _ in range(options.rounds)]
+    speeds = {name: statistics.median(it[name] for it in rounds) for name in turns}
+    print(f"{options.model}, {options.threads} threads\n\n| Path | Tokens a second |\n|---|---|")
+    print(*(f"| {name} | {speed:.1f} |" for name, speed in speeds.items()), "", sep="\n")
+    in_llama_cpp = [name for name in speeds if name.startswith("llama.cpp")]
+    for peer, names in ("stock bf16", STOCK_BF16), ("llama.cpp", in_llama_cpp):
+        if names:
+            ratio = speeds[OURS[-1]] / max(speeds[name] for name in names)
+            print(f"{OURS[-1]} over the best {peer}: {ratio:.2f}")
+    return 0
+
+
+def resident_megabytes(field: str) -> float:
+    status = Path("/proc/self/status").read_text()
+    return int(re.findall(rf"{field}:\s*(\d+)", status)[0]) * 1024 / 1e6
+
+
+def report_quantized(options: argparse.Namespace) -> int:
+    import transformers
+
+    import tilejit.transformers
+
+    prompt, _ = load_text(options)
+    config = transformers.AutoConfig.from_pretrained(options.model)
+    transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]  # It imports the model's code.
+    before = resident_megabytes("VmRSS")
+    model = load(options, "quantized")
+    tilejit.transformers.swap(model, strict=True)
+    speed = statistics.median(generate(model, prompt) for _ in range(options.rounds))
+    peak = resident_megabytes("VmHWM")
+    files = sum(it.stat().st_size for it in Path(options.model).glob("*.safetensors")) / 1e6
+    print(
+        f"{speed:.1f} tokens a second. Memory peaked at {peak:.0f} MB, of which Python and its "
+        f"libraries took {before:.0f}. The rest is {(peak - before) / files:.2f} of the "
+        f"{files:.0f} MB of files."
+    )
+    return 0
+
+
 def report_peak(options: argparse.Namespace) -> None:
     entrant = enter(options, options.peak_of, load(options, options.peak_of.split()[0]))
     prompt, following = load_text(options)
     entrant.decode(following, entrant.prefill(prompt))
-    print(*re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text()))
+    print(resident_megabytes("VmHWM"))
 
 
 def peak_megabytes(name: str) -> float:
     command = [sys.executable, *sys.orig_argv[1:], "--peak-of", name]
-    return int(subprocess.check_output(command)) * 1024 / 1e6
+    return float(subprocess.check_output(command))
 
 
 def report(options: argparse.Namespace) -> int:
@@ -165,12 +248,19 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=3, help="turns of each, after a first")
     parser.add_argument("--isa", choices=["native", "avx2"], default="native", help="for everyone")
     parser.add_argument("--no-memory", action="store_true", help="leave out the peak memory")
+    part = parser.add_mutually_exclusive_group()
+    part.add_argument("--generate", action="store_true", help="race generate() and llama.cpp")
+    part.add_argument("--quantized", action="store_true", help="the model is a quantized folder")
     parser.add_argument("--peak-of", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.rounds < 1 or options.threads < 1:
         parser.error("--rounds and --threads must be at least 1")
     if options.isa == "avx2":
         os.environ |= AVX2  # Read as PyTorch loads, which is why it is imported late.
+    if options.generate:
+        return race_generation(options)
+    if options.quantized:
+        return report_quantized(options)
     if not options.peak_of:
         return report(options)
     report_peak(options)
