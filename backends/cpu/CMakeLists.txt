@@ -13,8 +13,9 @@ tilejit_layer(cpu
     rows/argsort.cc rows/strided_load.cc rows/transposed_tiles.cc
     matmul/axpy.cc matmul/bias.cc matmul/columns.cc matmul/dots.cc matmul/fetch.cc
     matmul/group_sums.cc matmul/instructions.cc matmul/left_rows.cc matmul/matmul.cc
-    matmul/microkernel.cc matmul/pack.cc matmul/panels.cc matmul/scheme.cc
-    weights/column_decoder.cc weights/field_reader.cc weights/row_decoder.cc weights/weights.cc
+    matmul/microkernel.cc matmul/pack.cc matmul/pairs.cc matmul/panels.cc matmul/scheme.cc
+    weights/column_decoder.cc weights/field_reader.cc weights/pair_decoder.cc
+    weights/row_decoder.cc weights/staged_factors.cc weights/weights.cc
     jit/code_names.cc jit/loader.cc jit/machine_code.cc
   PUBLIC tilejit_backend
   PRIVATE tilejit_memory_claim ${llvm_libraries})

@@ -86,6 +86,63 @@ TEST_P(FormatShapeTest, DeepInterleavedRows) {
 class BytesTest : public TargetTest {};
 RUN_ON_EVERY_TARGET(BytesTest);
 
+// bf16 rows meet such weights' codes as bf16, where the processor has a product for that.
+class PairTest : public TargetTest {};
+INSTANTIATE_TEST_SUITE_P(
+    Conformance, PairTest,
+    testing::Values(Target{"cpu", {.target = engine::Target::kCpu, .cpu_isa = "avx512-bf16"}},
+                    Target{"emulated",
+                           {.target = engine::Target::kCpu, .cpu_isa = "avx512-bf16-emulated"}}),
+    [](const auto& info) { return info.param.name; });
+
+TEST_P(PairTest, Bf16RowsMeetPackedWeightsWithSeparateScales) {
+  const std::vector<FormatCase> formats = {{"i4", "bf16", 1, 32},
+                                           {"e4m3", "f32", 32, 128},
+                                           {"i4", "f16", 1, 128, "i8"},
+                                           {"e2m1", "e4m3", 1, 16},
+                                           {"i8", "f32", 1, 48, "f32"},
+                                           {"e2m1", "e8m0", 1, 32},
+                                           {"e4m3"}};
+  for (int i = 0; i < std::ssize(formats); ++i) {
+    // Several tiles with whole chunks of scales, or less than a chunk that ends inside a block.
+    const int depth = i < 4 ? 2304 : 160;
+    std::string text = absl::StrCat("input sparse_x: bf16[m, ", depth, "]\n");
+    const std::string scales = DeclareWeight(formats[i], "packed", "", 48, depth, text);
+    absl::StrAppend(&text, "output y = cast(linear(sparse_x, packed", scales, "), f32)\n");
+    ASSERT_OK_AND_ASSIGN(Subject subject, Subject::Make(target().options, text));
+    Sharpness sharpness;
+    for (const int64_t rows : {1 + i % 4, 21 + i}) {
+      const Sizes sizes = {{"m", rows}};
+      Random random(i);
+      const Storage storage = {Layout::kDense, static_cast<Layout>(rows % kLayouts)};
+      ASSERT_OK(CheckWithPacking(subject, sizes, RandomInputs(subject.graph(), sizes, random),
+                                 storage, sharpness))
+          << text << rows << " rows";
+    }
+    EXPECT_GT(sharpness.share(), 0.75) << text;
+  }
+}
+
+// Rows of the identity give back each code's value, subnormals and NaN included.
+TEST_P(PairTest, EveryCodeIsExact) {
+  for (const std::string type : {"i4", "i8", "e2m1", "e4m3"}) {
+    ASSERT_OK_AND_ASSIGN(Subject subject,
+                         Subject::Make(target().options, absl::StrReplaceAll(R"(
+      weight packed: $0[256, 32]
+      eye = cast(reshape(arange(32), [32, 1]) == arange(32), bf16)
+      output y = linear(eye, packed))",
+                                                                             {{"$0", type}})));
+    Random random(1);
+    Arrays inputs = RandomInputs(subject.graph(), {}, random);
+    const int64_t width = inputs[0].width();
+    for (int64_t i = 0; i < std::ssize(inputs[0].data); ++i) {
+      inputs[0].data[i] = reference::Number::Integer(i / width - (type == "i8" ? 128 : 0));
+    }
+    Sharpness sharpness;
+    EXPECT_OK(CheckWithPacking(subject, {}, inputs, {}, sharpness)) << type;
+  }
+}
+
 // As FP8 and NVFP4 checkpoints have them: for a whole tensor, and for a whole expert.
 TEST_P(BytesTest, OneScaleServesAMatrix) {
   ASSERT_OK_AND_ASSIGN(Subject subject, Subject::Make(target().options, R"(

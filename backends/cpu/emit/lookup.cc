@@ -107,6 +107,19 @@ Value* LookUpWords(Emitter& e, absl::Span<const int32_t> table, Value* indices) 
   return e.Part(e.Join(parts), 0, count);
 }
 
+Value* LookUpHalves(Emitter& e, absl::Span<const uint16_t> table, Value* indices) {
+  const int count = LaneCount(indices);
+  if (e.isa().emulated || !e.isa().Has("+avx512bw")) {
+    Value* wide = e.CreateZExt(indices, e.VectorOf(ir::DType::kI32, count));
+    return e.CreateTrunc(LookUpWords(e, std::vector<int32_t>(table.begin(), table.end()), wide),
+                         indices->getType());
+  }
+  std::vector<uint16_t> repeated(count);
+  for (int i = 0; i < count; ++i) repeated[i] = table[i % table.size()];
+  return e.CreateIntrinsic(indices->getType(), llvm::Intrinsic::x86_avx512_permvar_hi_512,
+                           {llvm::ConstantDataVector::get(e.getContext(), repeated), indices});
+}
+
 Value* LookUpBytes(Emitter& e, absl::Span<const uint8_t> table, Value* indices) {
   const Isa& isa = e.isa();
   const int count = LaneCount(indices);

@@ -20,6 +20,9 @@ bool FitsPermutes(const Isa& isa, int64_t words);
 // by one, since no load has to wait for the store before it.
 llvm::Value* LookUpBatch(Emitter& e, absl::Span<const int32_t> table, const LlvmValues& indices);
 
+// Replaces each i16 of one vector by the table's entry. The table has 16, and indices wrap.
+llvm::Value* LookUpHalves(Emitter& e, absl::Span<const uint16_t> table, llvm::Value* indices);
+
 // Replaces each byte by the table's entry. The table has at most 16, and every index is in range.
 llvm::Value* LookUpBytes(Emitter& e, absl::Span<const uint8_t> table, llvm::Value* indices);
 

@@ -7,6 +7,7 @@
 #include "backends/cpu/matmul/fetch.h"
 #include "backends/cpu/matmul/group_sums.h"
 #include "backends/cpu/matmul/microkernel.h"
+#include "backends/cpu/matmul/pairs.h"
 #include "backends/cpu/weights/column_decoder.h"
 
 namespace tilejit::cpu {
@@ -49,12 +50,9 @@ class ColumnWriter {
     std::deque<WeightRows> weights;
     std::vector<SweepPlace> ahead;
     Value* units = e_.Div(call_.weights.depth, format_.unit_values());
-    // The last run may end early, and the last vector of a packed weight then stands in.
-    Value* last = e_.RoundDown(e_.Add(call_.weights.count, -1), lanes_);
     for (int run = 0; run < runs; ++run) {
-      Value* first = RowOfRun(call_.index, run);
-      weights.emplace_back(e_, call_.weights, run == 0 ? first : e_.Min(first, last), lanes_);
-      ahead.push_back(Ahead(first, units));
+      weights.emplace_back(e_, call_.weights, FirstRowOfRun(e_, call_, run), lanes_, run);
+      ahead.push_back(Ahead(RowOfRun(call_.index, run), units));
     }
     const int lines = ir::CeilDiv(lanes_ * format_.unit_bytes(), kCacheLine);
     LlvmValues totals(left_.size() * runs, e_.Zeros(DType::kF32, lanes_));
@@ -195,21 +193,27 @@ class ColumnWriter {
 // Such a block's multiplies leave half of the vector units idle. Large units would be unrolled
 // into more code than the front end can deliver.
 bool DecodesForFree(const Isa& isa, const Scheme& scheme, bool packed) {
-  return packed && KeepsTotals(isa, scheme) && scheme.multiply->accumulates &&
-         !scheme.format->has_separate_scales() && HasSmallUnits(scheme);
+  return scheme.decodes_pairs || (packed && KeepsTotals(isa, scheme) &&
+                                  scheme.multiply->accumulates && HasSmallUnits(scheme));
 }
 
 // A row takes two registers. Each row count is a microkernel with a whole unit unrolled in it, so
 // large units get fewer, to bound the time that they take to compile.
 int ColumnRows(const Isa& isa, const Scheme& scheme) {
+  if (scheme.decodes_pairs) return kFewPairRows;
   if (HasSmallUnits(scheme)) return isa.registers / 4;
   if (!scheme.quantizes_left) return 2;
   return KeepsTotals(isa, scheme) && !HasCodebook(scheme) ? kRowsWithTotals : 4;
 }
 
+int WideColumnRows(const Scheme& scheme) {
+  return scheme.decodes_pairs ? WidePairRows(scheme) : kRowsWithTotals;
+}
+
 // Each strip of rows decodes the weights again. Two short strips still beat storing a panel, unless
 // decoding is dear: it looks up a codebook, or a large unit leaves it too few registers.
 int MostColumnRows(const Isa& isa, const Scheme& scheme) {
+  if (scheme.decodes_pairs) return kFewPairRows;
   const bool is_dear = HasCodebook(scheme) || (!HasSmallUnits(scheme) && isa.registers <= 16);
   return std::min(2 * ColumnRows(isa, scheme), is_dear ? 4 : 8);
 }
@@ -218,6 +222,12 @@ int ColumnParts(const Isa& isa, const Scheme& scheme, bool packed, int64_t depth
   const int parts = isa.lanes / kColumnRuns;
   const bool small = scheme.format->unit_values() == ir::kActivationGroup;
   return small && !packed && depth >= parts * ir::kActivationGroup ? parts : 1;
+}
+
+Value* FirstRowOfRun(Emitter& e, const ColumnCall& call, int run) {
+  if (run == 0) return call.index;
+  return e.Min(e.CreateAdd(call.index, e.Mul(call.length, run)),
+               e.RoundDown(e.Add(call.weights.count, -1), e.isa().lanes));
 }
 
 void CallColumns(Emitter& e, const Scheme& scheme, int rows, ColumnCall call) {
@@ -233,8 +243,10 @@ void CallColumns(Emitter& e, const Scheme& scheme, int rows, ColumnCall call) {
   } else {
     arguments.insert(arguments.end(), {&call.turn, &call.turns});
   }
-  CallOutlined(e, name, arguments,
-               [&](Emitter& inside) { ColumnWriter(inside, scheme, rows, call).Write(); });
+  CallOutlined(e, name, arguments, [&](Emitter& inside) {
+    scheme.decodes_pairs ? WritePairs(inside, scheme, rows, call)
+                         : ColumnWriter(inside, scheme, rows, call).Write();
+  });
 }
 
 }  // namespace tilejit::cpu

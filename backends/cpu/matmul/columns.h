@@ -25,8 +25,9 @@ inline bool HasColumnForm(const Scheme& scheme, bool packed) {
 // Panels then have nothing to save.
 bool DecodesForFree(const Isa& isa, const Scheme& scheme, bool packed);
 
-// The most left rows that one call takes.
+// The most left rows that one call takes, with one run of the weight or with kColumnRuns.
 int ColumnRows(const Isa& isa, const Scheme& scheme);
+int WideColumnRows(const Scheme& scheme);
 // The most left rows for which columns are faster than panels.
 int MostColumnRows(const Isa& isa, const Scheme& scheme);
 
@@ -50,6 +51,9 @@ struct ColumnCall {
   llvm::Value* turn;
   llvm::Value* turns;
 };
+
+// The last run may end early, and the last vector of a packed weight then stands in.
+llvm::Value* FirstRowOfRun(Emitter& e, const ColumnCall& call, int run);
 
 void CallColumns(Emitter& e, const Scheme& scheme, int rows, ColumnCall call);
 

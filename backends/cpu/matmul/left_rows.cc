@@ -6,6 +6,7 @@
 #include "backends/cpu/emit/scalar_ops.h"
 #include "backends/cpu/rows/row_reader.h"
 #include "backends/cpu/weights/field_reader.h"
+#include "backends/cpu/weights/pair_decoder.h"
 
 namespace tilejit::cpu {
 namespace {
@@ -168,6 +169,30 @@ void StoreDeinterleaved(Emitter& e, const LeftLayout& layout, Value* depth, bool
   });
 }
 
+void StoreInPairs(Emitter& e, const Scheme& scheme, const LeftLayout& layout, Value* depth,
+                  absl::FunctionRef<Value*(Value*, int)> read, Value* row) {
+  const int count = std::min(layout.step_depth, kActivationGroup);
+  e.Loop(e.Int(0), e.Div(depth, layout.step_depth), 1, [&](Value* group) {
+    Value* step = e.At(row, group, layout.step_bytes);
+    const auto store = [&](Value* within, LlvmValues sums) {
+      Value* values = read(e.CreateAdd(e.Mul(group, layout.step_depth), within), count);
+      e.Store(e.Shuffle(values, values, count,
+                        [&](int position) { return ValueInPairs(*scheme.format, position); }),
+              e.At(step, within, ByteSize(scheme.left)));
+      for (Value*& sum : sums)
+        sum = e.CreateFSub(sum, EmitCast(e, values, scheme.left, DType::kF32));
+      return sums;
+    };
+    const LlvmValues zeros(scheme.has_offsets ? 1 : 0, e.Zeros(DType::kF32, count));
+    for (Value* sum : e.Loop(e.Int(0), e.Int(layout.step_depth), count, zeros, store)) {
+      for (int half = count / 2; half > 0; half /= 2) {
+        sum = e.CreateFAdd(e.Part(sum, 0, half), e.Part(sum, half, half));
+      }
+      e.Store(sum, e.At(step, layout.negated_sum_at));
+    }
+  });
+}
+
 // The f32 tile that is rounded to give `left`, if the machine can do that as it converts the rows.
 // Its instruction takes subnormals as 0, but so does the multiply that follows.
 std::optional<tile::Value> UnroundedSource(const Frame& frame, tile::Value left,
@@ -200,7 +225,11 @@ LeftLayout LeftLayout::ForVectors(const Isa& isa, const Scheme& scheme) {
 
 LeftLayout LeftLayout::ForWords(const Scheme& scheme, int parts) {
   if (scheme.quantizes_left) return QuantizedLayout(scheme, parts);
-  return {scheme.depth_per_word(), scheme.splits() * kWordBytes};
+  if (!scheme.decodes_pairs) return {scheme.depth_per_word(), scheme.splits() * kWordBytes};
+  const int bytes = scheme.group_values * ByteSize(scheme.left);
+  return {.step_depth = scheme.group_values,
+          .step_bytes = bytes + (scheme.has_offsets ? kWordBytes : 0),
+          .negated_sum_at = bytes};
 }
 
 const tile::op::Load* QuantizedLoad(const Frame& frame, tile::Value left) {
@@ -249,6 +278,8 @@ void ConvertRows(Frame& frame, tile::Value left, const Scheme& scheme, const Lef
           QuantizeGroup(scheme, layout, values(group), scale, steps);
         });
       });
+    } else if (scheme.decodes_pairs) {
+      StoreInPairs(e, scheme, layout, depth, read, start);
     } else if (layout.deinterleaved) {
       StoreDeinterleaved(e, layout, depth, ragged, read, start);
     } else {

@@ -12,7 +12,8 @@ namespace tilejit::cpu {
 // odd. If the scheme quantizes the row, a step is one group: its codes, in the order of the
 // weight's, and then a word for each of the factors below that the scheme needs. With several
 // `parts`, so many activation groups take turns word by word, and the last such run reaches back
-// to end where the row does, with zeros in place of the groups that an earlier run has.
+// to end where the row does, with zeros in place of the groups that an earlier run has. If the
+// scheme decodes pairs, a step is one group too: its values in their order, and any negated sum.
 struct LeftLayout {
   // For matmuls with whole vectors of the row, or with single words of it.
   static LeftLayout ForVectors(const Isa& isa, const Scheme& scheme);

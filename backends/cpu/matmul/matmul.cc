@@ -1,6 +1,7 @@
 #include "backends/cpu/matmul/matmul.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "backends/cpu/matmul/axpy.h"
 #include "backends/cpu/matmul/bias.h"
@@ -10,6 +11,7 @@
 #include "backends/cpu/matmul/pack.h"
 #include "backends/cpu/matmul/panels.h"
 #include "backends/cpu/rows/loop_nest.h"
+#include "backends/cpu/weights/staged_factors.h"
 
 namespace tilejit::cpu {
 
@@ -23,26 +25,45 @@ Value* BytesAhead(Emitter& e, const Weights& weights, int64_t row_bytes, int run
   return e.Mul(weights.rows.pitch, ir::CeilDiv(kBytesAhead, row_bytes * runs));
 }
 
+Scheme::Storage StorageOf(const Frame& frame, tile::Value right, const Weights& weights) {
+  constexpr int64_t kLongestGroup = 256;
+  const auto whole_units = [&](tile::Index depth) {
+    return std::max<int64_t>(std::gcd(frame.RangeOf(depth).multiple, kLongestGroup),
+                             ir::kActivationGroup);
+  };
+  int64_t values = whole_units(frame.type(right).valid_rows);
+  if (const auto& scales = frame.recipe(right).As<op::Load>()->scales) {
+    values = std::gcd(std::min(values, whole_units(scales->first_row)), weights.blocks->depth);
+  }
+  return {static_cast<int>(values), weights.blocks && weights.blocks->zeros, weights.packed};
+}
+
+// Gives the weights scratch for the separate factors of so many vectors of rows.
+Weights WithRoomToStage(Frame& frame, Weights weights, int64_t depth, int vectors) {
+  if (!weights.blocks) return weights;
+  const int64_t bytes = StagedBytes(frame.emitter().isa(), *weights.blocks, depth);
+  weights.staged = {frame.Allocate(vectors * bytes), frame.emitter().Int(bytes)};
+  return weights;
+}
+
 }  // namespace
 
 void MatmulWriter::Write(const op::Mma& mma, std::optional<Rows> destination) {
   const tile::TileType& right = frame_.type(mma.right);
   const std::optional<Weights> weights = StoredByRows(mma.right);
-  Scheme::Grouping grouping;
-  if (weights && weights->blocks) {
-    grouping = {GroupValues(FormatOf(right.dtype), *weights), weights->blocks->zeros.has_value()};
-  }
-  Scheme scheme = Scheme::For(e_.isa(), frame_.type(mma.left).dtype, right.dtype,
-                              mma.quantize.has_value(), grouping);
+  Scheme scheme =
+      Scheme::For(e_.isa(), frame_.type(mma.left).dtype, right.dtype, mma.quantize.has_value(),
+                  weights ? StorageOf(frame_, mma.right, *weights) : Scheme::Storage());
   // i8 is a format only if it is loaded as one. Its rows may otherwise have any length and stride.
   if (!weights || !frame_.recipe(mma.right).As<op::Load>()->format) scheme.format = nullptr;
   const Form form = FormOf(mma.right, scheme, weights);
   // Zeros that no loop carries are not in memory yet, and a kernel that stores each sum once has no
   // need of them.
   const bool is_fresh = !frame_.stored(mma.acc);
-  const bool stores_once = form == Form::kPanels
-                               ? !scheme.quantizes_left || KeepsTotals(e_.isa(), scheme)
-                               : form == Form::kColumns || form == Form::kWideColumns;
+  const bool stores_once =
+      form == Form::kPanels
+          ? !scheme.quantizes_left || KeepsTotals(e_.isa(), scheme)
+          : (form == Form::kColumns || form == Form::kWideColumns) && !scheme.decodes_pairs;
   const bool overwrites = is_fresh && frame_.recipe(mma.acc).As<op::Splat>() && stores_once;
   if (is_fresh) {
     // Stores that miss the caches then overlap the multiplies. Only scratch has room to overhang.
@@ -112,6 +133,7 @@ Rows MatmulWriter::Converted(tile::Value left, const Scheme& scheme, const LeftL
 
 std::optional<Rows> MatmulWriter::InPlace(tile::Value left, const Scheme& scheme, int parts) {
   if (QuantizedLoad(frame_, left)) return parts == 1 ? frame_.InMemory(left) : std::nullopt;
+  if (scheme.decodes_pairs) return std::nullopt;
   const tile::TileType& type = frame_.type(left);
   const bool whole_words = frame_.RangeOf(type.valid_cols).multiple % scheme.depth_per_word() == 0;
   return type.dtype == scheme.left && whole_words ? frame_.InMemory(left) : std::nullopt;
@@ -209,25 +231,23 @@ void MatmulWriter::WriteColumns(const op::Mma& mma, const Scheme& scheme, const 
   const std::optional<Rows> in_place = InPlace(mma.left, scheme, parts);
   const Rows left =
       in_place ? *in_place : Converted(mma.left, scheme, LeftLayout::ForWords(scheme, parts));
-  const int height = wide ? kRowsWithTotals : ColumnRows(e_.isa(), scheme);
+  const int height = wide ? WideColumnRows(scheme) : ColumnRows(e_.isa(), scheme);
   const int runs = parts > 1 || wide ? kColumnRuns : 1;
   const int step = parts > 1 ? RunRowsPerCall(e_.isa()) : e_.isa().lanes;
   const int granule = parts > 1 ? 1 : step;
   Value* length = e_.Mul(e_.CeilDiv(weights.count, runs * granule), granule);
   Value* ahead = BytesAhead(e_, weights, scheme.WeightBytes(type.cols), runs);
+  const Weights read = parts > 1 ? weights : WithRoomToStage(frame_, weights, type.cols, runs);
   e_.Loop(e_.Int(0), length, step, [&](Value* index) {
+    ColumnCall call{acc, left, read, parts, runs, length, index, overwrites, ahead};
+    for (int run = 0; run < runs && read.staged; ++run) {
+      StageFactors(e_, read, FirstRowOfRun(e_, call, run), read.staged->Row(e_, e_.Int(run)));
+    }
     ForEachStrip(type.valid_rows, height, [&](const Strip& strip) {
-      const ColumnCall call{acc.From(e_, strip.first),
-                            left.From(e_, strip.first),
-                            weights,
-                            parts,
-                            runs,
-                            length,
-                            index,
-                            overwrites,
-                            ahead,
-                            strip.turn,
-                            strip.turns};
+      call.acc = acc.From(e_, strip.first);
+      call.left = left.From(e_, strip.first);
+      call.turn = strip.turn;
+      call.turns = strip.turns;
       ForHeight(type.valid_rows, height, strip,
                 [&](int rows) { CallColumns(e_, scheme, rows, call); });
     });
@@ -273,7 +293,7 @@ void MatmulWriter::WritePanels(const op::Mma& mma, const Scheme& scheme,
         panels = {columns.Row(e_, col), e_.Mul(columns.pitch, width)};
         if (!tall) ahead = panels.From(e_, e_.Int(1));
       } else if (weights) {
-        const Weights part = weights->Part(e_, col, cols);
+        const Weights part = WithRoomToStage(frame_, weights->Part(e_, col, cols), right.rows, 1);
         PackRows(e_, scheme, part, multiple, panels);
         if (!tall && few == 1) ahead = part.rows.From(e_, cols);
       } else {

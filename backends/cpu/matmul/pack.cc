@@ -10,6 +10,7 @@
 #include "backends/cpu/matmul/panels.h"
 #include "backends/cpu/rows/row_reader.h"
 #include "backends/cpu/weights/column_decoder.h"
+#include "backends/cpu/weights/staged_factors.h"
 
 namespace tilejit::cpu {
 namespace {
@@ -39,7 +40,9 @@ class RowPacker {
     // A packed weight may end inside a panel, and its last vector then stands in for the rest.
     Value* last = e_.RoundDown(e_.Add(weights_.count, -1), lanes_);
     e_.Loop(e_.Int(0), e_.Mul(e_.CeilDiv(weights_.count, width), width), lanes_, [&](Value* col) {
-      const WeightRows rows(e_, weights_, weights_.packed ? e_.Min(col, last) : col, lanes_);
+      Value* first = weights_.packed ? e_.Min(col, last) : col;
+      if (weights_.staged) StageFactors(e_, weights_, first, weights_.staged->base);
+      const WeightRows rows(e_, weights_, first, lanes_);
       Value* to = ColumnStart(e_, panels, col);
       scheme_.format ? PackQuantized(rows, to) : PackPlain(rows.starts(), to);
     });

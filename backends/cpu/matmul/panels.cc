@@ -170,8 +170,8 @@ int64_t PanelBytes(const Isa& isa, const Scheme& scheme, int64_t depth) {
 
 ir::Packing PanelPacking(const Isa& isa, const Scheme& scheme) {
   if (scheme.format) {
-    // Float codes are decoded faster along a row.
-    if (!scheme.format->has_integer_codes()) return {};
+    // Float codes become f32 faster along a row.
+    if (!scheme.format->has_integer_codes() && !scheme.decodes_pairs) return {};
     return {static_cast<uint16_t>(isa.lanes), ir::Packing::kQuantizedDepth};
   }
   return {static_cast<uint16_t>(isa.panel_width()), static_cast<uint16_t>(scheme.depth_per_word())};

@@ -12,16 +12,17 @@ namespace tilejit::cpu {
 // How a matmul is computed in registers. Everything moves in 32-bit words: one f32 or i32, or
 // narrower elements of neighbouring depths, which one instruction multiplies and adds up.
 struct Scheme {
-  // What separate scales add to a weight's format.
-  struct Grouping {
-    int values = ir::kActivationGroup;  // Values to a scale, unless the format has fewer.
+  // What separate scales and packing add to a weight's format.
+  struct Storage {
+    int values = ir::kActivationGroup;  // So many share their separate factors, all along a tile.
     bool has_zeros = false;
+    bool packed = false;
   };
 
   static Scheme For(const Isa& isa, ir::DType left, ir::DType weight, bool quantizes_left,
-                    Grouping grouping);
+                    Storage storage);
   static Scheme For(const Isa& isa, ir::DType left, ir::DType weight, bool quantizes_left) {
-    return For(isa, left, weight, quantizes_left, Grouping{});
+    return For(isa, left, weight, quantizes_left, Storage{});
   }
 
   int depth_per_word() const { return 4 / ByteSize(right); }
@@ -41,6 +42,8 @@ struct Scheme {
   const ir::WeightFormat* format = nullptr;  // If that is quantized.
   // The left operand becomes i8 codes with a scale for each group, so a group's sums are integers.
   bool quantizes_left = false;
+  // The codes become bf16, and a group's sums are scaled: see pairs.h.
+  bool decodes_pairs = false;
   const Multiply* multiply;
   ir::DType left;  // The elements of a word of each operand.
   ir::DType right;
@@ -49,10 +52,12 @@ struct Scheme {
   // negative.
   int bias = 0;
 
-  // The rest is for a left operand that is quantized.
+  // For sums that are scaled group by group.
   int group_values = ir::kActivationGroup;
   bool has_offsets = false;  // A minimum or a zero point for each group.
-  bool narrow = false;       // A group's sums are added up in 16 bits, which hold them.
+
+  // The rest is for a left operand that is quantized.
+  bool narrow = false;  // A group's sums are added up in 16 bits, which hold them.
   // To fit, they take each code as this much smaller, which is made up for once they are widened.
   int centre = 0;
 

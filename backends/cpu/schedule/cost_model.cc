@@ -32,7 +32,8 @@ constexpr int64_t kDotBoxRows = 48;
 constexpr int64_t kPanelBoxRows = 528;
 
 Scheme SchemeOf(const Isa& isa, const MatmulProblem& problem) {
-  return Scheme::For(isa, problem.left, problem.right, problem.quantizes_left);
+  return Scheme::For(isa, problem.left, problem.right, problem.quantizes_left,
+                     {.packed = bool(problem.packing)});
 }
 
 // The step that cuts `extent` into equal pieces of about `limit` at most.

@@ -102,7 +102,8 @@ ir::AttentionSchedule CpuTarget::ScheduleAttention(const ir::AttentionProblem& p
 }
 
 ir::Packing CpuTarget::PackingFor(ir::DType left, ir::DType right) const {
-  return PanelPacking(isa_, Scheme::For(isa_, left, right, /*quantizes_left=*/false));
+  return PanelPacking(isa_,
+                      Scheme::For(isa_, left, right, /*quantizes_left=*/false, {.packed = true}));
 }
 
 }  // namespace tilejit::cpu

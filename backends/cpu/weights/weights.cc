@@ -4,6 +4,7 @@
 
 #include "backends/cpu/emit/lanes.h"
 #include "backends/cpu/emit/scalar_ops.h"
+#include "backends/cpu/weights/staged_factors.h"
 
 namespace tilejit::cpu {
 
@@ -45,7 +46,7 @@ Weights Weights::Of(Frame& frame, const tile::op::Load& load) {
 }
 
 Weights Weights::Part(Emitter& e, Value* first_row, Value* row_count) const {
-  Weights part{rows.From(e, first_row), row_count, depth, packed, blocks};
+  Weights part{rows.From(e, first_row), row_count, depth, packed, blocks, staged};
   if (blocks) part.blocks->first_row = e.CreateAdd(blocks->first_row, first_row);
   return part;
 }
@@ -56,6 +57,7 @@ std::string Weights::Name() const {
   absl::StrAppend(&name, ".", ir::Name(blocks->scales.dtype), ".", blocks->rows, "x",
                   blocks->depth);
   if (blocks->zeros) absl::StrAppend(&name, ".", ir::Name(blocks->zeros->dtype));
+  if (staged) absl::StrAppend(&name, ".staged");
   return name;
 }
 
@@ -68,7 +70,14 @@ std::vector<Value**> Weights::Fields() {
   fields.insert(fields.end(), {&blocks->first_row, &blocks->first_depth});
   add(blocks->scales);
   if (blocks->zeros) add(*blocks->zeros);
+  if (staged) fields.insert(fields.end(), {&staged->base, &staged->pitch});
   return fields;
+}
+
+Value* FactorsToFloats(Emitter& e, DType dtype, Value* bits) {
+  if (!IsQuantized(dtype)) return EmitCast(e, bits, dtype, DType::kF32);
+  return EmitProgram(e, FormatOf(dtype).code.encoding.Decoder(),
+                     {EmitCast(e, bits, DType::kU8, DType::kI32)});
 }
 
 Value* ScaleFactors::Apply(Emitter& e, Value* codes) const {
@@ -77,8 +86,8 @@ Value* ScaleFactors::Apply(Emitter& e, Value* codes) const {
   return minimum ? values.MulAdd({e, scale}, {e, e.CreateFNeg(minimum)}) : values * Lanes(e, scale);
 }
 
-WeightRows::WeightRows(Emitter& e, const Weights& weights, Value* first, int count)
-    : e_(e), weights_(weights) {
+WeightRows::WeightRows(Emitter& e, const Weights& weights, Value* first, int count, int run)
+    : e_(e), weights_(weights), run_(run) {
   for (int i = 0; i < count; ++i) AddRow(e.Add(first, i), 0);
 }
 
@@ -103,6 +112,9 @@ void WeightRows::AddRow(Value* row, int unit_bytes) {
 ScaleFactors WeightRows::SeparateFactors(Value* depth) const {
   const auto& blocks = weights_.blocks;
   if (!blocks) return {};
+  if (const auto& staged = weights_.staged) {
+    return LoadStagedFactors(e_, *blocks, staged->Row(e_, e_.Int(run_)), depth);
+  }
   LlvmValues numbers;
   for (int part = 0; part < parts_; ++part) {
     // The unit of a format with separate scales is one activation group.
@@ -113,11 +125,7 @@ ScaleFactors WeightRows::SeparateFactors(Value* depth) const {
     for (const auto [lane, address] : llvm::enumerate(addresses)) {
       address = e_.At(address, e_.CreateMul(numbers[lane % parts_], factors.step));
     }
-    if (!IsQuantized(factors.dtype)) {
-      return EmitCast(e_, e_.Gather(factors.dtype, addresses), factors.dtype, DType::kF32);
-    }
-    Value* bits = EmitCast(e_, e_.Gather(DType::kU8, addresses), DType::kU8, DType::kI32);
-    return EmitProgram(e_, FormatOf(factors.dtype).code.encoding.Decoder(), {bits});
+    return FactorsToFloats(e_, factors.dtype, e_.Gather(FactorBits(factors.dtype), addresses));
   };
   return {.scale = read(blocks->scales, scales_),
           .zero = blocks->zeros ? read(*blocks->zeros, zeros_) : nullptr};

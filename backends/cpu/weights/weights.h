@@ -40,7 +40,13 @@ struct Weights {
   llvm::Value* depth;
   bool packed = false;  // In panels of as many rows as a vector has lanes.
   std::optional<Blocks> blocks;
+  // Where those of each vector of rows that a microkernel reads are staged: see staged_factors.h.
+  std::optional<Rows> staged;
 };
+
+// The type in which separate factors are loaded, and those bits as f32.
+inline ir::DType FactorBits(ir::DType dtype) { return IsQuantized(dtype) ? ir::DType::kU8 : dtype; }
+llvm::Value* FactorsToFloats(Emitter& e, ir::DType dtype, llvm::Value* bits);
 
 // How many consecutive values of a row share their factors, up to an activation group.
 inline int GroupValues(const ir::WeightFormat& format, const Weights& weights) {
@@ -66,8 +72,8 @@ struct ScaleFactors {
 // The rows of Weights that a vector's lanes read. Past the last row, that one stands in.
 class WeightRows {
  public:
-  // `weights` must outlive this object.
-  WeightRows(Emitter& e, const Weights& weights, llvm::Value* first, int count);
+  // `weights` must outlive this object. If its factors are staged, these are vector number `run`.
+  WeightRows(Emitter& e, const Weights& weights, llvm::Value* first, int count, int run = 0);
   // Each of `rows` takes `parts` lanes, which start at its consecutive units of `format`.
   WeightRows(Emitter& e, const Weights& weights, const LlvmValues& rows, int parts,
              const ir::WeightFormat& format);
@@ -75,6 +81,8 @@ class WeightRows {
   int parts() const { return parts_; }
   const Weights& weights() const { return weights_; }
   const LlvmValues& starts() const { return starts_; }
+  const LlvmValues& scales() const { return scales_; }
+  const LlvmValues& zeros() const { return zeros_; }
   // The separate scales and zero points of the value at `depth`, counted from each lane's start.
   ScaleFactors SeparateFactors(llvm::Value* depth) const;
 
@@ -84,6 +92,7 @@ class WeightRows {
   Emitter& e_;
   const Weights& weights_;
   int parts_ = 1;
+  int run_ = 0;
   LlvmValues starts_;
   LlvmValues scales_;
   LlvmValues zeros_;
