@@ -11,6 +11,7 @@ from benchmarks import chart, footprint, host, table
 from benchmarks.cases import (
     ATTENTION_CASES,
     CASES,
+    CHECKPOINTS_CASE,
     FORMATS_CASE,
     HEADLINE_CASES,
     LAYER_CASE,
@@ -32,12 +33,14 @@ from benchmarks.formats import PLAIN_FORMATS, gguf_types, is_gguf
 from benchmarks.layers import Layer
 from benchmarks.race import Race
 from benchmarks.results import Results
+from benchmarks.scaled_formats import SCALED_FORMATS
 
 GROUPS = {
     "layer": [LAYER_CASE.name],
     "headline": [case.name for case in HEADLINE_CASES],
     "rest": ["startup", "memory", "calls", "growth", *(case.name for case in OTHER_CASES)],
     "formats": [FORMATS_CASE.name],
+    "checkpoints": [CHECKPOINTS_CASE.name],
     "attention": [*(case.name for case in ATTENTION_CASES), "workspace"],
 }
 PARTS = (*GROUPS, *GROUPS["headline"], *GROUPS["rest"], *GROUPS["attention"])
@@ -103,7 +106,7 @@ def _parse_arguments(cores: int) -> argparse.Namespace:
 def _check_formats(asked: list[str]) -> None:
     for format in asked:
         if is_gguf(format) and format not in gguf_types():
-            known = ", ".join((*PLAIN_FORMATS, *gguf_types()))
+            known = ", ".join((*PLAIN_FORMATS, *SCALED_FORMATS, *gguf_types()))
             print(f"bench: --formats: {format!r} is none of {known}", file=sys.stderr)
             sys.exit(2)
 
@@ -115,6 +118,8 @@ def _formats(case: Case, asked: list[str] | None) -> list[str]:
     def fits(format: str) -> bool:
         if format == "w8a8":
             return case.op == Op.LINEAR
+        if format in SCALED_FORMATS:
+            return case is CHECKPOINTS_CASE
         block = gguf_types()[format].block_values if is_gguf(format) else 1
         return case.hidden % block == case.inner % block == 0
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
+from benchmarks.scaled_formats import SCALED_FORMATS
+
 
 class Op(IntEnum):
     """In the order of native/contender.h."""
@@ -73,6 +75,7 @@ LAYER_CASE = replace(
     tokens=(*HEADLINE_TOKENS, 2048),
 )
 FORMATS_CASE = replace(QWEN3, name="formats", formats=(), tokens=(1, 512))
+CHECKPOINTS_CASE = replace(FORMATS_CASE, name="checkpoints", formats=("bf16", *SCALED_FORMATS))
 CACHE_FORMATS = ("f32", "bf16", "f16", "q8_0")
 ATTENTION_CASES = tuple(
     replace(
@@ -84,4 +87,11 @@ ATTENTION_CASES = tuple(
     for kind, tokens in (("prompt", (512, 4096)), ("step", (4096, 32768)))
     for heads, kv_heads, dim in ((32, 4, 128), (16, 8, 64))
 )
-CASES = (LAYER_CASE, *HEADLINE_CASES, *OTHER_CASES, FORMATS_CASE, *ATTENTION_CASES)
+CASES = (
+    LAYER_CASE,
+    *HEADLINE_CASES,
+    *OTHER_CASES,
+    FORMATS_CASE,
+    CHECKPOINTS_CASE,
+    *ATTENTION_CASES,
+)

@@ -13,6 +13,7 @@ from benchmarks.formats import PLAIN_FORMATS, Array, is_gguf
 from benchmarks.host import HAS_BF16_DOT, HAS_VNNI, HELD_TO_AVX2, LIBRARY
 from benchmarks.layers import Batch, Layer
 from benchmarks.results import BASELINE_NAMES
+from benchmarks.scaled_formats import SCALED_FORMATS
 
 GGUF = "gguf"  # Among an entrant's formats, it stands for every quantized GGUF type.
 PYTHON_ADAPTERS = ("torch", "zentorch", "vllm")
@@ -88,7 +89,7 @@ class Entrant:
             # Without VNNI they may saturate, and are then marked. An unrelated result is off by 1.
             return 0.04 if HAS_VNNI else 0.5
         narrows = format == "bf16" and (self.rounds or HAS_BF16_DOT)
-        if narrows or is_gguf(format):
+        if narrows or format not in PLAIN_FORMATS:
             return 0.04
         return 2e-3 if self.adapter == "ggml" else 1e-4  # Its GELU is a table of f16.
 
@@ -107,11 +108,12 @@ class Entrant:
 
 
 FORMATS = (*PLAIN_FORMATS, GGUF)
+OUR_FORMATS = (*FORMATS, *SCALED_FORMATS)
 FLOATS = ("f32", "bf16")
 BF16_DOT = ("bf16",) if HAS_BF16_DOT else ()
-OURS = Entrant("tilejit", "tilejit", "tilejit", "cpu", FORMATS)
+OURS = Entrant("tilejit", "tilejit", "tilejit", "cpu", OUR_FORMATS)
 OURS_PACKED = Entrant(
-    "tilejit packed", "tilejit", "tilejit", "cpu packed", FORMATS, False, packed=True
+    "tilejit packed", "tilejit", "tilejit", "cpu packed", OUR_FORMATS, False, packed=True
 )
 FALLBACK = Entrant("fallback", "fallback", "tilejit", "eigen", FORMATS)
 RIVALS = (

@@ -9,8 +9,9 @@ import numpy as np
 from benchmarks.ggml_types import Array as Array
 from benchmarks.ggml_types import GgmlType, load_ggml_types
 from benchmarks.host import GGML
+from benchmarks.scaled_formats import SCALED_FORMATS, ScaledFormat
 
-# Any other format is a quantized GGUF type.
+# Any format that is not one of these or of SCALED_FORMATS is a quantized GGUF type.
 PLAIN_FORMATS = ("f32", "bf16", "f16", "w8a8")
 
 
@@ -19,6 +20,7 @@ class Rows:
     stored: Array  # Bytes.
     values: Array  # float64.
     scales: Array | None = None
+    zeros: Array | None = None
 
 
 @functools.cache
@@ -28,10 +30,12 @@ def gguf_types() -> dict[str, GgmlType]:
 
 
 def is_gguf(format: str) -> bool:
-    return format not in PLAIN_FORMATS
+    return format not in PLAIN_FORMATS and format not in SCALED_FORMATS
 
 
 def storage_type(format: str) -> str:
+    if format in SCALED_FORMATS:
+        return SCALED_FORMATS[format].codes
     return "i8" if format == "w8a8" else format
 
 
@@ -40,8 +44,23 @@ def round_to_bf16(values: Array) -> Array:
     return (values.astype(np.float32).view(np.uint32) & 0xFFFF0000).view(np.float32)
 
 
+def _scaled_rows(format: ScaledFormat, count: int, width: int, random: Any) -> Rows:
+    stored, codes = format.random_codes((count, width), random)
+    block_rows, group = format.block or (1, width)
+    # Any rows may come to share a block, so they all have its scales.
+    drawn = random.uniform(0.5, 1.5, (count if block_rows == 1 else 1, width // group))
+    scales, factors = format.rounded_scales(
+        drawn.repeat(count // len(drawn), 0) / codes.std() / width**0.5
+    )
+    zeros = random.integers(-2, 3, scales.shape, dtype=np.int8) if format.has_zeros else None
+    centred = codes if zeros is None else codes - zeros.repeat(group, 1)
+    return Rows(stored, centred * factors.repeat(group, 1), scales, zeros)
+
+
 def random_rows(format: str, count: int, width: int, random: Any) -> Rows:
     """Rows whose matmuls with a vector of unit variance have about unit variance."""
+    if format in SCALED_FORMATS:
+        return _scaled_rows(SCALED_FORMATS[format], count, width, random)
     deviation = width**-0.5
     if format == "w8a8":
         # Codes fill the whole range: bell-shaped ones would hide a saturating sum. The scales are

@@ -4,6 +4,7 @@ from benchmarks.cases import Op
 from benchmarks.formats import is_gguf
 from benchmarks.host import HAS_BF16_DOT
 from benchmarks.layers import Layer
+from benchmarks.scaled_formats import SCALED_FORMATS
 
 
 def _attention_text(layer: Layer) -> str:
@@ -27,7 +28,9 @@ def graph_text(layer: Layer) -> str:
         lines.append(f"weight {name}: {weight.type}{list(weight.shape)}")
 
     # The processor's bf16 product needs both operands in bf16, for us as for the peers.
-    narrows = layer.format == "bf16" and HAS_BF16_DOT
+    scaled = SCALED_FORMATS.get(layer.format)
+    # Such checkpoints' activations are bf16 on any processor.
+    narrows = scaled or (layer.format == "bf16" and HAS_BF16_DOT)
 
     def operand(x: str) -> str:
         return f"cast({x}, bf16)" if narrows else x
@@ -35,8 +38,12 @@ def graph_text(layer: Layer) -> str:
     def linear(x: str, w: str, *options: str) -> str:
         if f"{w}_bias" in layer.weights:
             options += (f"bias={w}_bias",)
-        if is_gguf(layer.format):
+        if is_gguf(layer.format) or (scaled and scaled.activations == "int8 groups"):
             options += ("quantize_x=true",)
+        if scaled:
+            options += (f"w_scale={w}_scale",)
+            options += (f"block={list(scaled.block)}",) if scaled.block else ()
+            options += (f"w_zero={w}_zero",) if scaled.has_zeros else ()
         return f"linear({', '.join((x, w, *options))})"
 
     if case.op == Op.SOFTMAX:
@@ -54,14 +61,21 @@ def graph_text(layer: Layer) -> str:
     else:
         lines.append(f"input ids: i32[tokens, {case.top_k}]")
         lines.append(f"input weights: f32[tokens, {case.top_k}]")
-        lines.append(f"rows, groups = dispatch({operand('x')}, ids, experts={case.experts})")
-        lines.append(f"g = {linear('rows', 'gate', 'groups=groups')}")
-        lines.append(f"u = {linear('rows', 'up', 'groups=groups')}")
+        by_row = scaled and scaled.activations == "int8 rows"
+        options = ["groups=groups", *(["x_scale=scale"] if by_row else [])]
+        if by_row:
+            lines.append("codes, scale = quantize(x)")
+            lines.append(f"rows, scale, groups = dispatch(codes, ids, {case.experts}, scale)")
+        else:
+            lines.append(f"rows, groups = dispatch({operand('x')}, ids, experts={case.experts})")
+        lines.append(f"g = {linear('rows', 'gate', *options)}")
+        lines.append(f"u = {linear('rows', 'up', *options)}")
         if case.clamped:
             lines.append("g = minimum(g, 7)")
             lines.append("h = (clamp(u, -7, 7) + 1) * g * sigmoid(1.702 * g)")
         else:
             lines.append("h = silu(g) * u")
-        lines.append(f"out = {linear(operand('h'), 'down', 'groups=groups')}")
+        lines.append("h, scale = quantize(h)" if by_row else f"h = {operand('h')}")
+        lines.append(f"out = {linear('h', 'down', *options)}")
         lines.append("output y = cast(combine(out, groups, weights), f32)")
     return "\n".join(lines) + "\n"

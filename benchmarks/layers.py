@@ -8,6 +8,7 @@ import numpy as np
 
 from benchmarks.cases import Case, Op
 from benchmarks.formats import Array, Rows, random_rows, round_to_bf16, storage_type
+from benchmarks.scaled_formats import SCALED_FORMATS, ScaledFormat
 
 # Copies of a layer take turns, until at least this much has been read between two uses of a weight.
 ROTATED_BYTES = 256 << 20
@@ -76,11 +77,24 @@ class Layer:
             stored = allocate((*picks.shape, rows.stored.shape[1]), np.uint8)
             np.take(rows.stored, picks, axis=0, out=stored, mode="clip")
             self.weights[name] = Tensor(storage_type(format), shape, stored)
-            if rows.scales is not None:
+            if format in SCALED_FORMATS:
+                self._add_factors(name, SCALED_FORMATS[format])
+            elif rows.scales is not None:
                 self.weights[f"{name}_scale"] = Tensor("f32", (*shape[:-1], 1), rows.scales[picks])
             if case.clamped or case.op == Op.LINEAR:
                 bias = round_to_bf16(random.uniform(-0.5, 0.5, shape[:-1]))
                 self.weights[f"{name}_bias"] = Tensor.of(bias)
+
+    def _add_factors(self, name: str, format: ScaledFormat) -> None:
+        rows, picks = self._rows[name], self._picks[name][..., :: (format.block or (1, 1))[0]]
+        for kind, type, factors in (
+            ("scale", format.scales, rows.scales),
+            ("zero", "i8", rows.zeros),
+        ):
+            if factors is not None:
+                stored = np.ascontiguousarray(factors[picks])
+                self.weights[f"{name}_{kind}"] = Tensor(type, stored.shape[1:], stored)
+                self.bytes += stored[0].nbytes
 
     def project(self, name: str, x: Array, copy: int, experts: Array | None = None) -> Array:
         """Each row of x times its expert's matrix, plus the bias, in float64."""

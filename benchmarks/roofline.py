@@ -5,6 +5,7 @@ import math
 from benchmarks import native
 from benchmarks.cases import Op
 from benchmarks.layers import Batch, Layer
+from benchmarks.scaled_formats import SCALED_FORMATS
 
 # What each thread does in one run of native/probes.cc.
 OPERATIONS = 7 << 25
@@ -18,6 +19,8 @@ PEAKS = {"f32": "fma", "f16": "fma", "bf16": "bf16", "w8a8": "bytes", "q8_0": "b
 class Roofline:
     def __init__(self, layer: Layer) -> None:
         self._peak = PEAKS.get(layer.format, "nibbles")
+        if scaled := SCALED_FORMATS.get(layer.format):
+            self._peak = "bf16" if scaled.activations == "floats" else "bytes"
         if layer.case.op == Op.ATTENTION and layer.format != "bf16":
             self._peak = "fma"  # The queries and the softmax's weights are f32.
         names = ("traffic",) if layer.case.is_row_op else (self._peak, "memory")
