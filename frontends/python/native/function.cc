@@ -60,11 +60,24 @@ class Function {
             int threads) const {
     const Tensors in = Inputs(inputs);
     const Tensors out(nb::cast<nb::list>(allocate(Types(in))), outputs_, /*writable=*/true);
-    const std::optional<tilejit_pool> pool = openmp ? openmp->Pool(threads) : std::nullopt;
-    const tilejit_context context{.struct_size = sizeof(context), .pool = pool ? &*pool : nullptr};
-    log_->Run([&] {
-      return tilejit_function_call(handle_.get(), in.data(), in.size(), out.data(), out.size(),
-                                   &context);
+    RunOn(openmp, threads,
+          [&](const tilejit_context& context) { return Launch(in, out, context); });
+  }
+
+  // Each call is a pair of lists: its inputs and its outputs. No Python runs between them.
+  void CallAll(const nb::list& calls, const OpenMp* openmp, int threads) const {
+    std::vector<std::pair<Tensors, Tensors>> ready;
+    ready.reserve(calls.size());
+    for (const nb::handle call : calls) {
+      ready.emplace_back(Inputs(nb::cast<nb::list>(call[0])),
+                         Tensors(nb::cast<nb::list>(call[1]), outputs_, /*writable=*/true));
+    }
+    RunOn(openmp, threads, [&](const tilejit_context& context) {
+      for (const auto& [in, out] : ready) {
+        if (const tilejit_status status = Launch(in, out, context); status != TILEJIT_OK)
+          return status;
+      }
+      return tilejit_status{TILEJIT_OK};
     });
   }
 
@@ -116,6 +129,19 @@ class Function {
  private:
   Tensors Inputs(const nb::list& objects) const { return {objects, inputs_, /*writable=*/false}; }
 
+  template <typename Work>
+  void RunOn(const OpenMp* openmp, int threads, Work work) const {
+    const std::optional<tilejit_pool> pool = openmp ? openmp->Pool(threads) : std::nullopt;
+    const tilejit_context context{.struct_size = sizeof(context), .pool = pool ? &*pool : nullptr};
+    log_->Run([&] { return work(context); });
+  }
+
+  tilejit_status Launch(const Tensors& in, const Tensors& out,
+                        const tilejit_context& context) const {
+    return tilejit_function_call(handle_.get(), in.data(), in.size(), out.data(), out.size(),
+                                 &context);
+  }
+
   // A list of (dtype, shape).
   nb::list Types(const Tensors& in) const {
     std::vector<tilejit_tensor_type> types(outputs_.size());
@@ -141,6 +167,7 @@ void BindFunction(nb::module_& module) {
       .def("outputs", &Function::outputs)
       .def("infer", &Function::Infer)
       .def("call", &Function::Call, nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
+      .def("call_all", &Function::CallAll, nb::arg(), nb::arg().none(), nb::arg())
       .def("prepare", &Function::Prepare)
       .def("packing", &Function::Packing)
       .def("counters", &Function::Counters)
