@@ -71,7 +71,7 @@ class Clock:
 
 def generate(model: Any, prompt: Any, count: int = llama.GENERATED_TOKENS) -> float:
     """Tokens a second after the first, with all that `generate` does between them."""
-    clock, limits = Clock(), {"min_new_tokens": count + 1, "max_new_tokens": count + 1}
+    clock, limits = Clock(), {"eos_token_id": -1, "max_new_tokens": count + 1}
     model.generate(prompt[:, :QUESTION_TOKENS], do_sample=False, streamer=clock, **limits)
     return count / (clock.times[-1] - clock.times[1])
 

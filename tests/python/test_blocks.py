@@ -13,6 +13,7 @@ import pytest
 import torch
 import transformers
 from torch import nn
+from torch.multiprocessing.reductions import StorageWeakRef
 
 import tilejit as tj
 from comparisons import TOKENS, assert_close, counted, errors
@@ -162,6 +163,10 @@ def last(model: Any) -> Any:
     return model.model.layers[-1]
 
 
+def output_weight(model: Any) -> Any:
+    return last(model).self_attn.o_proj.weight
+
+
 def shift_the_last_layer_from_the_first(model: Any) -> None:
     model.model.layers[0].register_forward_hook(
         lambda *_: setattr(last(model).self_attn, "scaling", 2.0)
@@ -176,7 +181,9 @@ def exchange_indices(model: Any) -> None:
 CHANGES: dict[str, Callable[[Any], object]] = {
     "scaling": lambda it: setattr(last(it).self_attn, "scaling", 2.0),
     "router": lambda it: setattr(last(it).mlp.gate, "norm_topk_prob", False),
-    "values": lambda it: last(it).self_attn.o_proj.weight.neg_(),
+    "values": lambda it: output_weight(it).neg_(),
+    "storage": lambda it: setattr(output_weight(it), "data", -output_weight(it).data),
+    "strides": lambda it: setattr(output_weight(it), "data", output_weight(it).data.T),
     "hook inside": lambda it: last(it).self_attn.o_proj.register_forward_hook(lambda *a: -a[2]),
     "hook in place": lambda it: it.model.layers[1].register_forward_hook(lambda *a: a[2].neg_()),
     "hook on a later layer": shift_the_last_layer_from_the_first,
@@ -247,6 +254,14 @@ def test_deleting_a_model_and_its_cache_frees_them_at_once() -> None:
         assert all(it() is None for it in references)
     finally:
         gc.enable()
+
+
+def test_a_weight_that_is_replaced_is_freed_at_once() -> None:
+    ours = under_way()[1]
+    weight = output_weight(ours.model)
+    storage = StorageWeakRef(weight.untyped_storage())
+    weight.data = weight.data.clone()
+    assert storage.expired()
 
 
 def decoder_layers(code: Callable[..., Any], count: int = 1) -> Any:

@@ -2,24 +2,21 @@
 
 import logging
 from collections.abc import Iterator
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils.dlpack import to_dlpack
 from transformers.cache_utils import DynamicCache
 from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.utils.output_capturing import _active_collector
 
 from .. import ops
-from .._arrays import view
-from .._native import View
-from .._tensors import FROM_TORCH, TORCH
+from .._tensors import FROM_TORCH
 from ..errors import RefusedError
 from ..graph import Value
-from ..torch import _function, _is_watched, run_into
+from ..torch import _is_watched, run_into
 from . import _cache, _experts, _lookahead
 from ._attention_graph import may_keep_scores
+from ._launch import Step, run_in_turn
 from ._plans import Plan, find_plan, is_dense_on_cpu, plans_of
 from ._reads import LayerIndex
 from ._tracer import Tracer
@@ -29,7 +26,7 @@ MAX_KINDS = 16  # Of calls. An argument that changes at each step would be trace
 _CONSTANTS = frozenset({type(None), bool, int, float, str})
 
 
-class _Launch(NamedTuple):
+class _Details(NamedTuple):
     """What a call needs to know of its graph."""
 
     outputs: tuple[bool, ...] | None  # If the module returns a tuple, which items are tensors.
@@ -86,14 +83,6 @@ class _Call:
         return torch.Tensor, given.dtype, shape[0] != 1, rest
 
 
-class _Step(NamedTuple):
-    """What a graph is given for one block, besides the call's own tensors."""
-
-    module: torch.nn.Module
-    held: list[torch.Tensor]  # The weights, with any cache among them.
-    append: _cache.Append | None
-
-
 def run_block(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     x: Any = args[0] if args else kwargs.get("hidden_states")
     if torch.compiler.is_compiling() or type(x) is not torch.Tensor or x.is_nested or x.dim() < 3:
@@ -123,13 +112,13 @@ def run_block(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, 
     plan, found = find_plan(module, _trace, key, logging.INFO)
     if plan.refusal or (step := _prepare(module, plan, found, call, may_copy=True)) is None:
         return None
-    launch: _Launch = plan.details
-    if not launch.is_like_input or _is_watched(call.tensors + step.held):
+    details: _Details = plan.details
+    if not details.is_like_input or _is_watched(call.tensors + step.weights):
         return _run_as_op(plan, call, step)
     steps = [step]
     if others is not None and not torch.is_grad_enabled():
         steps += _following(step, plan, call)
-    y, *later = results = _run_in_turn(plan, call, steps)
+    y, *later = results = run_in_turn(plan, call.tensors, steps, details.weights_before_cache)
     if step.append:
         step.append.commit()
     if others is not None:
@@ -142,28 +131,27 @@ def run_block(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, 
 
 def _prepare(
     module: torch.nn.Module, plan: Plan, found: list[Any], call: _Call, may_copy: bool
-) -> _Step | None:
+) -> Step | None:
     """Returns None if the graph cannot serve this call after all."""
-    launch: _Launch = plan.details
-    held, append, keys = found[: len(plan.paths)], None, call.tokens
-    if torch.is_grad_enabled() and any(it.requires_grad for it in call.tensors + held):
+    details: _Details = plan.details
+    weights, append, keys = found[: len(plan.paths)], None, call.tokens
+    if torch.is_grad_enabled() and any(it.requires_grad for it in call.tensors + weights):
         return None  # An op that writes to its inputs cannot refuse a backward pass.
-    if launch.halves:
-        index = found[-1] if launch.layer is None else launch.layer
+    if details.halves:
+        index = found[-1] if details.layer is None else details.layer
         append = _cache.begin_append(
-            call.cache, index, call.batch, call.tokens, launch.halves, may_copy
+            call.cache, index, call.batch, call.tokens, details.halves, may_copy
         )
         if append is None:
             return None
         keys = append.keys.shape[2]
-        held[launch.weights_before_cache : launch.weights_before_cache] = append.keys, append.values
     # With no mask, PyTorch lets the first query see only the first key.
-    if call.mask_keys not in (None, keys) or (launch.is_causal and 1 < call.tokens < keys):
+    if call.mask_keys not in (None, keys) or (details.is_causal and 1 < call.tokens < keys):
         return None
-    return _Step(module, held, append)
+    return Step(module, weights, append)
 
 
-def _following(first: _Step, plan: Plan, call: _Call) -> Iterator[_Step]:
+def _following(first: Step, plan: Plan, call: _Call) -> Iterator[Step]:
     """The layers that are likely to be called next, as far as the same graph serves them."""
     taken = {id(first.append.layer)} if first.append else set()
     for module in _lookahead.successors(first.module):
@@ -177,47 +165,18 @@ def _following(first: _Step, plan: Plan, call: _Call) -> Iterator[_Step]:
         yield step
 
 
-def _run_as_op(plan: Plan, call: _Call, step: _Step) -> Any:
+def _run_as_op(plan: Plan, call: _Call, step: Step) -> Any:
     outputs = plan.details.outputs
     out: list[Any] = [None] * (1 if outputs is None else sum(outputs))
     if step.append:
         out += step.append.keys, step.append.values
-    results = iter(run_into(plan.graph, call.tensors + step.held, out))
+    held = step.held(plan.details.weights_before_cache)
+    results = iter(run_into(plan.graph, call.tensors + held, out))
     if step.append:
         step.append.commit()
     if outputs is None:
         return next(results)
     return tuple(next(results) if is_tensor else None for is_tensor in outputs)
-
-
-def _run_in_turn(plan: Plan, call: _Call, steps: list[_Step]) -> list[torch.Tensor]:
-    """Each step takes the result of the one before. All are made ready before the first runs."""
-    function, first = _function(plan.graph), call.tensors[0]
-    with torch.inference_mode(False):  # So that a result counts the changes that are made to it.
-        results = [torch.empty(first.shape, dtype=first.dtype, device="cpu") for _ in steps]
-    x, *shared = map(_view, call.tensors)
-    cache = slice(plan.details.weights_before_cache, plan.details.weights_before_cache + 2)
-    declared = [*function._declared.items()][len(call.tensors) :]
-    launches: list[tuple[Any, Any]] = []
-    for (_, tensors, append), result in zip(steps, results, strict=True):
-        if plan.is_quantized:
-            held = [view(it, *how) for it, how in zip(tensors, declared, strict=True)]
-        else:
-            held = list(map(_view, tensors))
-        inputs, x = [x, *shared, *held], _view(result)
-        launches.append((inputs, partial(_first, [x, *held[cache]] if append else [x])))
-    launch, openmp, threads = function._native.call, TORCH.openmp, TORCH.threads()
-    for inputs, outputs in launches:
-        launch(inputs, outputs, openmp, threads)
-    return results
-
-
-def _view(tensor: torch.Tensor) -> View:
-    return View.of(to_dlpack(tensor), "", False)
-
-
-def _first(first: list[View], _: object) -> Any:
-    return first
 
 
 class _Samples:
@@ -318,7 +277,7 @@ class _CacheSample:
         raise RefusedError("it uses the cache's length")
 
 
-def _trace(tracer: Tracer, module: torch.nn.Module, key: Any) -> _Launch:
+def _trace(tracer: Tracer, module: torch.nn.Module, key: Any) -> _Details:
     keywords, *described = key
     tracer.reads.is_block = True
     samples = _Samples(tracer, key)
@@ -338,4 +297,4 @@ def _trace(tracer: Tracer, module: torch.nn.Module, key: Any) -> _Launch:
     is_like = outputs is None and x is not None and (y.dtype, y.shape) == (x.dtype, x.shape)
     for name, updated in zip(("new_keys", "new_values"), cache._updated, strict=False):
         tracer.graph.output(name, updated)
-    return _Launch(outputs, is_like, tracer.is_causal, **cache._facts)
+    return _Details(outputs, is_like, tracer.is_causal, **cache._facts)

@@ -30,6 +30,7 @@ def has_foreign_forward(module: torch.nn.Module) -> bool:
 class _Attached:
     """An attribute that refers to its module weakly, as a cycle would keep the weights alive."""
 
+    __slots__ = ("_module", "_runner")
     _tilejit_guarded = ("_module",)  # So that layers which are alike pass the same guards.
 
     def __init__(self, module: torch.nn.Module, runner: Runner) -> None:

@@ -56,6 +56,7 @@ class _Plans(dict[Hashable, list[Plan]]):
     """By key, with the latest used first. A copy or a pickle of the module starts with none."""
 
     successor: weakref.ref[torch.nn.Module] | None = None  # The layer that took its latest result.
+    views: tuple[object, list[Any]] | None = None  # Where its weights were, and their views.
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return _Plans, ()
