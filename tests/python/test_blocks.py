@@ -196,7 +196,7 @@ CHANGES: dict[str, Callable[[Any], object]] = {
 @pytest.mark.parametrize("change", CHANGES)
 def test_follows_a_change_between_steps(change: str) -> None:
     stock, ours = under_way()
-    unchanged = copy.deepcopy(stock).logits(1, 1)
+    unchanged = under_way()[0].logits(1, 1)
     for each in stock, ours:
         CHANGES[change](each.model)
     expected = stock.logits(1, 1)
@@ -205,23 +205,32 @@ def test_follows_a_change_between_steps(change: str) -> None:
     assert_same_caches(ours.cache, stock.cache)
 
 
-@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
-def test_follows_a_loop_that_changes_a_result_in_place(mode: Any) -> None:
-    """As the vision-language models do, which add to the hidden states between layers."""
+def loop(layers: Any, x: torch.Tensor, turns: Any, cache: Any, twist: str | None) -> torch.Tensor:
+    for place, layer in enumerate(layers):
+        if place == 1 and twist == "skip":
+            continue
+        if place == 1 and twist == "in place":  # As vision-language models do.
+            x.mul_(3)
+        if place == 1 and twist == "other arguments":
+            turns = turns[::-1]
+        x = layer(x, position_embeddings=turns, cache=cache)
+    return x
 
-    def loop(layers: Any, x: torch.Tensor, turns: Any) -> torch.Tensor:
-        for layer in layers:
-            x = layer(x, position_embeddings=turns).mul_(3)
-        return x
 
-    theirs = FunctionType(loop.__code__, {"__name__": "transformers.models.some"})
-    stock, ours = (it.model for it in two_models())
+@pytest.mark.parametrize("twist", ["skip", "in place", "other arguments"])
+def test_follows_a_loop_that_does_not_do_as_foreseen(twist: str) -> None:
+    in_transformers = FunctionType(loop.__code__, {"__name__": "transformers.models.some"})
     x = torch.randn(2, 1, HIDDEN)
-    turns = stock.rotary_emb(x, torch.ones(1, 1))
-    for _ in range(2):
-        with mode():
-            actual, expected = (theirs(it.layers, x, turns) for it in (ours, stock))
-        assert_close(actual, expected)
+    turns = tuple(torch.randn(2, 1, 1, HIDDEN // 2))
+    stock, ours = under_way()
+    with torch.inference_mode():
+        for now in None, twist:
+            expected, actual = (
+                in_transformers(it.model.model.layers, x, turns, it.cache, now)
+                for it in (stock, ours)
+            )
+            assert_close(actual, expected)
+    assert_same_caches(ours.cache, stock.cache)
 
 
 def test_collects_the_outputs_of_parts_and_is_one_graph_again() -> None:

@@ -1,7 +1,6 @@
 """Runs one graph for several layers in turn, with as little work as can be between the launches."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -37,15 +36,13 @@ def run_in_turn(
     with torch.inference_mode(False):  # So that a result counts the changes that are made to it.
         results = [torch.empty_like(like, memory_format=torch.contiguous_format) for _ in steps]
     x, *shared = map(_view, given)
-    launches: list[tuple[Any, Any]] = []
+    launches = []
     for step, result in zip(steps, results, strict=True):
         cache = [_view(step.append.keys), _view(step.append.values)] if step.append else []
         weights = _weight_views(function, plan, step, before_cache)
         inputs, x = [x, *shared, *_inserted(weights, before_cache, cache)], _view(result)
-        launches.append((inputs, partial(_first, [x, *cache])))
-    launch, openmp, threads = function._native.call, TORCH.openmp, TORCH.threads()
-    for inputs, outputs in launches:
-        launch(inputs, outputs, openmp, threads)
+        launches.append((inputs, [x, *cache]))
+    function._native.call_all(launches, TORCH.openmp, TORCH.threads())
     return results
 
 
@@ -79,7 +76,3 @@ def _inserted(items: list[Any], place: int, more: list[Any]) -> list[Any]:
 
 def _view(tensor: torch.Tensor) -> View:
     return View.of(to_dlpack(tensor), "", False)
-
-
-def _first(first: list[View], _: object) -> Any:
-    return first
