@@ -17,6 +17,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from benchmarks.host import ROOT
 
 FOLDER = ROOT / "build/vllm"
@@ -77,6 +79,7 @@ def environment(settings: Mapping[str, str]) -> dict[str, str]:
 @dataclass
 class Server:
     port: int
+    pid: int
     log_file: Path
 
     @property
@@ -99,6 +102,11 @@ class Server:
         choices = sorted(answer["choices"], key=lambda choice: choice["index"])
         assert all(len(choice["token_ids"]) == count for choice in choices), choices
         return choices
+
+    def worker_bytes(self) -> int:
+        """The resident memory of its largest process."""
+        children = psutil.Process(self.pid).children(recursive=True)
+        return int(max(child.memory_info().rss for child in children))
 
     def stats(self) -> list[dict[str, float]]:
         """tilejit's counters in each worker."""
@@ -129,7 +137,7 @@ def serving(
         ) as process,
     ):
         try:
-            server = Server(port, Path(log.name))
+            server = Server(port, process.pid, Path(log.name))
             while not _is_up(server):
                 if process.poll() is not None:
                     raise StartError(server.log)

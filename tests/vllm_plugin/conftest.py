@@ -5,5 +5,5 @@ import sys
 
 from benchmarks.vllm import server
 
-os.environ |= {**server.PRIVATE, **server.OURS, "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
+os.environ |= {**server.PRIVATE, **server.OURS}
 sys.path.append(str(server.entry_points()))

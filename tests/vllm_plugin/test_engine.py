@@ -17,6 +17,12 @@ from tilejit.vllm import logger
 from . import small_checkpoints as small
 
 
+@pytest.fixture(autouse=True)
+def in_this_process_and_without_amx(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
+    monkeypatch.setattr("tilejit.vllm._configs._STOCK_HAS_AMX", False)
+
+
 @contextmanager
 def engine(checkpoint: Path, **options: Any) -> Iterator[Any]:
     llm = vllm.LLM(
@@ -157,3 +163,15 @@ def test_quantized_layers_that_it_cannot_run_stay_vllms(
         assert is_ours(found["routed_experts"]) and not is_ours(found["down_proj"])
         check(llm, reference, small.bound_for("W8A8"))
     assert "layers.1.mlp.shared_expert.down_proj to vLLM: its rows have 144 values" in caplog.text
+
+
+@pytest.mark.parametrize("format", ["AWQ", "GPTQ"])
+def test_linear_layers_stay_vllms_with_amx(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch, format: str
+) -> None:
+    """It also shows that vLLM's own kernels read these checkpoints as we do."""
+    monkeypatch.setattr("tilejit.vllm._configs._STOCK_HAS_AMX", True)
+    checkpoint, reference = small.make(tmp_path, "qwen3_moe", format)
+    with engine(checkpoint) as llm:
+        assert [name for name, it in methods(llm).items() if is_ours(it)] == ["routed_experts"]
+        check(llm, reference, 0.02)

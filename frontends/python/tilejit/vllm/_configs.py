@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from vllm.model_executor.layers.fused_moe import RoutedExperts
 from vllm.model_executor.layers.linear import LinearBase
 from vllm.model_executor.layers.quantization import (
@@ -25,6 +26,9 @@ from ._experts import ExpertsMethod
 from ._linear import TilejitLinearMethod
 from ._schemes import Scheme
 
+# vLLM's linear kernels use these matrix units, and ours do not.
+_STOCK_HAS_AMX = torch.cpu._is_amx_tile_supported()
+
 
 class _Offering:
     """Comes before one of vLLM's configs among the bases."""
@@ -37,20 +41,29 @@ class _Offering:
         return True
 
     def get_quant_method(self, layer: Any, prefix: str) -> Any:
-        has_experts = isinstance(layer, RoutedExperts)
         try:
-            if (has_experts or isinstance(layer, LinearBase)) and (
-                scheme := self._scheme(layer, prefix)
+            if isinstance(layer, RoutedExperts | LinearBase) and (
+                ours := self._ours(layer, prefix)
             ):
-                if has_experts:
-                    return ExpertsMethod(layer.moe_config, scheme)
-                return TilejitLinearMethod(layer, scheme)
+                return ours
         except RefusedError as error:
             if not self._stock_can_read():
                 raise RefusedError(f"neither vLLM nor tilejit can run {prefix}: {error}") from None
             _host.log_refusal(prefix, error)
         stock: Any = super()
         return stock.get_quant_method(layer, prefix)
+
+    def _ours(self, layer: Any, prefix: str) -> Any:
+        scheme = self._scheme(layer, prefix)
+        if scheme is None:
+            return None
+        if isinstance(layer, RoutedExperts):
+            return ExpertsMethod(layer.moe_config, scheme)
+        stock_runs = scheme.has_stock_linear and layer.output_partition_sizes[-1] % 32 == 0
+        if _STOCK_HAS_AMX and stock_runs and self._stock_can_read():
+            _host.logger.info_once("tilejit leaves linear layers in %s to AMX", scheme.name)
+            return None
+        return TilejitLinearMethod(layer, scheme)
 
 
 class CompressedTensors(_Offering, compressed_tensors.CompressedTensorsConfig):

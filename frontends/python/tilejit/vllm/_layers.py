@@ -53,11 +53,9 @@ class Layer:
         self.function: Function = _function(builder.graph.text)
         tensors = self.function.pack_in_place(*builder.tensors)
         self.function.prepare_up_to(*tensors)
-        declared = list(
-            zip(tensors, *zip(*self.function._declared.items(), strict=True), strict=True)
-        )
         # A view keeps its tensor alive, and spares each call the export of every weight.
-        self._weights = [_arrays.view(*it) for it in declared[builder.inputs :]]
+        declared = zip(tensors, self.function._declared.items(), strict=True)
+        self._weights = [_arrays.view(it, *how) for it, how in declared][builder.inputs :]
         self._width = width
         # A tensor and not an int, which torch.compile would put in code that it shares between
         # layers and keeps on disk.

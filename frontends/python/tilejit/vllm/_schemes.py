@@ -56,6 +56,7 @@ class Scheme:
     build: Callable[..., Weight]  # Takes the tensors in order.
     tensors: tuple[Stored, ...]
     unused: tuple[str, ...] = ()  # The checkpoint may have these too.
+    has_stock_linear: bool = False  # Whether vLLM runs such linear layers on any x86.
 
     def check(self, parts: Sequence[int], columns: int, split_axis: str | None) -> None:
         """Refuse a matrix of this shape. `split_axis` names the one that ranks share, if any."""
@@ -140,7 +141,8 @@ def awq(bits: int, group_size: int, version: str) -> Scheme:
         Stored("scales", None, 1, group, is_transposed=True),
         Stored("qzeros", torch.int32, 8, group, is_transposed=True),
     )
-    return Scheme("AWQ", partial(_quantized.from_awq, bits=bits, group=group), tensors)
+    build = partial(_quantized.from_awq, bits=bits, group=group)
+    return Scheme("AWQ", build, tensors, has_stock_linear=True)
 
 
 def gptq(bits: int, group_size: int, is_symmetric: bool, is_ordered: bool, v2: bool) -> Scheme:
@@ -158,7 +160,8 @@ def gptq(bits: int, group_size: int, is_symmetric: bool, is_ordered: bool, v2: b
         zeros = None if is_symmetric else qzeros
         return _quantized.from_gptq(qweight, scales, zeros, *g_idx, bits=bits, group=group, v2=v2)
 
-    return Scheme(f"GPTQ of {bits} bits", build, (*tensors, G_IDX) if is_ordered else tensors)
+    stored = (*tensors, G_IDX) if is_ordered else tensors
+    return Scheme(f"GPTQ of {bits} bits", build, stored, has_stock_linear=bits == 4)
 
 
 def modelopt(algorithm: str) -> Scheme:
@@ -185,9 +188,9 @@ def compressed_tensors(format: str, weights: Any, inputs: Any) -> Scheme:
             return _pack_quantized(bits, group, weights.symmetric)
         case "int-quantized", "int", 8, "tensor" | "channel" if weights.symmetric:
             scale = Stored("weight_scale", torch.float32, None if strategy == "tensor" else 1, None)
-            build = partial(_quantized.from_int8, quantize_x=inputs is not None)
-            name = "W8A16" if inputs is None else "W8A8"
-            return Scheme(name, build, (Stored("weight", torch.int8), scale), _INPUT_SCALES)
+            is_w8a8, tensors = inputs is not None, (Stored("weight", torch.int8), scale)
+            build = partial(_quantized.from_int8, quantize_x=is_w8a8)
+            return Scheme("W8A8" if is_w8a8 else "W8A16", build, tensors, _INPUT_SCALES, is_w8a8)
     raise RefusedError(f"it is {format}, with {kind}{bits} by {strategy}, which is not read")
 
 
@@ -199,7 +202,8 @@ def _pack_quantized(bits: int, group: int | None, is_symmetric: bool) -> Scheme:
     )
     build = partial(_quantized.from_pack_quantized, bits=bits, group=group)
     unused = "weight_shape", *_INPUT_SCALES
-    return Scheme(f"W{bits}A16", build, tensors[:2] if is_symmetric else tensors, unused)
+    stored = tensors[:2] if is_symmetric else tensors
+    return Scheme(f"W{bits}A16", build, stored, unused, has_stock_linear=bits == 4)
 
 
 def _per_word(bits: int) -> int:
