@@ -31,7 +31,8 @@ def test_is_declared_and_loads_nothing_while_it_is_off(monkeypatch: pytest.Monke
     program = (
         "import sys, tilejit.vllm as it; it.register(); print({'torch', 'vllm'} & {*sys.modules})"
     )
-    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+    printed = subprocess.check_output([sys.executable, "-c", program], stderr=subprocess.STDOUT)
+    assert printed == b"set()\n"
 
 
 @pytest.mark.parametrize(
