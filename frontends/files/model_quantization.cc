@@ -112,6 +112,9 @@ class RuleReader {
       rules_.push_back(AllBut(scheme, HasAnyPart(settings.Words(exempt))));
       return absl::OkStatus();
     }
+    if (!settings.Gives("quantized_layers")) {
+      return BadInput("it does not give 'quantized_layers'; use the file that ModelOpt wrote");
+    }
     // An entry may stand for all the modules under it.
     const auto decide = [](const Settings& layers, std::string module) -> absl::StatusOr<Module> {
       while (!layers.Has(module)) {
@@ -142,7 +145,7 @@ class RuleReader {
     return absl::OkStatus();
   }
 
-  // `dynamic` has patterns of modules to skip, or to quantize with other settings.
+  // `dynamic` has patterns of modules to skip, which win, or to quantize with other settings.
   absl::Status ReadGptq(const Settings& settings) {
     const Settings dynamic = settings.Object("dynamic");
     for (const std::string& key : dynamic.Keys()) {
@@ -155,6 +158,7 @@ class RuleReader {
       targets_.push_back({std::move(matches), GptqScheme(Settings(changed, mistyped)), skips});
       TJ_RETURN_IF_ERROR(mistyped);
     }
+    std::ranges::stable_partition(targets_, &Target::skips);
     std::vector<std::string> listed;
     for (const auto& names : settings.ListsOfWords("modules_in_block_to_quantize")) {
       listed.insert(listed.end(), names.begin(), names.end());

@@ -172,8 +172,7 @@ std::optional<WeightScheme> TensorBinder::SchemeOf(const Matrix& matrix) {
 // Whether each group's columns are adjacent. With no tensor to go by, the config says.
 bool TensorBinder::IsSorted(const Matrix& matrix, const WeightScheme& scheme) {
   const std::string name = PartName(matrix.name, kColumnGroups);
-  if (!Holds(matrix.name)) return !scheme.in_activation_order;
-  if (!Has(name)) return true;
+  if (!Has(name)) return !scheme.in_activation_order;
   const int64_t depth = matrix.shape.back();
   const int64_t group = scheme.block_values == WeightScheme::kWhole ? depth : scheme.block_values;
   bool is_sorted = true;

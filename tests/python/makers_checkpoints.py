@@ -86,7 +86,14 @@ def test_auto_round(format: str, bits: int, sym: bool, folder: Folder) -> None:
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 0}, "a"))
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words)
     rounder = AutoRound(
-        model, tokenizer, bits=bits, sym=sym, group_size=32, iters=0, disable_opt_rtn=True, amp=False
+        model,
+        tokenizer,
+        bits=bits,
+        sym=sym,
+        group_size=32,
+        iters=0,
+        disable_opt_rtn=True,
+        amp=False,
     )
     rounder.quantize_and_save(str(folder.path), format=format)
     folder.path = next(folder.path.rglob("config.json")).parent

@@ -106,7 +106,7 @@ def mixed_precision(layers: dict[str, str]) -> dict[str, Any]:
         ("ModelOpt FP8", None, {"quant_algo": "FP8", "ignore": ["*.3.mlp.shared_expert*"]}),
         ("W4A16", None, FORMATS["W4A16"].config | {"ignore": [r"re:(?!.*\.experts\.)"]}),
         ("AWQ", None, FORMATS["AWQ"].config | {"modules_to_not_convert": ["shared_expert"]}),
-        ("GPTQ", None, FORMATS["GPTQ"].config | {"dynamic": {"-:.*shared": {}}}),
+        ("GPTQ", None, FORMATS["GPTQ"].config | {"dynamic": {"+:.*": {}, "-:.*shared": {}}}),
         (
             "GPTQ",
             "GPTQ v2 of 8 bits",
@@ -138,6 +138,7 @@ def test_the_tensors_overrule_a_gptq_config(folder: Folder) -> None:
     ("name", "part", "tensor", "cause"),
     [
         ("GPTQ", "g_idx", torch.zeros(96, dtype=torch.int32), "give each group 32 columns"),
+        ("GPTQ in activation order", "g_idx", None, "which the checkpoint lacks"),
         ("AWQ", "qweight", torch.zeros(12, 64, dtype=torch.int32), "call for [64, 96]"),
         ("AWQ", "qzeros", torch.zeros(3, 8), "awq_zeros is a matrix of i32, not f32[3, 8]"),
         ("ModelOpt NVFP4", "pre_quant_scale", torch.ones(96), "does not use the checkpoint's"),

@@ -86,9 +86,8 @@ def test_granite_gives_stocks_tokens() -> None:
         assert_ran_warm(server, before)
     assert_equal_but_for_ties(ours, stock)
     print(f"the worker has {our_bytes >> 20} MiB, and stock's {stock_bytes >> 20}")
-    assert our_bytes < stock_bytes + (
-        400 << 20
-    )  # The smaller of the experts' tensors take 768 MiB.
+    # The smaller of the experts' tensors take 768 MiB.
+    assert our_bytes < stock_bytes + (400 << 20)
 
 
 def check_small(folder: Path, format: str, settings: dict[str, str], *flags: object) -> None:

@@ -148,6 +148,7 @@ TEST_F(GraphCommand, NamesWhatIsWrong) {
       {R"("quantization_config": {"quant_algo": "MIXED_PRECISION", "quantized_layers": {
           "model.layers.3.mlp.experts.1": {"quant_algo": "FP8"}}})",
        3, "is not quantized as expert 0 is"},
+      {R"("quantization_config": {"quant_algo": "MIXED_PRECISION"})", 2, "'quantized_layers'"},
       {R"("model_type": "qwen3_5_moe")", 2, "does not give 'text_config'"},
       {R"("quantization_config": 7)", 3, "--dtype bf16"},
       {R"("quantization_config": {"quant_algo": "NVFP4_SVD"})", 3, R"("NVFP4_SVD" is not)"},
