@@ -125,11 +125,18 @@ def outputs(model: Any) -> torch.Tensor:
     return torch.cat(results, dim=1)
 
 
+# These random models magnify rounding, so we may be 4 times as far from f64 as stock itself is.
+SENSITIVE = {"dbrx", "muse_spark_text"}
+
+
 @pytest.mark.parametrize("family", families())
-def test_is_about_as_close_to_f64_as_the_stock_model(family: str, caplog: Any) -> None:
+def test_gives_the_stock_models_outputs(family: str, caplog: Any) -> None:
     model = small(family)
-    exact = outputs(copy.deepcopy(model).double()).double()
-    allowed = max(4 * errors(outputs(model).double(), exact).max(), 1e-5)
+    expected, allowed = outputs(model).double(), 1e-4
+    if family in SENSITIVE:
+        stock, expected = expected, outputs(copy.deepcopy(model).double()).double()
+        allowed = 4 * errors(stock, expected).max()
+        print(f"\nstock is {allowed / 4:.1e} from f64")
     before = tj.stats()["calls"]
     result = swap(model)
     with caplog.at_level(logging.INFO, "tilejit"):
@@ -138,4 +145,4 @@ def test_is_about_as_close_to_f64_as_the_stock_model(family: str, caplog: Any) -
     print(f"\n{family}: {(tj.stats()['calls'] - before) / 4} calls a pass", *causes, sep="\n  ")
     print("  refused:", {*result.refused.values()})
     assert tj.stats()["calls"] > before
-    assert errors(actual.double(), exact).max() < allowed
+    assert errors(actual.double(), expected).max() < allowed
