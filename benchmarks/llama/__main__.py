@@ -14,7 +14,7 @@ from benchmarks.llama.programs import THREADS
 PROMPT, GENERATION = Test(512), Test(0, generates=True)
 # Speculative decoding and parallel slots bring batches of a few tokens.
 SHORT_TESTS = [PROMPT, GENERATION, Test(2), Test(4), Test(8)]
-QUANTIZED_CACHE = "-ctk q8_0 -ctv q8_0"
+QUANTIZED_CACHE, BF16_CACHE = "-ctk q8_0 -ctv q8_0", "-ctk bf16 -ctv bf16"
 
 
 class Race:
@@ -38,7 +38,7 @@ class Race:
     def run_long(self, test: Test) -> None:
         """Each entrant starts from its best mode in the short test of the same kind."""
         short = GENERATION if test.generates else PROMPT
-        options = ["", QUANTIZED_CACHE, *([] if test.generates else ["-ub 2048"])]
+        options = ["", QUANTIZED_CACHE, BF16_CACHE, *([] if test.generates else ["-ub 2048"])]
         modes = {e: [f"{self.best(short, e)[1]} {o}".strip() for o in options] for e in ENTRANTS}
         self.run([test], modes, repeats=1)
 

@@ -28,8 +28,10 @@ TEST_F(GgmlDecoder, RunsOnPackedWeightsAndAQuantizedCache) {
   ExpectSameSteps({.weights = GGML_TYPE_Q4_K, .cache = GGML_TYPE_Q8_0, .layers = 1}, kQuantized);
 }
 
-TEST_F(GgmlDecoder, RunsOnMergedExpertsWithBiases) {
-  ExpectSameSteps({.weights = GGML_TYPE_BF16, .layers = 1, .biased = true, .merged = true}, 1e-2);
+TEST_F(GgmlDecoder, RunsOnMergedExpertsWithBiasesAndACacheOfBf16) {
+  constexpr ggml_type kBf16 = GGML_TYPE_BF16;
+  ExpectSameSteps({.weights = kBf16, .cache = kBf16, .layers = 1, .biased = true, .merged = true},
+                  1e-2);
 }
 
 // The counts of tokens include those of the slots, the experts and the heads.

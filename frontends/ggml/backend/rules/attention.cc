@@ -111,7 +111,10 @@ Term TranslateAttention(Translator& translator, Node node) {
   const Shape k = translator.ShapeOf(node->src[1]), v = translator.ShapeOf(node->src[2]);
   sizes.Fix(q[0].Times(q[2]));
   sizes.Equate(k[1], v[1]);
-  const Value queries = translator.ReadFloats(node->src[0], AllAxes(q));
+  Value queries = translator.ReadFloats(node->src[0], AllAxes(q));
+  // As in ggml, queries are rounded to meet bf16 keys, which doubles the speed of the multiplies.
+  const bool narrows = node->src[1]->type == GGML_TYPE_BF16;
+  if (narrows) queries = cast(queries, bf16);
   const Value keys = ReadCache(translator, node, node->src[1], q[3]);
   const Value values = ReadCache(translator, node, node->src[2], q[3]);
   const float max_bias = FloatParam(node, 1), softcap = FloatParam(node, 2);
@@ -129,8 +132,10 @@ Term TranslateAttention(Translator& translator, Node node) {
     sizes.Fix(translator.ShapeOf(sinks)[0]);
     sink = translator.Read(sinks, {q[2]});
   }
-  return {attention(queries, keys, values, bias, FloatParam(node, 0),
-                    "softcap"_a = softcap > 0 ? Arg(softcap) : Arg(), "sinks"_a = sink),
+  const Value result =
+      attention(queries, keys, values, bias, FloatParam(node, 0),
+                "softcap"_a = softcap > 0 ? Arg(softcap) : Arg(), "sinks"_a = sink);
+  return {narrows ? cast(result, f32) : result,
           {q[3], q[2], q[1], v[0]},
           {v[0], q[2], q[1], q[3]},
           /*swapped=*/true};
