@@ -41,6 +41,7 @@ def graph_text(layer: Layer) -> str:
         if is_gguf(layer.format) or (scaled and scaled.activations == "int8 groups"):
             options += ("quantize_x=true",)
         if scaled:
+            options += ("x_block=128",) if scaled.activations == "int8 groups" else ()
             options += (f"w_scale={w}_scale",)
             options += (f"block={list(scaled.block)}",) if scaled.block else ()
             options += (f"w_zero={w}_zero",) if scaled.has_zeros else ()

@@ -54,6 +54,7 @@ SCALED_FORMATS = {
     "gptq-128": ScaledFormat("i4", "f16", (1, 128)),
     "awq-128": ScaledFormat("i4", "f16", (1, 128), has_zeros=True),
     "w4a8": ScaledFormat("i4", "f32", activations="int8 groups"),
+    "w4a8-128": ScaledFormat("i4", "bf16", (1, 128), activations="int8 groups"),
     "w8a16": ScaledFormat("i8", "f32"),
     "w8a8-rows": ScaledFormat("i8", "f32", activations="int8 rows"),
     "fp8-rows": ScaledFormat("e4m3", "f32"),

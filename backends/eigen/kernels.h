@@ -56,7 +56,7 @@ struct Kernels {
   bool (*multiply)(ir::DType dtype, const BlockMatmul& block, bool row_by_row);
   void (*dequantize)(const QuantizedRun& run, float* out);
   // Replaces each group of values by its codes times their scale.
-  void (*quantize_groups)(const float* in, float* out, int64_t count);
+  void (*quantize_groups)(const float* in, float* out, int64_t count, int group);
 };
 
 }  // namespace tilejit::eigen

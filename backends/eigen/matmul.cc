@@ -241,7 +241,8 @@ void Matmul(Machine& machine, const ir::Node& node, absl::Span<const Tensor> ope
   Tensor x = operands[0];
   std::optional<QuantizedWeights> quantized;
   if (op.quantization) quantized.emplace(node, operands);
-  if (op.left == ir::primitive::Matmul::Left::kQuantized) x = QuantizeGroups(machine, x);
+  if (op.left == ir::primitive::Matmul::Left::kQuantized)
+    x = QuantizeGroups(machine, x, op.quantization->x_block);
   Sizes left = out.sizes;
   left.back() = x.width();
   MatmulTasks tasks(machine, x.sizes == left ? x : x.Broadcast(left), w,

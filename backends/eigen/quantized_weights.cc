@@ -100,13 +100,13 @@ void Dequantize(Machine& machine, const ir::Node& node, absl::Span<const Tensor>
   });
 }
 
-Tensor QuantizeGroups(Machine& machine, const Tensor& x) {
+Tensor QuantizeGroups(Machine& machine, const Tensor& x, int group) {
   const Tensor floats = Densify(machine, x, ir::DType::kF32);
   Tensor out = Tensor::Allocate(ir::DType::kF32, x.sizes);
   machine.ForEach(x.rows(), x.width(), 0, [&](int64_t row, std::byte* /*scratch*/) {
     const int64_t first = row * x.width();
     machine.kernels().quantize_groups(floats.elements<float>() + first,
-                                      out.elements<float>() + first, x.width());
+                                      out.elements<float>() + first, x.width(), group);
   });
   return out;
 }

@@ -42,6 +42,6 @@ void Dequantize(Machine& machine, const ir::Node& node, absl::Span<const Tensor>
                 const Tensor& out);
 
 // `x` as f32, with each group of values replaced by its codes times their scale.
-Tensor QuantizeGroups(Machine& machine, const Tensor& x);
+Tensor QuantizeGroups(Machine& machine, const Tensor& x, int group);
 
 }  // namespace tilejit::eigen

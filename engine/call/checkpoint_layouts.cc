@@ -24,7 +24,7 @@ struct CheckpointLayout {
   Axis in_word;       // The axis along which codes share a word.
   std::array<uint8_t, 8> fields = {0, 1, 2, 3, 4, 5, 6, 7};  // Where a word holds each code.
   bool twos_complement = false;  // Otherwise a code is its value plus half of its range.
-  int stored_less = 0;           // GPTQ's first format stores a zero point less one.
+  int stored_less = 0;           // GPTQ's first format stores a zero point less one, wrapped.
   ir::DType result;
 
   int codes_in_word() const { return 8 * ir::ByteSize(word) / bits; }
@@ -44,8 +44,8 @@ constexpr auto kCheckpointLayouts = [] {
       {.name = "gptq_v2_zeros", .stored_first = kK, .in_word = kN, .result = kI8},
       {.name = "gptq8", .bits = 8, .stored_first = kK, .in_word = kK, .result = kI8},
       {.name = "gptq8_zeros", .bits = 8, .stored_first = kK, .in_word = kN, .stored_less = 1,
-       .result = kI16},
-      {.name = "gptq8_v2_zeros", .bits = 8, .stored_first = kK, .in_word = kN, .result = kI16},
+       .result = kI8},
+      {.name = "gptq8_v2_zeros", .bits = 8, .stored_first = kK, .in_word = kN, .result = kI8},
       {.name = "awq", .stored_first = kK, .in_word = kN, .fields = kAwqFields, .result = kI4},
       {.name = "awq_zeros", .stored_first = kK, .in_word = kN, .fields = kAwqFields, .result = kI8},
       {.name = "compressed_zeros", .stored_first = kN, .in_word = kN, .result = kI8},
@@ -95,19 +95,16 @@ void SpreadCodes(const CheckpointLayout& layout, const StoredWords& words, int64
 }
 
 void WriteConvertedRow(const CheckpointLayout& layout, absl::Span<const uint8_t> codes, char* to) {
-  const int offset = (1 << (layout.bits - 1)) - layout.stored_less;
   if (layout.result == ir::DType::kI4) {
     for (size_t k = 0; k < codes.size() / 2; ++k) {
       to[k] = static_cast<char>(codes[2 * k] | codes[2 * k + 1] << 4);
     }
-  } else if (layout.result == ir::DType::kI8) {
-    std::ranges::transform(codes, to, [&](int code) { return static_cast<char>(code - offset); });
-  } else {
-    for (size_t k = 0; k < codes.size(); ++k) {
-      const int16_t value = codes[k] - offset;
-      std::memcpy(to + k * sizeof(value), &value, sizeof(value));
-    }
+    return;
   }
+  const int half = 1 << (layout.bits - 1), less = layout.stored_less;
+  std::ranges::transform(codes, to, [=](int code) {
+    return static_cast<char>(((code + less) & (2 * half - 1)) - half);
+  });
 }
 
 absl::StatusOr<TensorLayout> PlainHostLayout(absl::string_view name, const Tensor& tensor) {

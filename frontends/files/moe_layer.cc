@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <set>
 #include <utility>
 
@@ -118,7 +119,13 @@ class LayerWriter {
                            ", [-1])))"),
               ""};
     }
-    if (!IsW8A8(projection)) return {x, projection.int8_activations ? ", quantize_x=true" : ""};
+    if (!projection.int8_activations) return {x, ""};
+    if (!IsW8A8(projection)) {
+      const int64_t values = projection.scale_block.empty() ? projection.weight.shape.back()
+                                                            : projection.scale_block[1];
+      const int64_t block = std::gcd(std::gcd(values, projection.weight.shape.back()), 128);
+      return {x, absl::StrCat(", quantize_x=true, x_block=", std::max<int64_t>(block, 32))};
+    }
     if (defined_.insert(x + "_codes").second) Line(x, "_codes, ", x, "_scale = quantize(", x, ")");
     return {x + "_codes", absl::StrCat(", x_scale=", x, "_scale")};
   }

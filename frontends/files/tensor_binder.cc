@@ -197,12 +197,13 @@ bool TensorBinder::IsSorted(const Matrix& matrix, const WeightScheme& scheme) {
 }
 
 // Those that cannot be read count as 0.
-bool TensorBinder::AreAllZero(const std::string& name, const std::string& conversion,
-                              int64_t experts) {
-  bool all_zero = true;
+bool TensorBinder::HasNoZeroPoints(const std::string& name, const WeightScheme& scheme,
+                                   int64_t experts) {
+  const std::string& conversion = scheme.zeros->conversion;
+  bool has_none = scheme.zeros_are != WeightScheme::Zeros::kUsed;
   ForEachPart(name, experts, [&](const std::string& part) {
-    const std::optional<TensorStore::Found> found = Read(part, 1, ir::DType::kF32);
-    if (!found || !all_zero) return;
+    const auto found = has_none ? Read(part, 1, ir::DType::kF32) : std::nullopt;
+    if (!found) return;
     const engine::Tensor& stored = found->tensor;
     absl::string_view bytes(static_cast<const char*>(stored.data),
                             ByteCount(stored.dtype, stored.shape));
@@ -210,9 +211,11 @@ bool TensorBinder::AreAllZero(const std::string& name, const std::string& conver
     if (converted.ok() && !conversion.empty()) {
       bytes = {converted->bytes.data(), converted->bytes.size()};
     }
-    all_zero = bytes.find_first_not_of('\0') == absl::string_view::npos;
+    const bool is_symmetric = scheme.zeros_are == WeightScheme::Zeros::kSymmetric;
+    const char usual = is_symmetric && converted.ok() && !bytes.empty() ? bytes[0] : '\0';
+    has_none = bytes.find_first_not_of(usual) == absl::string_view::npos;
   });
-  return all_zero;
+  return has_none;
 }
 
 void TensorBinder::TakeScales(const Matrix& matrix, const WeightScheme& scheme,
@@ -240,8 +243,7 @@ void TensorBinder::TakeScales(const Matrix& matrix, const WeightScheme& scheme,
   projection.tensor_scale_divides = scheme.tensor_scale_divides;
   if (scheme.zeros) {
     const std::string name = PartName(matrix.name, scheme.zeros->name);
-    if (scheme.zeros_are != WeightScheme::Zeros::kUsed &&
-        AreAllZero(name, scheme.zeros->conversion, matrix.shape[0])) {
+    if (HasNoZeroPoints(name, scheme, matrix.shape[0])) {
       Skip(name, matrix.shape[0]);
     } else if (scheme.zeros_are == WeightScheme::Zeros::kMustBeZero) {
       mismatch_.Update(RefuseQuantization("an offset that is not 0, as in '" + name + "',"));

@@ -66,7 +66,7 @@ class TensorBinder {
   void TakeQuantized(const Matrix& matrix, const WeightScheme& scheme, Projection& projection);
   void TakeScales(const Matrix& matrix, const WeightScheme& scheme, Projection& projection);
   bool IsSorted(const Matrix& matrix, const WeightScheme& scheme);
-  bool AreAllZero(const std::string& name, const std::string& conversion, int64_t experts);
+  bool HasNoZeroPoints(const std::string& name, const WeightScheme& scheme, int64_t experts);
 
   TensorStore* store_;
   const Quantization& quantization_;

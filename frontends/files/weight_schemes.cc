@@ -172,8 +172,7 @@ absl::StatusOr<WeightScheme> GptqScheme(const Settings& settings) {
       .scale = {"scales", ir::DType::kF16, kTransposed},
       .block_rows = 1,
       .block_values = group,
-      .zeros = {{"qzeros", bits == 4 ? ir::DType::kI8 : ir::DType::kI16,
-                 layout + (format == "gptq" ? "_zeros" : "_v2_zeros")}},
+      .zeros = {{"qzeros", ir::DType::kI8, layout + (format == "gptq" ? "_zeros" : "_v2_zeros")}},
       .zeros_are = symmetric ? WeightScheme::Zeros::kSymmetric : WeightScheme::Zeros::kUsed,
       .in_activation_order = settings.Flag("desc_act") && !settings.Flag("static_groups") &&
                              group != WeightScheme::kWhole};

@@ -24,7 +24,7 @@ struct WeightScheme {
   };
   enum class Zeros : uint8_t {
     kUsed,
-    kSymmetric,  // They are stored, but should be 0. They are used if they are not.
+    kSymmetric,  // They are used only if they vary: some tools store a placeholder.
     kMustBeZero,
   };
   static constexpr int64_t kWhole = 0;

@@ -16,6 +16,10 @@ namespace tilejit::ir {
 // Activations are quantized in groups of this many values, to i8 or to an MX format. A quantized
 // weight's rows are whole groups too.
 inline constexpr int kActivationGroup = 32;
+// So many activations may share a scale instead, against a weight whose scales are separate.
+constexpr bool IsActivationBlock(int64_t values) {
+  return values == kActivationGroup || values == 64 || values == 128;
+}
 // No fewer values of a row share a scale.
 inline constexpr int kLeastScaleGroup = 16;
 // A matrix unit that reads MX operands takes their scales in pairs.

@@ -33,6 +33,7 @@ struct Quantization {
   int64_t scale_depth = 0;
   DType scale_type = DType::kF32;  // A float; or e8m0 or e4m3, which the operand holds as u8.
   bool has_zeros = false;          // Another operand, of that shape, holds zero points.
+  int x_block = 0;                 // If x is quantized, so many of a row's values share a scale.
   bool operator==(const Quantization&) const = default;
 };
 
@@ -149,7 +150,7 @@ struct Matmul {
   // What is done to x, which is a float, before it meets a quantized weight.
   enum class Left : uint8_t {
     kAsItIs,
-    // Each kActivationGroup values become q * scale, as the op `quantize` gives them.
+    // Each Quantization::x_block values become q * scale, as the op `quantize` gives them.
     kQuantized,
     // x is MxRounding::values, and the weight's scales are e8m0 for 1 by kActivationGroup. The
     // rounding's two parts are operands too, but are not read.

@@ -45,7 +45,7 @@ class LoweringContext {
   std::map<std::tuple<NodeId, int64_t, int64_t>, BufferRef>& work_tables() { return work_tables_; }
 
   // The left operands that a launch has quantized so far, by their node and the weight's format.
-  std::map<std::pair<NodeId, DType>, BufferRef>& quantized_rows() { return quantized_rows_; }
+  std::map<std::tuple<NodeId, DType, int>, BufferRef>& quantized_rows() { return quantized_rows_; }
 
   // The launches that follow are for these nodes.
   void BeginGroup(std::vector<NodeId> nodes) { group_nodes_ = std::move(nodes); }
@@ -61,7 +61,7 @@ class LoweringContext {
   std::map<NodeId, BufferRef> node_temporaries_;
   std::map<NodeId, NodeId> chained_;
   std::map<std::tuple<NodeId, int64_t, int64_t>, BufferRef> work_tables_;
-  std::map<std::pair<NodeId, DType>, BufferRef> quantized_rows_;
+  std::map<std::tuple<NodeId, DType, int>, BufferRef> quantized_rows_;
   std::vector<DType> temporary_types_;
   std::vector<NodeId> group_nodes_;
   Lowered lowered_;

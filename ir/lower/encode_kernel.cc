@@ -34,10 +34,10 @@ Placement EmitEncoding(LoweringContext& context, NodeId matmul) {
   return codes;
 }
 
-BufferRef EmitQuantizedRows(LoweringContext& context, NodeId x, const Dim& stride, DType format,
-                            int64_t pitch) {
+BufferRef EmitQuantizedRows(LoweringContext& context, NodeId x, const Dim& stride,
+                            const Quantization& how, int64_t pitch) {
   constexpr int64_t kValuesPerTask = 8192;
-  const auto [known, is_new] = context.quantized_rows().try_emplace({x, format});
+  const auto [known, is_new] = context.quantized_rows().try_emplace({x, how.format, how.x_block});
   if (!is_new) return known->second;
   const Node& node = context.node(x);
   const int64_t depth = *node.shape.back().constant();
@@ -54,7 +54,7 @@ BufferRef EmitQuantizedRows(LoweringContext& context, NodeId x, const Dim& strid
       out.Load(TileOver(node.dtype, own, {0, depth, depth}, tile::Space::kLeft), {.from = from});
   out.StoreQuantized(
       {out.Bind(known->second, tile::Access::kOut), out.Mul(own.start, pitch), pitch, 1}, left,
-      format);
+      {how.format, how.x_block});
   std::move(out).Submit("quantize_x");
   return known->second;
 }

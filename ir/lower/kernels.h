@@ -30,8 +30,8 @@ Placement EmitEncoding(LoweringContext& context, NodeId matmul);
 
 // The rows of a float node, which are `stride` apart, as tile::op::Store::quantized_for writes
 // them.
-BufferRef EmitQuantizedRows(LoweringContext& context, NodeId x, const Dim& stride, DType format,
-                            int64_t pitch);
+BufferRef EmitQuantizedRows(LoweringContext& context, NodeId x, const Dim& stride,
+                            const Quantization& how, int64_t pitch);
 
 // A grouped matmul's tasks. Entry i is three i32s: the expert, the first row and the row count,
 // which is 0 for a spare task. If `axis` has one group more than there are experts, that group is

@@ -144,19 +144,19 @@ MatmulProblem MatmulKernel::Problem() const {
 
 void MatmulKernel::ShareQuantizing(int64_t cols, int64_t group_bytes) {
   constexpr int64_t kLeastRepeats = 3, kMaxDepth = 1 << 16;
-  const DType format = op().quantization->format;
+  const Quantization& how = *op().quantization;
   const Node* gather = FoldedGather(context_.graph(), first_, context_.abilities());
   const NodeId source = gather ? gather->operands[0] : operands_.x;
   const Node& x = context_.node(source);
   const int64_t depth = x.shape.back().constant().value_or(kOverflow);
-  if (FormatOf(format).has_separate_scales() || IsBatched(context_.graph(), first_) ||
+  if (how.scale_depth % kActivationGroup != 0 || IsBatched(context_.graph(), first_) ||
       !domain_.outer.empty() || Dim(depth) != depth_ || depth > kMaxDepth) {
     return;
   }
   const int64_t rows = context_.Typical(ElementCount(x.shape)) / depth;
   const int64_t uses = context_.Typical(domain_.rows.extent);
   const int64_t repeats = uses * CeilDiv(context_.Typical(width()), cols);
-  const bool is_made = context_.quantized_rows().contains({source, format});
+  const bool is_made = context_.quantized_rows().contains({source, how.format, how.x_block});
   if (!is_made && (rows > uses || repeats < kLeastRepeats * rows)) return;
 
   // An odd number of cache lines keeps a strip's rows in different sets.
@@ -164,7 +164,7 @@ void MatmulKernel::ShareQuantizing(int64_t cols, int64_t group_bytes) {
       (CeilDiv(depth / kActivationGroup * group_bytes, Plan::kAlignment) | 1) * Plan::kAlignment;
   const int axis = gather ? 0 : domain_.rows.source;
   const Dim stride = axis < 0 ? 0 : context_.views()[source].strides[axis];
-  quantized_rows_ = {EmitQuantizedRows(context_, source, stride, format, pitch), 0,
+  quantized_rows_ = {EmitQuantizedRows(context_, source, stride, how, pitch), 0,
                      Shape(x.shape.size(), pitch)};
   quantized_rows_->strides.back() = 1;
   quantized_group_bytes_ = group_bytes;
@@ -238,7 +238,7 @@ Value MatmulKernel::LoadLeft(const Piece& depth, std::optional<Value> ids) {
                       .id_stride = ids ? out_.Size(std::exchange(from.strides[0], 0)) : 0};
   Piece first = depth;
   if (quantized_rows_) {
-    load.quantized_for = op().quantization->format;
+    load.quantized_for = {op().quantization->format, op().quantization->x_block};
     first.start = out_.Mul(out_.Arith(ScalarOp::kDiv, {depth.start, kActivationGroup}),
                            quantized_group_bytes_);
   }
@@ -280,7 +280,7 @@ MatmulKernel::Values MatmulKernel::Zeros(const Piece& cols) {
 MatmulKernel::Values MatmulKernel::Accumulate(Values sums, Value left, const Piece& depth,
                                               const Piece& cols, Layout right_layout) {
   std::optional<Index> quantize;
-  if (op().left == primitive::Matmul::Left::kQuantized) quantize = kActivationGroup;
+  if (op().left == primitive::Matmul::Left::kQuantized) quantize = op().quantization->x_block;
   for (size_t i = 0; i < sums.size(); ++i) {
     const Value right = LoadRight(matmuls_[i], depth, cols, right_layout);
     sums[i] = out_.Make<tile::op::Mma>(out_.type(sums[i]), sums[i], left, right, quantize);

@@ -17,6 +17,7 @@ class MatmulExpansion {
   absl::StatusOr<Tensor> Expand(absl::string_view other_op) {
     TJ_RETURN_IF_ERROR(CheckShapes(other_op));
     TJ_RETURN_IF_ERROR(ChooseQuantization());
+    if (call_.Has("x_block")) TJ_RETURN_IF_ERROR(ChooseActivationBlock());
     if (call_.Has("mx") && call_.flag("mx")) TJ_RETURN_IF_ERROR(ChooseMx());
     DType dtype = quantization_ ? x_.FloatType() : Promote(x_.dtype, w_.dtype);
     if (dtype == DType::kBool || x_.dtype == DType::kI64 || w_.dtype == DType::kI64) {
@@ -102,7 +103,7 @@ class MatmulExpansion {
     if (quantizes && !format.has_integer_codes()) {
       return BadInput("'quantize_x' needs a weight with integer codes; leave it out");
     }
-    quantization_ = {.format = w_.dtype};
+    quantization_ = {.format = w_.dtype, .x_block = quantizes ? kActivationGroup : 0};
     if (quantizes) left_ = primitive::Matmul::Left::kQuantized;
     if (!call_.Has("block") && !call_.Has("w_zero")) return absl::OkStatus();
     if (!format.has_separate_scales()) {
@@ -152,6 +153,20 @@ class MatmulExpansion {
     }
     quantization_->has_zeros = true;
     zero_points_ = zeros.Rounded();
+    return absl::OkStatus();
+  }
+
+  absl::Status ChooseActivationBlock() {
+    if (left_ != primitive::Matmul::Left::kQuantized || !FormatOf(w_.dtype).has_separate_scales()) {
+      return BadInput("'x_block' is for 'quantize_x' with a weight of i4 or i8; leave it out");
+    }
+    const int64_t values = call_.integer("x_block").constant().value_or(0);
+    if (!IsActivationBlock(values) || depth_ % values != 0 ||
+        (values > kActivationGroup && quantization_->scale_depth % values != 0)) {
+      return BadInput("'x_block' must be 32, or else 64 or 128 if that divides the ", depth_,
+                      " values of a row and those of a 'block'");
+    }
+    quantization_->x_block = static_cast<int>(values);
     return absl::OkStatus();
   }
 
@@ -309,7 +324,8 @@ OpGroup MatmulOps() {
            {Required("x"), MaybeQuantized(Required("w")), Optional("bias"),
             Optional("groups", kGroups), Optional("x_scale"), MaybeQuantized(Optional("w_scale")),
             Optional("block", kList), Defaulted("quantize_x", kFlag, false),
-            Defaulted("mx", kFlag, false), Optional("w_zero"), Optional("tensor_scale")},
+            Defaulted("mx", kFlag, false), Optional("w_zero"), Optional("tensor_scale"),
+            Optional("x_block", kInteger)},
            {"y"},
            "`x` [.., K] times `w` [N, K], as checkpoints store it, plus `bias` [N]. If `w` has "
            "leading axes, they and those of `x` [.., M, K] are batch axes, and broadcast as in "
@@ -319,7 +335,7 @@ OpGroup MatmulOps() {
            "`bias`) the result is f32: `sum * x_scale * w_scale + bias`. "
            "`tensor_scale`, which is [1] or [E], is one more such factor. "
            "For a `w` of a [quantized type](formats.md), see there for `block`, `w_zero`, "
-           "`quantize_x` and `mx`.",
+           "`quantize_x`, `x_block` and `mx`.",
            ExpandMatmul<true>},
           {"matmul",
            {Required("a"), Required("b"), Optional("bias"), Optional("groups", kGroups),

@@ -80,8 +80,8 @@ class KernelBuilder {
   void Store(const Address& to, Value tile, std::optional<Index> adds = std::nullopt) {
     Append(op::Store{to, tile, adds});
   }
-  void StoreQuantized(const Address& to, Value tile, DType format) {
-    Append(op::Store{to, tile, std::nullopt, format});
+  void StoreQuantized(const Address& to, Value tile, const Quantizing& how) {
+    Append(op::Store{to, tile, std::nullopt, how});
   }
   // The box and extents that all of `tiles` broadcast to.
   TileType Covering(const Values& tiles, DType dtype) const;

@@ -38,6 +38,15 @@ void PairSyntax(Io& io, absl::string_view name, I& first, I& second) {
   io.Token(")");
 }
 
+template <typename Io, typename Q>
+void QuantizingSyntax(Io& io, Q& quantizing) {
+  io.Optional("quantized_for", quantizing, [&](auto& how) {
+    io.Type(how.format);
+    io.Token("by");
+    io.Use(how.block);
+  });
+}
+
 template <typename Io, typename A>
 void AddressSyntax(Io& io, A& address) {
   io.Buffer(address.buffer);
@@ -84,7 +93,7 @@ void Syntax(Io& io, K& op) {
     io.Token(",");
     io.UseTile(op.tile);
     io.Optional("adds", op.adds, [&](auto& condition) { io.Use(condition); });
-    io.Optional("quantized_for", op.quantized_for, [&](auto& format) { io.Type(format); });
+    QuantizingSyntax(io, op.quantized_for);
   } else {
     if constexpr (requires { op.op; }) io.Scalar(op.op);
     if constexpr (std::is_same_v<Kind, op::Load>) {
@@ -105,7 +114,7 @@ void Syntax(Io& io, K& op) {
       });
       io.Optional("packed", op.packed,
                   [&](auto& blocks) { PairSyntax(io, "in", blocks.rows, blocks.cols); });
-      io.Optional("quantized_for", op.quantized_for, [&](auto& format) { io.Type(format); });
+      QuantizingSyntax(io, op.quantized_for);
     } else if constexpr (std::is_same_v<Kind, op::Splat>) {
       io.Literal(op.value);
     } else if constexpr (std::is_same_v<Kind, op::Iota>) {

@@ -93,6 +93,13 @@ struct BlockScales {
   std::optional<Address> zeros;  // Zero points, which are found like the scales.
 };
 
+// How an Mma quantizes its left operand: for this weight format, and with this Mma::quantize.
+struct Quantizing {
+  DType format;
+  Index block;
+  bool operator==(const Quantizing&) const = default;
+};
+
 // The blocks of a packed tile. Its address gives only their corners, and each holds its `cols`
 // columns one after another, as `rows` adjacent elements. Those of a quantized type are its words,
 // as Packing says.
@@ -184,8 +191,8 @@ struct Load {
   // element.
   std::optional<Index> id_limit;
   // If set, a left tile is read from the bytes that a Store with the same field wrote. Only an
-  // Mma that quantizes it for this weight format may use it.
-  std::optional<DType> quantized_for;
+  // Mma that quantizes it so may use it.
+  std::optional<Quantizing> quantized_for;
 };
 
 // From a vec tile or an accumulator, of the buffer's type. MX elements go to a u8 buffer.
@@ -194,9 +201,9 @@ struct Store {
   Value tile;
   // Where this is not 0, an accumulator is added to what the task has stored there before.
   std::optional<Index> adds;
-  // If set, each row of a left tile is stored as an Mma would quantize it for this weight format,
+  // If set, each row of a left tile is stored as an Mma would quantize it,
   // as bytes in the target's own order.
-  std::optional<DType> quantized_for;
+  std::optional<Quantizing> quantized_for;
 };
 
 // An index is cast to the tile's type; a float needs an f32 tile. An accumulator takes only 0.
@@ -274,8 +281,7 @@ struct Mma {
   Value acc;
   Value left;
   Value right;
-  // If set, to kActivationGroup: each so many columns of `left` are first rounded to i8 and a
-  // scale.
+  // If set, each so many columns of `left` are first rounded to i8 and a scale.
   std::optional<Index> quantize;
 };
 

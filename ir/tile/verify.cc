@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <map>
+#include <numeric>
 #include <set>
 
 #include "ir/formats/weight_format.h"
@@ -235,10 +236,14 @@ class TypeChecker {
             " values along K");
   }
 
+  static bool IsWeightFormat(DType dtype) {
+    return dtype == DType::kI8 || (IsQuantized(dtype) && dtype != DType::kE8M0);
+  }
+
   void CheckQuantized(const op::Load& load) {
     const TileType& tile = type(load.result);
     const DType format = *load.format;
-    const bool is_format = format == DType::kI8 || (IsQuantized(format) && format != DType::kE8M0);
+    const bool is_format = IsWeightFormat(format);
     Require(is_format, Name(format), " is not a weight format");
     if (!is_format) return;
     const bool decodes = tile.space == Space::kVec, staged = tile.space == Space::kMat;
@@ -275,14 +280,29 @@ class TypeChecker {
   }
 
   void CheckQuantizedRows(const Address& address, Access access, const TileType& tile,
-                          DType format) {
+                          const Quantizing& how) {
     CheckAddress(address, access, DType::kU8);
-    Require(IsQuantized(format) && format != DType::kE8M0 && FormatOf(format).has_integer_codes() &&
-                !FormatOf(format).has_separate_scales(),
-            "rows are quantized for a format that has integer codes and holds its own scales");
-    Require(tile.space == Space::kLeft && IsFloat(tile.dtype) && address.col_stride == 1 &&
-                ranges_.Of(tile.valid_cols).multiple % kActivationGroup == 0,
-            "quantized rows are adjacent bytes, for whole groups of a left tile of floats");
+    CheckQuantizing(tile, how);
+    Require(tile.space == Space::kLeft && IsFloat(tile.dtype) && address.col_stride == 1,
+            "quantized rows are adjacent bytes, for a left tile of floats");
+  }
+
+  void CheckQuantizing(const TileType& left, const Quantizing& how) {
+    const int64_t block = how.block.constant().value_or(0);
+    Require(IsActivationBlock(block) && ranges_.Of(left.valid_cols).multiple % block == 0 &&
+                IsWeightFormat(how.format) && FormatOf(how.format).has_integer_codes(),
+            "the left operand is quantized in whole blocks of 32, 64 or 128, and only against ",
+            "integer codes");
+  }
+
+  void CheckQuantizing(const op::Mma& mma) {
+    const Quantizing how{type(mma.right).dtype, *mma.quantize};
+    CheckQuantizing(type(mma.left), how);
+    const int64_t block = std::max<int64_t>(how.block.constant().value_or(0), 1);
+    const auto run = scale_runs_.find(mma.right);
+    Require((block == kActivationGroup && !quantized_for_.contains(mma.left)) ||
+                run == scale_runs_.end() || run->second % block == 0,
+            "the right operand's scales change inside a block of the left's");
   }
 
   void Check(const op::Load& load) {
@@ -300,6 +320,10 @@ class TypeChecker {
             "a quantized tile, or one with scales, is loaded 'as' its format");
     if (load.format) CheckQuantized(load);
     if (load.format && result.dtype == DType::kI8) dequantized_.insert(load.result);
+    if (load.scales) {
+      scale_runs_[load.result] = std::gcd(load.scales->rows.constant().value_or(1),
+                                          ranges_.Of(load.scales->first_row).multiple);
+    }
     if (load.packed) CheckPacked(load);
     Require(result.space != Space::kAcc, "an accumulator starts as a splat of 0, not as a load");
     if (!load.ids) return;
@@ -433,10 +457,8 @@ class TypeChecker {
                                  : IsSignedInteger(dtype) && ByteSize(dtype) <= 4,
               "floats accumulate in f32, and i8, i16 and i32 in i32");
     }
-    Require(!mma.quantize || (mma.quantize == Index(kActivationGroup) && has_format &&
-                              FormatOf(right.dtype).has_integer_codes()),
-            "the left operand is quantized by ", kActivationGroup,
-            ", and only against integer codes");
+    Require(!mma.quantize || has_format, "the left operand is quantized only against a format");
+    if (mma.quantize) CheckQuantizing(mma);
     Require(SameRows(left, acc), "the cube writes the accumulator at the pitch of the left ",
             "operand's valid rows; give both the same box rows and valid rows, counted once before "
             "any loop over K");
@@ -471,8 +493,9 @@ class TypeChecker {
         const auto format = quantized_for_.find(operand);
         const auto* mma = op.As<op::Mma>();
         Require(format == quantized_for_.end() ||
-                    (mma && mma->quantize && type(mma->right).dtype == format->second),
-                "quantized rows only meet the format that they were quantized for");
+                    (mma && mma->quantize &&
+                     Quantizing{type(mma->right).dtype, *mma->quantize} == format->second),
+                "quantized rows only meet the format and the block that they were quantized for");
       }
       std::visit(
           [this](const auto& kind) {
@@ -489,8 +512,9 @@ class TypeChecker {
   const Kernel& kernel_;
   const Ranges ranges_;
   const Pitches pitches_;
-  std::set<Value> dequantized_;  // The tiles of i8 that are loaded as a format.
-  std::map<Value, DType> quantized_for_;
+  std::set<Value> dequantized_;          // The tiles of i8 that are loaded as a format.
+  std::map<Value, int64_t> scale_runs_;  // So many rows of a right tile share their scales.
+  std::map<Value, Quantizing> quantized_for_;
   const Op* current_ = nullptr;
   std::optional<Violation> violation_;
 };

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/substitute.h"
 
 #include "tests/conformance/fixture.h"
 #include "tests/conformance/format_cases.h"
@@ -200,6 +201,40 @@ TEST_P(BytesTest, TasksShareQuantizedRows) {
     ASSERT_OK_AND_ASSIGN(Subject subject, Subject::Make(target().options, text));
     Sharpness sharpness;
     EXPECT_TRUE(Passes(subject.Check({{"m", cases[i].second}}, {Layout::kPadded}, i, sharpness)))
+        << text;
+    EXPECT_GT(sharpness.share(), 0.75);
+  }
+}
+
+// The rows that the first three share meet weights with zero points and without. The last weight's
+// scales change inside a group, so it must quantize them for itself.
+TEST_P(BytesTest, SeparateScalesAndLongBlocksOfActivations) {
+  constexpr char kText[] = R"(
+    input x: bf16[m, 384]
+    input slots_of_3: i32[m, 4]
+    weight $0w: $1[3, 48, 384]
+    weight scales: bf16[3, 48, 3]
+    weight zeros: i8[3, 48, 3]
+    weight of_rows: f32[3, 48]
+    weight fine: f16[3, 48, 24]
+    rows, groups = dispatch(x, slots_of_3, experts=3)
+    output a = linear(rows, $0w, groups=groups, w_scale=scales, block=[1, 128], $2)
+    output b = linear(rows, $0w, groups=groups, w_scale=scales, block=[1, 128], w_zero=zeros, $2)
+    output c = linear(rows, $0w, groups=groups, w_scale=of_rows, $2)
+    output d = linear(rows, $0w, groups=groups, w_scale=fine, block=[1, 16], quantize_x=true))";
+  const std::tuple<const char*, int, int64_t> cases[] = {
+      {"i4", 128, 11}, {"i8", 64, 2}, {"i4", 32, 1}, {"i4", 128, 2}};
+  for (int i : target().Share(std::size(cases), target().name.size())) {
+    const auto [codes, block, tokens] = cases[i];
+    const bool packs = i < 3 && ReadsPacked(target(), {codes, "bf16", 1, 128});
+    const std::string text = absl::Substitute(kText, packs ? "packed_" : "", codes,
+                                              absl::StrCat("quantize_x=true, x_block=", block));
+    ASSERT_OK_AND_ASSIGN(Subject subject, Subject::Make(target().options, text));
+    const Sizes sizes = {{"m", tokens}};
+    Random random(i);
+    Sharpness sharpness;
+    EXPECT_OK(CheckWithPacking(subject, sizes, RandomInputs(subject.graph(), sizes, random),
+                               {Layout::kDense, Layout::kPadded}, sharpness))
         << text;
     EXPECT_GT(sharpness.share(), 0.75);
   }

@@ -140,6 +140,10 @@ weight four: f32[4, 4]
       {"w, w_scale=four, block=[1, 24]", "a multiple of 16 values"},
       {"w, w_scale=whole, block=[1, 32]", "one float, e8m0 or e4m3 per block"},
       {"w, tensor_scale=s", "'tensor_scale' must hold one value, or one per expert"},
+      {"w, x_block=32", "'x_block' is for 'quantize_x'"},
+      {"blocks, quantize_x=true, x_block=32", "with a weight of i4 or i8"},
+      {"w, quantize_x=true, x_block=64", "divides the 96 values"},
+      {"w, quantize_x=true, x_block=96", "'x_block' must be 32, or else 64 or 128"},
   };
   const auto linear = [&](const char* arguments) {
     return Specialized(inputs + "output y = linear(x, " + arguments + ")");

@@ -1,5 +1,6 @@
 #include "ir/tile/verify.h"
 
+#include "absl/strings/substitute.h"
 #include "gtest/gtest.h"
 
 #include "ir/support/status.h"
@@ -81,21 +82,29 @@ TEST(Verify, OnlyAColumnOfIntegersCollapsesToAnIndex) {
        {"%x = splat 3 : i32[8, 1] valid(0, 1) vec nd\n%i = collapse min %x", "may be empty"}});
 }
 
-TEST(Verify, QuantizedRowsOnlyMeetTheirOwnFormat) {
-  const auto verified = [](const std::string& format) {
-    return Verify(*ParseModule(R"(tile_ir cpu
+TEST(Verify, QuantizedRowsOnlyMeetTheirOwnFormatAndBlock) {
+  const auto verified = [](const char* rows, const char* format, int scale_depth, int block) {
+    return Verify(*ParseModule(absl::Substitute(R"(tile_ir cpu
       kernel k {
         buffer b: u8 in
-        %x = load b[0] strides(64, 1) quantized_for q8_0 : f32[2, 32] left nd
-        %w = load b[0] strides(1, 64) as )" +
-                                   format + " : " + format + R"([32, 16] right dn
+        buffer s: f32 in
+        %x = load b[0] strides(256, 1) quantized_for $0 : f32[2, 192] left nd
+        %w = load b[0] strides(1, 96) as $1 scales f32 s[0] strides(1, 12) per($2, 1) from(0, 0) : $1[192, 16] right dn
         %zero = splat 0 : f32[2, 16] acc nd
-        %y = mma %zero, %x, %w quantize 32 : f32[2, 16] acc nd
+        %y = mma %zero, %x, %w quantize $3 : f32[2, 16] acc nd
       })",
+                                                rows, format, scale_depth, block),
                                "k.tile"));
   };
-  EXPECT_OK(verified("q8_0"));
-  EXPECT_THAT(verified("q4_0"), test::FailsWith(absl::StatusCode::kUnimplemented, "quantized for"));
+  const auto refused = [](const char* cause) {
+    return test::FailsWith(absl::StatusCode::kUnimplemented, cause);
+  };
+  EXPECT_OK(verified("i4 by 64", "i4", 64, 64));
+  EXPECT_THAT(verified("i8 by 64", "i4", 64, 64), refused("quantized for"));
+  EXPECT_THAT(verified("i4 by 32", "i4", 64, 64), refused("quantized for"));
+  EXPECT_THAT(verified("i4 by 64", "i4", 32, 64), refused("scales change inside"));
+  EXPECT_THAT(verified("i4 by 32", "i4", 16, 32), refused("scales change inside"));
+  EXPECT_THAT(verified("i4 by 128", "i4", 128, 128), refused("whole blocks"));
 }
 
 TEST(Verify, PackedTilesAreWholeBlocksOfARightOperand) {

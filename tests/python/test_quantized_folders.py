@@ -134,6 +134,14 @@ def test_the_tensors_overrule_a_gptq_config(folder: Folder) -> None:
     folder.check(quantize(folder, "qwen3_moe", format), target="cpu")
 
 
+def test_a_placeholder_for_the_zero_points_of_symmetric_gptq(folder: Folder) -> None:
+    def draw(n: int, k: int) -> Drawn:
+        parts, values = FORMATS["GPTQ"].draw(n, k)
+        return parts | {"qzeros": torch.zeros_like(parts["qzeros"])}, values
+
+    folder.check(quantize(folder, "qwen3_moe", Format(draw, FORMATS["GPTQ"].config)), target="cpu")
+
+
 @pytest.mark.parametrize(
     ("name", "part", "tensor", "cause"),
     [

@@ -85,7 +85,7 @@ class MatmulRewriter {
     matmul.operands.resize(matmul.Reads().size());
     ir::Expr x(out_, operands.x);
     if (std::exchange(op.left, Left::kAsItIs) == Left::kQuantized) {
-      const auto [codes, scales] = ir::Quantize(ir::InGroups(x, ir::kActivationGroup));
+      const auto [codes, scales] = ir::Quantize(ir::InGroups(x, op.quantization->x_block));
       x = ir::Reshape(ir::Cast(codes, DType::kF32) * scales, x.shape());
     }
     return Multiply(matmul, x.id(), operands.w);

@@ -22,6 +22,12 @@ bool HasSmallUnits(const Scheme& scheme) {
 
 bool HasCodebook(const Scheme& scheme) { return scheme.format->code.parts[0].codebook != nullptr; }
 
+// Units that share their scales are scaled once, if the sums are wide enough to hold them all.
+int UnitsSummedTogether(const Scheme& scheme, int parts) {
+  const bool are_wide = scheme.quantizes_left && scheme.multiply->accumulates;
+  return are_wide && parts == 1 ? scheme.x_block / ir::kActivationGroup : 1;
+}
+
 class ColumnWriter {
  public:
   ColumnWriter(Emitter& e, const Scheme& scheme, int rows, const ColumnCall& call)
@@ -30,6 +36,7 @@ class ColumnWriter {
         format_(*scheme.format),
         call_(call),
         lanes_(e.isa().lanes),
+        together_(UnitsSummedTogether(scheme, call.parts)),
         layout_(LeftLayout::ForWords(scheme, call.parts)),
         left_(RowPointers(e, call.left, rows)) {}
 
@@ -56,7 +63,7 @@ class ColumnWriter {
     }
     const int lines = ir::CeilDiv(lanes_ * format_.unit_bytes(), kCacheLine);
     LlvmValues totals(left_.size() * runs, e_.Zeros(DType::kF32, lanes_));
-    totals = e_.Loop(e_.Int(0), units, 1, totals, [&](Value* unit, const LlvmValues& so_far) {
+    const auto add_unit = [&](Value* unit, const LlvmValues& so_far) {
       std::deque<ColumnDecoder> owned;
       std::vector<ColumnDecoder*> decoders;
       LlvmValues starts;
@@ -68,6 +75,10 @@ class ColumnWriter {
         return e_.At(starts[line % runs], line / runs * kCacheLine);
       };
       return AddUnits(decoders, unit, runs * lines, line_at, so_far);
+    };
+    totals = e_.Loop(e_.Int(0), units, together_, totals, [&](Value* first, LlvmValues so_far) {
+      for (int i = 0; i < together_; ++i) so_far = add_unit(e_.Add(first, i), so_far);
+      return so_far;
     });
     const LlvmValues acc = RowPointers(e_, call_.acc, left_.size());
     for (int i = 0; i < std::ssize(totals); ++i) {
@@ -149,10 +160,13 @@ class ColumnWriter {
   void AddCodes(llvm::ArrayRef<ColumnDecoder*> decoders, int first, const LlvmValues& left,
                 LlvmValues& totals) {
     const int vectors = std::ssize(decoders);
-    GroupSums sums(e_, scheme_, left, vectors, call_.parts);
-    if (totals.size() <= 2) sums.UseTwoChains();
+    if (!sums_) {
+      sums_.emplace(e_, scheme_, left, vectors, call_.parts, together_);
+      if (totals.size() <= 2) sums_->UseTwoChains();
+    }
     ForEachWordOfGroup(e_, scheme_, decoders, first,
-                       [&](int word, const LlvmValues& right) { sums.Add(word, right); });
+                       [&](int word, const LlvmValues& right) { sums_->Add(word, right); });
+    if (sums_->NextGroup()) return;
     LlvmValues scales, offsets;
     for (ColumnDecoder* decoder : decoders) {
       const ScaleFactors factors = decoder->Factors(first);
@@ -161,9 +175,10 @@ class ColumnWriter {
     }
     for (int i = 0; i < std::ssize(totals); ++i) {
       const int v = i % vectors;
-      totals[i] = sums.AddScaled(
+      totals[i] = sums_->AddScaled(
           i / vectors, v, [&] { return scales[v]; }, [&] { return offsets[v]; }, totals[i]);
     }
+    sums_.reset();
   }
 
   // A group is summed by itself, so that the long chain of additions has one link for each.
@@ -184,8 +199,10 @@ class ColumnWriter {
   const ir::WeightFormat& format_;
   const ColumnCall& call_;
   const int lanes_;
+  const int together_;
   const LeftLayout layout_;
   const LlvmValues left_;
+  std::optional<GroupSums> sums_;  // That are not yet in the totals.
 };
 
 }  // namespace

@@ -25,18 +25,20 @@ void ForEachWordOfGroup(Emitter& e, const Scheme& scheme, llvm::ArrayRef<ColumnD
   }
 }
 
-GroupSums::GroupSums(Emitter& e, const Scheme& scheme, LlvmValues left, int vectors, int parts)
+GroupSums::GroupSums(Emitter& e, const Scheme& scheme, LlvmValues left, int vectors, int parts,
+                     int groups)
     : e_(e),
       scheme_(scheme),
       layout_(LeftLayout::ForWords(scheme, parts)),
       left_(std::move(left)),
-      vectors_(vectors) {
+      vectors_(vectors),
+      groups_(groups) {
   Value* empty = EmptySum(e, scheme);
   for (int row = 0; row < std::ssize(left_); ++row) {
     // An instruction that adds as it multiplies takes the correction for nothing.
     const bool corrected = scheme.bias != 0 && scheme.multiply->accumulates;
     sums_.insert(sums_.end(), vectors,
-                 corrected ? Left(row, DType::kI32, layout_.correction_at) : empty);
+                 corrected ? SumOverGroups(row, DType::kI32, layout_.correction_at) : empty);
   }
 }
 
@@ -48,12 +50,20 @@ Value* GroupSums::Left(int row, DType dtype, int at) {
   return e_.Shuffle(words, words, e_.isa().lanes, [parts](int lane) { return lane % parts; });
 }
 
+Value* GroupSums::SumOverGroups(int row, DType dtype, int at) {
+  Lanes sum(e_, Left(row, dtype, at));
+  for (int group = 1; group < groups_; ++group) {
+    sum = sum + Lanes(e_, Left(row, dtype, group * layout_.step_bytes + at));
+  }
+  return sum;
+}
+
 void GroupSums::UseTwoChains() { others_.assign(sums_.size(), EmptySum(e_, scheme_)); }
 
 void GroupSums::Add(int word, const LlvmValues& right) {
   if (!others_.empty()) std::swap(sums_, others_);
   for (int row = 0; row < std::ssize(left_); ++row) {
-    Value* left = Left(row, DType::kI32, word * kWordBytes);
+    Value* left = Left(row, DType::kI32, group_ * layout_.step_bytes + word * kWordBytes);
     for (int vector = 0; vector < vectors_; ++vector) {
       Value*& sum = sums_[row * vectors_ + vector];
       sum = MultiplyAdd(e_, scheme_, left, right[vector], sum);
@@ -74,7 +84,9 @@ Value* GroupSums::AddScaled(int row, int vector, Factor scale, Factor offset, Va
   const Lanes scaled = Lanes(e_, sum).ToFloat() * Lanes(e_, left_scale_);
   const Lanes result = scaled.MulAdd({e_, scale()}, {e_, total});
   if (!scheme_.has_offsets) return result;
-  return Lanes(e_, Left(row, DType::kF32, layout_.negated_sum_at)).MulAdd({e_, offset()}, result);
+  if (vector == 0 || groups_ == 1)
+    negated_sum_ = SumOverGroups(row, DType::kF32, layout_.negated_sum_at);
+  return Lanes(e_, negated_sum_).MulAdd({e_, offset()}, result);
 }
 
 }  // namespace tilejit::cpu

@@ -24,7 +24,9 @@ LeftLayout QuantizedLayout(const Scheme& scheme, int parts) {
   layout.scale_at = next_word();
   if (scheme.excess() != 0) layout.correction_at = next_word();
   if (scheme.centre != 0) layout.centre_at = next_word();
-  if (scheme.has_offsets) layout.negated_sum_at = next_word();
+  // Weights with separate zero points and without may share their rows.
+  if (scheme.has_offsets || scheme.format->has_separate_scales())
+    layout.negated_sum_at = next_word();
   return layout;
 }
 
@@ -62,12 +64,12 @@ void StoreGroup(const Scheme& scheme, const LeftLayout& layout, Lanes codes, Lan
     e.Store(EmitCast(e, correction, DType::kI32, scheme.narrow ? DType::kI16 : DType::kI32),
             e.At(step, layout.correction_at));
   }
-  if (scheme.has_offsets)
+  if (layout.negated_sum_at != 0)
     e.Store(sum.Times(-1).ToFloat() * scale, e.At(step, layout.negated_sum_at));
 }
 
-// The scale that the op `quantize` gives one activation group.
-Lanes ScaleOfGroup(Lanes x) {
+// The scale that the op `quantize` gives one block of activations.
+Lanes ScaleOfBlock(Lanes x) {
   Emitter& e = x.emitter();
   // As integers, magnitudes keep their order, and a NaN is the largest.
   Value* largest = e.CreateIntMaxReduce(x.Abs().Bits(), /*IsSigned=*/true);
@@ -269,8 +271,12 @@ void ConvertRows(Frame& frame, tile::Value left, const Scheme& scheme, const Lef
         return Lanes(e, read(e.Mul(group, kActivationGroup), kActivationGroup));
       };
       // In one loop, a group's steps would be too long a chain for the processor to overlap groups.
-      e.Loop(e.Int(0), groups, 1, [&](Value* group) {
-        e.Store(ScaleOfGroup(values(group)), e.At(scales, group, kWordBytes));
+      const int in_block = scheme.x_block / kActivationGroup;
+      e.Loop(e.Int(0), groups, in_block, [&](Value* first) {
+        LlvmValues block;
+        for (int i = 0; i < in_block; ++i) block.push_back(values(e.Add(first, i)));
+        e.Store(e.Repeat(ScaleOfBlock({e, e.Join(block)}), in_block),
+                e.At(scales, first, kWordBytes));
       });
       e.Loop(e.Int(0), groups, 1, [&](Value* group) {
         const Lanes scale(e, e.Load(DType::kF32, 1, e.At(scales, group, kWordBytes)));

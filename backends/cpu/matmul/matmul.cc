@@ -25,7 +25,8 @@ Value* BytesAhead(Emitter& e, const Weights& weights, int64_t row_bytes, int run
   return e.Mul(weights.rows.pitch, ir::CeilDiv(kBytesAhead, row_bytes * runs));
 }
 
-Scheme::Storage StorageOf(const Frame& frame, tile::Value right, const Weights& weights) {
+Scheme::Storage StorageOf(const Frame& frame, const op::Mma& mma, const Weights& weights) {
+  const tile::Value right = mma.right;
   constexpr int64_t kLongestGroup = 256;
   const auto whole_units = [&](tile::Index depth) {
     return std::max<int64_t>(std::gcd(frame.RangeOf(depth).multiple, kLongestGroup),
@@ -35,7 +36,8 @@ Scheme::Storage StorageOf(const Frame& frame, tile::Value right, const Weights& 
   if (const auto& scales = frame.recipe(right).As<op::Load>()->scales) {
     values = std::gcd(std::min(values, whole_units(scales->first_row)), weights.blocks->depth);
   }
-  return {static_cast<int>(values), weights.blocks && weights.blocks->zeros, weights.packed};
+  return {static_cast<int>(values), weights.blocks && weights.blocks->zeros, weights.packed,
+          static_cast<int>(*mma.quantize.value_or(ir::kActivationGroup).constant())};
 }
 
 // Gives the weights scratch for the separate factors of so many vectors of rows.
@@ -53,7 +55,7 @@ void MatmulWriter::Write(const op::Mma& mma, std::optional<Rows> destination) {
   const std::optional<Weights> weights = StoredByRows(mma.right);
   Scheme scheme =
       Scheme::For(e_.isa(), frame_.type(mma.left).dtype, right.dtype, mma.quantize.has_value(),
-                  weights ? StorageOf(frame_, mma.right, *weights) : Scheme::Storage());
+                  weights ? StorageOf(frame_, mma, *weights) : Scheme::Storage());
   // i8 is a format only if it is loaded as one. Its rows may otherwise have any length and stride.
   if (!weights || !frame_.recipe(mma.right).As<op::Load>()->format) scheme.format = nullptr;
   const Form form = FormOf(mma.right, scheme, weights);
@@ -105,8 +107,9 @@ MatmulWriter::Form MatmulWriter::FormOf(tile::Value right, const Scheme& scheme,
 
 void MatmulWriter::WriteQuantizedRows(const op::Store& store) {
   const tile::TileType& type = frame_.type(store.tile);
-  const Scheme scheme =
-      Scheme::For(e_.isa(), type.dtype, *store.quantized_for, /*quantizes_left=*/true);
+  const auto& [format, block] = *store.quantized_for;
+  const Scheme scheme = Scheme::For(e_.isa(), type.dtype, format, /*quantizes_left=*/true,
+                                    {.x_block = static_cast<int>(*block.constant())});
   ConvertRows(frame_, store.tile, scheme, LeftLayout::ForWords(scheme), e_.Int(0),
               frame_.Index(type.valid_rows), frame_.RowsAt(store.to));
 }

@@ -57,6 +57,7 @@ Scheme Scheme::For(const Isa& isa, DType left, DType weight, bool quantizes_left
   Scheme scheme = SchemeOf(weight, IntegerMultiply(isa, DType::kI8, most - least), DType::kF32);
   scheme.format = &format;
   scheme.quantizes_left = true;
+  scheme.x_block = storage.x_block;
   // Unsigned codes are left as they are stored, which saves a subtraction.
   const bool is_stored_biased = format.code.encoding.kind == ir::Encoding::kUnsigned;
   if (scheme.multiply->right == DType::kU8 || is_stored_biased) scheme.bias = -least;
@@ -81,7 +82,8 @@ std::string Scheme::Name() const {
   return absl::StrCat(ir::Name(left), ".", ir::Name(weight),
                       quantizes_left && weight == DType::kI8 ? "q" : "",
                       IsFloat(left) && !format && weight == DType::kI8 ? ".plain" : "",
-                      is_usual ? "" : absl::StrCat(".by", group_values, has_offsets ? "z" : ""));
+                      is_usual ? "" : absl::StrCat(".by", group_values, has_offsets ? "z" : ""),
+                      x_block == ir::kActivationGroup ? "" : absl::StrCat(".x", x_block));
 }
 
 }  // namespace tilejit::cpu

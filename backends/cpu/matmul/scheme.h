@@ -12,11 +12,13 @@ namespace tilejit::cpu {
 // How a matmul is computed in registers. Everything moves in 32-bit words: one f32 or i32, or
 // narrower elements of neighbouring depths, which one instruction multiplies and adds up.
 struct Scheme {
-  // What separate scales and packing add to a weight's format.
+  // What separate scales, packing and the blocks of the left operand add to a weight's format.
   struct Storage {
     int values = ir::kActivationGroup;  // So many share their separate factors, all along a tile.
     bool has_zeros = false;
     bool packed = false;
+    int x_block =
+        ir::kActivationGroup;  // So many left values share a scale, if they are quantized.
   };
 
   static Scheme For(const Isa& isa, ir::DType left, ir::DType weight, bool quantizes_left,
@@ -57,7 +59,8 @@ struct Scheme {
   bool has_offsets = false;  // A minimum or a zero point for each group.
 
   // The rest is for a left operand that is quantized.
-  bool narrow = false;  // A group's sums are added up in 16 bits, which hold them.
+  int x_block = ir::kActivationGroup;  // Each of its groups has a copy of their one scale.
+  bool narrow = false;                 // A group's sums are added up in 16 bits, which hold them.
   // To fit, they take each code as this much smaller, which is made up for once they are widened.
   int centre = 0;
 

@@ -18,7 +18,7 @@ void Map(ir::ScalarOp op, ir::DType dtype, const void* const* in, void* out, int
 void Reduce(ir::ScalarOp op, ir::DType dtype, const void* in, void* total, int64_t count);
 bool Multiply(ir::DType dtype, const BlockMatmul& block, bool row_by_row);
 void Dequantize(const QuantizedRun& run, float* out);
-void QuantizeGroups(const float* in, float* out, int64_t count);
+void QuantizeGroups(const float* in, float* out, int64_t count, int group);
 
 void Exp(const float* in, float* out, int64_t count);
 void Log(const float* in, float* out, int64_t count);

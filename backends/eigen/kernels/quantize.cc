@@ -6,13 +6,11 @@
 
 namespace tilejit::eigen::loops {
 
-using ir::kActivationGroup;
-
-void QuantizeGroups(const float* in, float* out, int64_t count) {
-  for (int64_t first = 0; first < count; first += kActivationGroup) {
+void QuantizeGroups(const float* in, float* out, int64_t count, int group) {
+  for (int64_t first = 0; first < count; first += group) {
     // As integers, magnitudes keep their order and NaN is the largest.
     int32_t largest = 0;
-    for (int i = 0; i < kActivationGroup; ++i) {
+    for (int i = 0; i < group; ++i) {
       largest = std::max(largest, std::bit_cast<int32_t>(std::abs(in[first + i])));
     }
     const float scale = std::bit_cast<float>(largest) / 127;
@@ -20,7 +18,7 @@ void QuantizeGroups(const float* in, float* out, int64_t count) {
     const auto round_trip = [=](float x) {
       return std::clamp(std::rint(x / divisor), -127.0F, 127.0F) * scale;
     };
-    Transform<float>(out + first, kActivationGroup, round_trip, in + first);
+    Transform<float>(out + first, group, round_trip, in + first);
   }
 }
 

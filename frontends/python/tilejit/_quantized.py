@@ -6,6 +6,7 @@ A `group` is the number of columns that share a scale, or None for whole rows. S
 are never read: `x` stays a float, or is quantized row by row as it comes.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -51,7 +52,8 @@ class Weight:
             dtype = self.dtype if is_codes else _type_of(tensor)
             shape = self.shape if is_codes else tensor.shape
             values[field] = graph.weight(f"{name}_{field}", dtype, shape)
-        return Linear(self.dtype, self.block, self.quantize_x, **values)
+        x_block = max(math.gcd(self.shape[-1], self.block[1] if self.block else 0, 128), 32)
+        return Linear(self.dtype, self.block, x_block if self.quantize_x else None, **values)
 
 
 class Linear(NamedTuple):
@@ -59,7 +61,7 @@ class Linear(NamedTuple):
 
     dtype: DType
     block: tuple[int, int] | None
-    quantize_x: bool
+    x_block: int | None  # None leaves x a float.
     codes: Value
     scales: Value | None = None
     zeros: Value | None = None
@@ -80,7 +82,7 @@ class Linear(NamedTuple):
             assert row_experts is not None
             x = ops.take_along(x, ops.gather(self.order, row_experts))
         x_scale = None
-        by_row = self.quantize_x and self.dtype is DType.i8 and self.block is None
+        by_row = self.x_block is not None and self.dtype is DType.i8 and self.block is None
         if by_row:
             x, x_scale = ops.quantize(x)
         return ops.linear(
@@ -91,7 +93,8 @@ class Linear(NamedTuple):
             x_scale,
             self.scales,
             self.block,
-            quantize_x=self.quantize_x and not by_row,
+            quantize_x=self.x_block is not None and not by_row,
+            x_block=None if by_row else self.x_block,
             w_zero=self.zeros,
             tensor_scale=self.tensor_scale,
         )
@@ -176,16 +179,16 @@ def from_pack_quantized(
     """compressed-tensors' W4A16 and W8A16."""
     _check_bits("compressed-tensors", bits, (4, 8))
     order = _order_of(g_idx, group)
-    if bits == 4 and order is None:
+    layout = "compressed" if bits == 4 else "compressed8"
+    if bits == 8:
+        codes = _unpack(layout, weight_packed, order)
+    elif order is None:
         codes = weight_packed.contiguous().view(torch.uint8)
     else:
-        codes = _gptq_codes(weight_packed.mT, bits, order)
+        codes = _unpack("gptq", weight_packed.mT, order)
     zeros = zero_point
     if zero_point is not None and zero_point.dtype is torch.int32:
-        if bits == 4:
-            zeros = _unpack("compressed_zeros", zero_point)
-        else:
-            zeros = _signed_bytes(zero_point.mT).mT
+        zeros = _unpack(f"{layout}_zeros", zero_point)
         zeros = zeros[..., : codes.shape[-2], :]  # The last word may be padded.
     return replace(_integers(_INTEGERS[bits], codes, scale, zeros, group), order=order)
 
@@ -199,17 +202,16 @@ def from_gptq(
     bits: int,
     group: int | None,
     v2: bool = False,
+    sym: bool = False,
 ) -> Weight:
-    """Without `qzeros` it is symmetric. `v2` is the `checkpoint_format` gptq_v2."""
+    """`v2` is the `checkpoint_format` gptq_v2. With `sym`, zero points count only if they vary."""
     _check_bits("GPTQ", bits, (4, 8))
-    order = _order_of(g_idx, group)
-    if qzeros is None:
+    order, layout = _order_of(g_idx, group), "gptq" if bits == 4 else "gptq8"
+    zeros = None if qzeros is None else _unpack(f"{layout}{'_v2' * v2}_zeros", qzeros)
+    # Some tools store a placeholder for the zero points of a symmetric weight.
+    if sym and zeros is not None and (zeros == zeros[..., :1, :1]).all():
         zeros = None
-    elif bits == 4:
-        zeros = _unpack("gptq_v2_zeros" if v2 else "gptq_zeros", qzeros)
-    else:
-        zeros = _signed_bytes(qzeros).mT + int(not v2)
-    codes = _gptq_codes(qweight, bits, order)
+    codes = _unpack(layout, qweight, order)
     return replace(_integers(_INTEGERS[bits], codes, scales.mT, zeros, group), order=order)
 
 
@@ -289,21 +291,8 @@ def _order_of(g_idx: torch.Tensor | None, group: int | None) -> torch.Tensor | N
     return None if (order == columns).all() else order.int()
 
 
-def _gptq_codes(words: torch.Tensor, bits: int, order: torch.Tensor | None) -> torch.Tensor:
-    """From words [.., K * bits / 32, N]."""
-    if bits == 4:
-        return _unpack("gptq", words, order)
-    codes = _signed_bytes(words.mT)
-    return codes if order is None else codes.take_along_dim(order.long().unsqueeze(-2), -1)
-
-
-def _signed_bytes(words: torch.Tensor) -> torch.Tensor:
-    """The bytes of each row, less the 128 that was added to store them."""
-    return words.contiguous().view(torch.int8) ^ -128
-
-
 def _unpack(layout: str, words: torch.Tensor, order: torch.Tensor | None = None) -> torch.Tensor:
     if words.dim() == 3:
         orders = [None] * len(words) if order is None else order
         return torch.stack([_unpack(layout, *it) for it in zip(words, orders, strict=True)])
-    return from_checkpoint(words.contiguous(), layout, order)
+    return from_checkpoint(words, layout, order)

@@ -309,15 +309,15 @@ def quantize(x: Operand) -> tuple[Value, ...]:
     return tuple(apply("quantize", x, results=2))
 
 
-def linear(x: Operand, w: Operand, bias: Operand | None = None, groups: Value | None = None, x_scale: Operand | None = None, w_scale: Operand | None = None, block: Shape | None = None, quantize_x: bool = False, mx: bool = False, w_zero: Operand | None = None, tensor_scale: Operand | None = None) -> Value:
+def linear(x: Operand, w: Operand, bias: Operand | None = None, groups: Value | None = None, x_scale: Operand | None = None, w_scale: Operand | None = None, block: Shape | None = None, quantize_x: bool = False, mx: bool = False, w_zero: Operand | None = None, tensor_scale: Operand | None = None, x_block: Size | None = None) -> Value:
     """`x` [.., K] times `w` [N, K], as checkpoints store it, plus `bias` [N]. If `w` has leading
     axes, they and those of `x` [.., M, K] are batch axes, and broadcast as in NumPy. With
     `groups`, `w` is [E, N, K], `bias` is [E, N], and rows of empty slots are 0. Two i8 operands
     give i32. With `x_scale` (per row) or `w_scale` (per column, shaped like `bias`) the result
     is f32: `sum * x_scale * w_scale + bias`. `tensor_scale`, which is [1] or [E], is one more
     such factor. For a `w` of a [quantized type](formats.md), see there for `block`, `w_zero`,
-    `quantize_x` and `mx`."""
-    return apply("linear", x, w, bias, groups, x_scale, w_scale, block, quantize_x, mx, w_zero, tensor_scale)[0]
+    `quantize_x`, `x_block` and `mx`."""
+    return apply("linear", x, w, bias, groups, x_scale, w_scale, block, quantize_x, mx, w_zero, tensor_scale, x_block)[0]
 
 
 def matmul(a: Operand, b: Operand, bias: Operand | None = None, groups: Value | None = None, x_scale: Operand | None = None, w_scale: Operand | None = None) -> Value:

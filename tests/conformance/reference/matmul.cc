@@ -32,9 +32,9 @@ Number PickForColumn(const Array& array, int64_t column, int64_t columns, bool g
   return Pick(array, per_expert ? column / columns : column);
 }
 
-// Each 32 values become their codes times their scale.
-Array QuantizeGroups(Array x) {
-  const Shape shape = std::exchange(x.shape, {std::ssize(x.data) / 32, 32});
+// Each `group` values become their codes times their scale.
+Array QuantizeGroups(Array x, int64_t group) {
+  const Shape shape = std::exchange(x.shape, {std::ssize(x.data) / group, group});
   const auto [codes, scales] = Quantize(x);
   x = Zip(DType::kF32, AsFloats(codes), scales, std::multiplies());
   x.shape = shape;
@@ -77,7 +77,8 @@ Array Joined(const Array& a, const Array& b, double sign) {
 // Two f32 operands whose matmul is that of `x` with a quantized `w`.
 std::pair<Array, Array> DecodedOperands(const Arguments& args, Array x, const Array& quantized) {
   x = Cast(Rounded(AsFloats(x)), DType::kF32);
-  if (args.Integer("quantize_x")) x = QuantizeGroups(x);
+  if (args.Integer("quantize_x"))
+    x = QuantizeGroups(x, args.Find("x_block") ? args.Integer("x_block") : 32);
   if (args.Integer("mx")) x = RoundedToMx(x, quantized.dtype);
   Decoded w = BlockOf(quantized.dtype) ? Decode(quantized) : Decoded{AsFloats(quantized)};
   if (const Shape* block = args.Find<Shape>("block")) w = WithBlockScales(args, w.scaled, *block);

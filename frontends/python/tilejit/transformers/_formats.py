@@ -101,8 +101,8 @@ def _read_words(
         bits = 32 * words.shape[-1] // scale.shape[-1]
         return _quantized.from_awq(words, scale, zeros, bits=bits, group=group)
     bits, is_v2 = 32 * words.shape[-2] // columns, _gptq_format(settings) == "gptq_v2"
-    g_idx = tensors.get("g_idx")
-    return _quantized.from_gptq(words, scale, zeros, g_idx, bits=bits, group=group, v2=is_v2)
+    stored, sym = (words, scale, zeros, tensors.get("g_idx")), settings.get("sym", True)
+    return _quantized.from_gptq(*stored, bits=bits, group=group, v2=is_v2, sym=sym)
 
 
 def _group(columns: int, scale: torch.Tensor, axis: int) -> int | None:

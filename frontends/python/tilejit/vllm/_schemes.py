@@ -152,14 +152,7 @@ def gptq(bits: int, group_size: int, is_symmetric: bool, is_ordered: bool, v2: b
         Stored("scales", None, 1, group, is_transposed=True),
         Stored("qzeros", torch.int32, _per_word(bits), group, is_transposed=True),
     )
-
-    def build(
-        qweight: torch.Tensor, scales: torch.Tensor, qzeros: torch.Tensor, *g_idx: torch.Tensor
-    ) -> Weight:
-        # Some tools write 0 for the zero points of a symmetric weight.
-        zeros = None if is_symmetric else qzeros
-        return _quantized.from_gptq(qweight, scales, zeros, *g_idx, bits=bits, group=group, v2=v2)
-
+    build = partial(_quantized.from_gptq, bits=bits, group=group, v2=v2, sym=is_symmetric)
     stored = (*tensors, G_IDX) if is_ordered else tensors
     return Scheme(f"GPTQ of {bits} bits", build, stored, has_stock_linear=bits == 4)
 

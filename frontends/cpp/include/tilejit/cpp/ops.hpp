@@ -196,9 +196,9 @@ inline std::array<Value, 2> quantize(const Arg& x) {
 inline Value linear(const Arg& x, const Arg& w, const Arg& bias = {}, const Arg& groups = {},
     const Arg& x_scale = {}, const Arg& w_scale = {}, const Arg& block = {},
     const Arg& quantize_x = {}, const Arg& mx = {}, const Arg& w_zero = {},
-    const Arg& tensor_scale = {}) {
+    const Arg& tensor_scale = {}, const Arg& x_block = {}) {
   return apply_op<1>("linear", x, w, bias, groups, x_scale, w_scale, block, quantize_x, mx,
-      w_zero, tensor_scale)[0];
+      w_zero, tensor_scale, x_block)[0];
 }
 inline Value matmul(const Arg& a, const Arg& b, const Arg& bias = {}, const Arg& groups = {},
     const Arg& x_scale = {}, const Arg& w_scale = {}) {
