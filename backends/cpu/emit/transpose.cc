@@ -57,13 +57,18 @@ void Transpose(Emitter& e, absl::FunctionRef<Value*(int)> row, int lanes,
 }
 
 // Loads place each source in its 128 bits of a vector, so no shuffle has to leave them.
-LlvmValues LoadTransposed(Emitter& e, const LlvmValues& sources) {
+LlvmValues LoadTransposed(Emitter& e, const LlvmValues& sources, Value* mask) {
   constexpr size_t kVectors = 4;
+  const auto load = [&](Value* source) {
+    if (!mask) return e.Load(ir::DType::kI32, 4, source);
+    Value* zeros = e.Zeros(ir::DType::kU8, LaneCount(mask));
+    return e.As(ir::DType::kI32,
+                e.CreateMaskedLoad(zeros->getType(), source, llvm::Align(1), mask, zeros));
+  };
   LlvmValues vectors;
   for (size_t vector = 0; vector < kVectors; ++vector) {
     LlvmValues parts;
-    for (size_t i = vector; i < sources.size(); i += kVectors)
-      parts.push_back(e.Load(ir::DType::kI32, 4, sources[i]));
+    for (size_t i = vector; i < sources.size(); i += kVectors) parts.push_back(load(sources[i]));
     vectors.push_back(e.Join(parts));
   }
   return TransposeWithinQuads(e, vectors);

@@ -10,7 +10,7 @@ void Transpose(Emitter& e, absl::FunctionRef<llvm::Value*(int)> row, int lanes,
                absl::FunctionRef<void(int, llvm::Value*)> use);
 
 // Loads four words from each of as many sources as a vector has lanes. Vector w of the result holds
-// word w of each.
-LlvmValues LoadTransposed(Emitter& e, const LlvmValues& sources);
+// word w of each. With a `mask`, only those of the 16 bytes are read, and the others are 0.
+LlvmValues LoadTransposed(Emitter& e, const LlvmValues& sources, llvm::Value* mask = nullptr);
 
 }  // namespace tilejit::cpu

@@ -10,6 +10,9 @@ namespace {
 using ir::DType;
 using llvm::Value;
 
+// So many bytes of each row's factors are transposed at a time.
+constexpr int kChunkBytes = 4 * kWordBytes;
+
 // A vector of scales, and then one of zero points if there are any.
 int64_t StagedBlockBytes(const Isa& isa, const Weights::Blocks& blocks) {
   return int64_t{isa.lanes} * kWordBytes * (blocks.zeros ? 2 : 1);
@@ -34,7 +37,6 @@ Value* FactorOfWord(Emitter& e, DType dtype, Value* words, int index) {
 // `rows` has the start of each lane's factors.
 void StageRows(Emitter& e, const Weights& weights, const Weights::Factors& factors, LlvmValues rows,
                Value* to) {
-  constexpr int kChunkBytes = 4 * kWordBytes;
   const Weights::Blocks& blocks = *weights.blocks;
   const int64_t block_bytes = StagedBlockBytes(e.isa(), blocks);
   const int bytes = ByteSize(factors.dtype), in_chunk = kChunkBytes / bytes;
@@ -49,16 +51,24 @@ void StageRows(Emitter& e, const Weights& weights, const Weights::Factors& facto
   // The next vector's factors are fetched meanwhile, front to back.
   const int lanes = e.isa().lanes;
   Value* next = e.At(rows.back(), factors.rows.pitch);
-  Value* has_chunks = e.CreateAnd(e.CreateICmpEQ(factors.step, e.Int(bytes)),
-                                  e.CreateICmpSGE(count, e.Int(in_chunk)));
+  Value* has_chunks = e.CreateICmpEQ(factors.step, e.Int(bytes));
+  // A row that is shorter than a chunk needs a mask, since nothing may follow it.
+  Value* mask = nullptr;
+  if (e.isa().Has("+avx512bw") && !e.isa().emulated) {
+    Value* bits = e.Add(e.CreateShl(e.Int(1), e.Min(e.Mul(count, bytes), e.Int(kChunkBytes))), -1);
+    mask = e.CreateBitCast(e.CreateTrunc(bits, e.getInt16Ty()),
+                           llvm::FixedVectorType::get(e.getInt1Ty(), kChunkBytes));
+  } else {
+    has_chunks = e.CreateAnd(has_chunks, e.CreateICmpSGE(count, e.Int(in_chunk)));
+  }
   e.If(has_chunks, [&] {
     e.Loop(e.Int(0), count, in_chunk, [&](Value* block) {
       for (int at = 0; at < lanes * kChunkBytes; at += kCacheLine) {
         e.Prefetch(e.At(e.At(next, block, lanes * bytes), at), /*level=*/1);
       }
       // The last chunk reaches back, to end where the rows do.
-      block = e.Min(block, e.Add(count, -in_chunk));
-      const LlvmValues words = LoadTransposed(e, addresses(block));
+      block = e.Min(block, e.CreateSub(count, e.Min(count, e.Int(in_chunk))));
+      const LlvmValues words = LoadTransposed(e, addresses(block), mask);
       for (int i = 0; i < in_chunk; ++i) {
         const int in_word = in_chunk / 4;
         e.Store(FactorOfWord(e, factors.dtype, words[i / in_word], i % in_word),
@@ -79,8 +89,9 @@ void StageRows(Emitter& e, const Weights& weights, const Weights::Factors& facto
 }  // namespace
 
 int64_t StagedBytes(const Isa& isa, const Weights::Blocks& blocks, int64_t depth) {
-  // A tile may start inside a block.
-  return (ir::CeilDiv(depth, blocks.depth) + 1) * StagedBlockBytes(isa, blocks);
+  // A tile may start inside a block, and a whole chunk is always written.
+  return std::max<int64_t>(ir::CeilDiv(depth, blocks.depth) + 1, kChunkBytes) *
+         StagedBlockBytes(isa, blocks);
 }
 
 void StageFactors(Emitter& e, Weights weights, Value* first, Value* to) {
