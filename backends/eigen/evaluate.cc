@@ -177,8 +177,7 @@ class Evaluator {
         [&](const primitive::Stored&) { return in[0]; },
         [&](const primitive::SortResult& op) {
           const ir::Node& sort = graph_.nodes[node.operands[0]];
-          const ir::Dim slots = ElementCount(graph_.nodes[sort.operands[0]].shape);
-          const ir::Dim start = sort.As<primitive::GroupBy>()->Start(op.which, slots);
+          const ir::Dim start = sort.As<primitive::GroupBy>()->Start(op.which);
           return *in[0]
                       .Slice(0, start.Evaluate(symbols_),
                              ElementCount(node.shape).Evaluate(symbols_))
@@ -217,7 +216,7 @@ class Evaluator {
           });
         },
         [&](const primitive::GroupBy& op) {
-          return fresh([&](const Tensor& out) { GroupBy(machine_, op, in[0], out); });
+          return fresh([&](const Tensor& out) { GroupBy(machine_, op, in[0], symbols_, out); });
         },
         [&](const primitive::Exchange&) { return Tensor::Allocate(node.dtype, sizes); });
   }

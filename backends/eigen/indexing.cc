@@ -103,6 +103,12 @@ std::optional<ir::IdStatus> CheckIds(Machine& machine, const ir::primitive::Chec
   int32_t* const checked = out.elements<int32_t>();
   for (int64_t position = 0, count = wide.count(); position < count; ++position) {
     const int64_t id = wide.elements<int64_t>()[position];
+    if (op.accumulates) {
+      const int64_t before = position > 0 ? checked[position - 1] : 0;
+      if (id < 0 || id > limit - before) return ir::IdStatus{position, id};
+      checked[position] = static_cast<int32_t>(before + id);
+      continue;
+    }
     const bool empty = op.allow_empty ? id == -1 || id == limit : op.keeps_last && id == -1;
     if (!empty && (id < 0 || id >= limit)) return ir::IdStatus{position, id};
     checked[position] = empty ? -1 : id;
@@ -114,12 +120,12 @@ std::optional<ir::IdStatus> CheckIds(Machine& machine, const ir::primitive::Chec
   return std::nullopt;
 }
 
-void GroupBy(Machine& machine, const ir::primitive::GroupBy& op, const Tensor& ids,
+void GroupBy(Machine& machine, const ir::primitive::GroupBy& op, const Tensor& ids, absl::Span<const int64_t> symbols,
              const Tensor& out) {
   const Tensor dense = Densify(machine, ids, DType::kI32);
   const absl::Span<const int32_t> slot_ids(dense.elements<int32_t>(), dense.count());
   const auto result = [&](ir::primitive::GroupBy::Result which) {
-    return out.elements<int32_t>() + *op.Start(which, dense.count()).constant();
+    return out.elements<int32_t>() + op.Start(which).Evaluate(symbols);
   };
   int32_t* const offsets = result(op.kOffsets);
   int32_t* const place = result(op.kPlaces);
@@ -127,12 +133,18 @@ void GroupBy(Machine& machine, const ir::primitive::GroupBy& op, const Tensor& i
   int32_t* const group = result(op.kGroups);
 
   std::fill(offsets, place, 0);
+  std::fill(place, result(op.kEnd), -1);
+  if (op.is_in_order) {
+    std::ranges::copy(slot_ids, offsets + 1);
+    for (int32_t id = 0; id < op.groups; ++id)
+      std::fill(group + offsets[id], group + offsets[id + 1], id);
+    return;
+  }
   for (int32_t id : slot_ids) {
     if (id >= 0) ++offsets[id + 1];
   }
   std::partial_sum(offsets, place, offsets);
 
-  std::fill(place, group + slot_ids.size(), -1);
   std::vector<int32_t> next_row(offsets, place);
   for (int64_t slot = 0; slot < slot_ids.size(); ++slot) {
     const int32_t id = slot_ids[slot];

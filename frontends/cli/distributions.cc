@@ -91,7 +91,9 @@ class Chooser {
     if (!input || ir::IsFloat(inputs_[*input].dtype)) return;
     const double widest =
         chosen_[*input] ? chosen_[*input]->high : ir::Highest(inputs_[*input].dtype) + 1.0;
-    chosen_[*input] = {0, std::min<double>(widest, check.limit.Evaluate({}))};
+    const int64_t limit = check.limit.Evaluate({});
+    chosen_[*input] = {
+        0, std::min<double>(widest, check.accumulates ? limit / LastSize(node) + 1 : limit)};
   }
 
   void ChooseForMatmul(const ir::Node& node) {

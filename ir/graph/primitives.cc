@@ -99,6 +99,11 @@ absl::Status BadIdError(const PrimitiveGraph& graph, NodeId check, int64_t posit
   const Node& node = graph.nodes[check];
   const auto& op = *node.As<primitive::CheckIds>();
   const int64_t limit = op.limit.Evaluate(symbols);
+  if (op.accumulates) {
+    return BadInput(graph.calls[node.call], ": the size ", id, " of group ", position,
+                    id < 0 ? " is negative" : absl::StrCat(" takes the sum past ", limit, " rows"),
+                    "; give each group's number of rows, and not where it ends");
+  }
   Shape shape;
   for (const Dim& size : node.shape) shape.emplace_back(size.Evaluate(symbols));
   Shape index(shape.size());

@@ -188,11 +188,15 @@ struct CheckIds {
   bool allow_empty;
   // For a Scatter: -1 is legal, and of equal ids all but the last become -1.
   bool keeps_last = false;
+  // They are the sizes of groups, and the result is their running sum. No size may be negative, or
+  // take that sum past `limit`.
+  bool accumulates = false;
   bool operator==(const CheckIds&) const = default;
 };
 
 // A stable counting sort of R checked ids (any shape, read in row-major order). Its results lie end
-// to end in one i32 vector, and only SortResult nodes read them.
+// to end in one i32 vector, and only SortResult nodes read them. If the rows are in order already,
+// the operand is where each group ends, and only kOffsets and kGroups are written.
 struct GroupBy {
   enum Result : uint8_t {
     kOffsets,  // [groups + 1]: where each group's rows begin, then the number of rows in use.
@@ -202,13 +206,15 @@ struct GroupBy {
     kEnd,
   };
 
-  Dim Start(Result result, const Dim& slots) const {
+  Dim Start(Result result) const {
     return result == kOffsets ? 0 : slots * (result - kPlaces) + groups + 1;
   }
 
   int64_t groups;
+  Dim slots;  // R.
   int64_t slots_per_token;
   bool has_empty_slots;  // Whose rows the epilogue of a grouped matmul must write.
+  bool is_in_order = false;
   bool operator==(const GroupBy&) const = default;
 };
 

@@ -78,8 +78,7 @@ std::optional<View> ViewOf(const PrimitiveGraph& graph, const Node& node, NodeId
     view.strides[slice->axis] = source.strides[slice->axis] * slice->step;
   } else if (const auto* result = node.As<primitive::SortResult>()) {
     const Node& sort = graph.nodes[node.operands[0]];
-    view.offset = sort.As<primitive::GroupBy>()->Start(
-        result->which, ElementCount(graph.nodes[sort.operands[0]].shape));
+    view.offset = sort.As<primitive::GroupBy>()->Start(result->which);
     view.strides = DenseStrides(node.shape);
   } else if (node.As<primitive::Reshape>()) {
     auto strides = ReshapedStrides(graph.nodes[node.operands[0]].shape, source.strides, node.shape);

@@ -160,10 +160,10 @@ void DropRepeats(LaunchBuilder& out, int ids, const Dim& count, const Dim& limit
 
 // Where a GroupBy's results begin. Its offsets begin at 0.
 struct SortedParts {
-  SortedParts(LaunchBuilder& out, const Dim& count, const primitive::GroupBy& op)
-      : places(out.Size(op.Start(op.kPlaces, count))),
-        tokens(out.Size(op.Start(op.kTokens, count))),
-        groups(out.Size(op.Start(op.kGroups, count))) {}
+  SortedParts(LaunchBuilder& out, const primitive::GroupBy& op)
+      : places(out.Size(op.Start(op.kPlaces))),
+        tokens(out.Size(op.Start(op.kTokens))),
+        groups(out.Size(op.Start(op.kGroups))) {}
 
   Index places;
   Index tokens;
@@ -175,9 +175,8 @@ void EmitSortInOneTask(LoweringContext& context, NodeId group_by) {
   const primitive::GroupBy& op = *node.As<primitive::GroupBy>();
   LaunchBuilder out(context);
   const int sorted = out.Bind(context.Stored(group_by).buffer, Access::kInOut);
-  const Dim count = ElementCount(context.node(node.operands[0]).shape);
-  const Index rows = out.Size(count);
-  const SortedParts at(out, count, op);
+  const Index rows = out.Size(op.slots);
+  const SortedParts at(out, op);
   const auto describe_row = [&](Index row, Index token, Index group) {
     out.Write(sorted, out.Add(at.tokens, row), token);
     out.Write(sorted, out.Add(at.groups, row), group);
@@ -289,7 +288,7 @@ class SortInParts {
     IdWalker ids(out, ids_, parts_);
     const int next_row = out.Bind(next_row_, Access::kInOut);
     const int sorted = out.Bind(sorted_, Access::kOut);
-    const SortedParts at(out, ElementCount(context_.node(ids_).shape), op_);
+    const SortedParts at(out, op_);
     ids.Walk([&](Index slot, Index id) {
       // Adjacent rows belong to different tasks, so each number is stored as a tile.
       const auto store = [&](Index offset, Index number) {
@@ -318,11 +317,60 @@ class SortInParts {
   const BufferRef next_row_;  // [part][b]: the row for the part's next slot in bin b.
 };
 
+// A bad size counts as 0, so a device that runs on regardless stays inside its tensors.
+void EmitSizeCheck(LoweringContext& context, NodeId check) {
+  const Node& node = context.node(check);
+  LaunchBuilder out(context);
+  IdWalker sizes(out, node.operands[0]);
+  const BufferRef statuses = StatusRecord::NewTable(context, 1);
+  StatusRecord status(out, statuses, Access::kInOut);
+  const int ends = out.Bind(context.Stored(check).buffer, Access::kInOut);
+  const Index rows = out.Size(node.As<primitive::CheckIds>()->limit);
+  status.Clear();
+  out.Write(ends, 0, 0);
+  sizes.Walk([&](Index group, Index size) {
+    const Index begin = out.Read(ends, out.Arith(kMax, {out.Add(group, -1), 0}));
+    const Index bad =
+        out.Arith(kOr, {out.Less(size, 0), out.Less(out.Arith(kSub, {rows, begin}), size)});
+    out.Write(ends, group, out.Add(begin, out.Arith(kSelect, {bad, 0, size})));
+    out.If(bad, [&] { status.KeepFirst(group, size); });
+  });
+  std::move(out).Submit("check_sizes", Plan::IdCheck{check, statuses.index});
+}
+
+// A task for each group, and one for the rows that follow the last.
+void EmitGroupsInOrder(LoweringContext& context, NodeId group_by) {
+  constexpr int64_t kTileRows = 1024;
+  const Node& node = context.node(group_by);
+  const primitive::GroupBy& op = *node.As<primitive::GroupBy>();
+  LaunchBuilder out(context);
+  const int ends = out.Bind(context.Stored(node.operands[0]).buffer, Access::kIn);
+  const int sorted = out.Bind(context.Stored(group_by).buffer, Access::kOut);
+  const Index group = out.Spread(op.groups + 1, {1}).start;
+  const Index is_used = out.Less(group, op.groups);
+  const Index before = out.Read(ends, out.Arith(kMax, {out.Add(group, -1), 0}));
+  const Index own = out.Read(ends, out.Arith(kMin, {group, op.groups - 1}));
+  const Index begin = out.Arith(kSelect, {out.Less(0, group), before, 0});
+  const auto fill = [&](Index start, const Piece& piece, Index number) {
+    out.Store({sorted, out.Add(start, piece.start), 0, 1},
+              out.Make<tile::op::Splat>(TileOver(DType::kI32, {}, piece), number));
+  };
+  fill(group, {}, begin);
+  const Index ids = SortedParts(out, op).groups, id = out.Arith(kSelect, {is_used, group, -1});
+  out.For(begin, out.Arith(kSelect, {is_used, own, out.Size(op.slots)}), kTileRows, {},
+          [&](const Piece& rows, const Values&) {
+            fill(ids, rows, id);
+            return Values{};
+          });
+  std::move(out).Submit("groups_in_order");
+}
+
 }  // namespace
 
 void EmitIdCheck(LoweringContext& context, NodeId check) {
   const Node& node = context.node(check);
   const auto& op = *node.As<primitive::CheckIds>();
+  if (op.accumulates) return EmitSizeCheck(context, check);
   const bool may_repeat = op.keeps_last && node.shape[0] != 1;
   const int64_t parts = may_repeat ? 1 : context.target().IdParts(TypicalCount(context, check));
   LaunchBuilder out(context);
@@ -356,6 +404,7 @@ void EmitIdCheck(LoweringContext& context, NodeId check) {
 
 void EmitCountingSort(LoweringContext& context, NodeId group_by) {
   const Node& node = context.node(group_by);
+  if (node.As<primitive::GroupBy>()->is_in_order) return EmitGroupsInOrder(context, group_by);
   const int64_t count = TypicalCount(context, node.operands[0]);
   const int64_t parts = context.target().IdParts(count);
   // Every part walks all the groups, so parts gain nothing if those outnumber the ids.

@@ -26,7 +26,7 @@ std::optional<std::string> Mismatch(const ParamDef& param, const Argument& argum
     case ParamKind::kTensor:
       return unless(Holds<ValueRef, Dim, double, bool>(argument), "a tensor or a number");
     case ParamKind::kGroups:
-      return unless(Holds<ValueRef>(argument), "the groups that dispatch gave");
+      return unless(Holds<ValueRef>(argument), "the groups that dispatch or grouping gave");
     case ParamKind::kInteger:
       return unless(Holds<Dim>(argument), "a whole number or a named dimension");
     case ParamKind::kNumber:

@@ -58,7 +58,7 @@ absl::Status Expansion::CheckKinds() const {
     const bool wants_groups = param.kind == ParamKind::kGroups;
     if (wants_groups != std::holds_alternative<Groups>(values_[value->index])) {
       return BadInput("'", param.name, "' must be ",
-                      wants_groups ? "the last result of dispatch" : "a tensor",
+                      wants_groups ? "the last result of dispatch, or that of grouping" : "a tensor",
                       " (usage: ", Signature(*call_.op), ")");
     }
     if (!wants_groups && !param.takes_quantized && IsQuantized(tensor(param.name).dtype)) {
@@ -76,6 +76,7 @@ std::string Expansion::Describe() const {
                    return absl::StrCat(": ", Name(tensor.dtype), ToString(tensor.shape(), names));
                  },
                  [&](const Groups& groups) {
+                   if (groups.sizes) return absl::StrCat(": ", groups.experts, " sizes");
                    return absl::StrCat(": ", groups.experts, " experts over ids",
                                        ToString(groups.place.shape(), names));
                  }};

@@ -51,6 +51,8 @@ struct Groups {
   std::optional<Routes> routes;
   RowOrder order;                     // Of the rows.
   std::vector<RowOrder> token_order;  // Of each axis of x but the last.
+  // From `grouping`, which has only these and `experts` until a matmul tells the number of rows.
+  std::optional<Expr> sizes;
 };
 
 using Value = std::variant<Tensor, Groups>;

@@ -93,6 +93,10 @@ absl::StatusOr<int64_t> SlotsPerToken(Expansion& call, const Shape& slots) {
   return k;
 }
 
+Expr ResultOf(Expr sorted, primitive::GroupBy::Result which, Shape shape) {
+  return sorted.Apply(primitive::SortResult{which}, {}, DType::kI32, std::move(shape));
+}
+
 absl::Status ExpandDispatch(Expansion& call) {
   const Tensor x = call.tensor("x");
   if (x.rank() == 0) return BadInput("'x' must be a tensor, not a number");
@@ -116,17 +120,14 @@ absl::Status ExpandDispatch(Expansion& call) {
   // Ids that a top-k chose leave no slot empty. Most of the slots that come from other ranks are,
   // the more so the more ranks there are, so their rows are left unspecified and cost nothing.
   using primitive::GroupBy;
-  const GroupBy sort{experts, std::max<int64_t>(k, 1),
-                     !routes && ids.node().As<primitive::CheckIds>()};
   const Dim rows = ElementCount(*slots);
-  const Expr sorted = ids.Apply(sort, {}, DType::kI32, {sort.Start(GroupBy::kEnd, rows)});
-  const auto result = [&](GroupBy::Result which, Shape shape) {
-    return sorted.Apply(primitive::SortResult{which}, {}, DType::kI32, std::move(shape));
-  };
+  const GroupBy sort{experts, rows, std::max<int64_t>(k, 1),
+                     !routes && ids.node().As<primitive::CheckIds>()};
+  const Expr sorted = ids.Apply(sort, {}, DType::kI32, {sort.Start(GroupBy::kEnd)});
   RowOrders& orders = call.orders();
   const RowOrder order = orders.SortedBy(call.tensor("ids").held, map, call.place());
   const auto per_row = [&](GroupBy::Result which) {
-    const Expr column = result(which, {rows, 1});
+    const Expr column = ResultOf(sorted, which, {rows, 1});
     orders.Align(column, 0, order);
     return column;
   };
@@ -151,8 +152,8 @@ absl::Status ExpandDispatch(Expansion& call) {
     }
     results.emplace_back(rows_of(call.tensor("scale"), 1));
   }
-  results.emplace_back(Groups{experts, result(GroupBy::kOffsets, {experts + 1}),
-                              result(GroupBy::kPlaces, *slots), per_row(GroupBy::kGroups),
+  results.emplace_back(Groups{experts, ResultOf(sorted, GroupBy::kOffsets, {experts + 1}),
+                              ResultOf(sorted, GroupBy::kPlaces, *slots), per_row(GroupBy::kGroups),
                               sort.has_empty_slots, routes, order, token_order});
   return call.Return(std::move(results));
 }
@@ -160,6 +161,10 @@ absl::Status ExpandDispatch(Expansion& call) {
 absl::Status ExpandCombine(Expansion& call) {
   TJ_ASSIGN_OR_RETURN(Tensor rows, call.Rows("rows"));
   Groups groups = call.groups("groups");
+  if (groups.sizes) {
+    return BadInput("grouping does not know the token of each row; sort them with dispatch, or "
+                    "combine them yourself with gather");
+  }
   const Dim count = ElementCount(groups.place.shape());
   if (rows.rank() != 2 || !call.Equal(rows.shape()[0], count)) {
     return BadInput("'rows' must have the ", call.Text(count),
@@ -208,14 +213,47 @@ absl::Status ExpandCombine(Expansion& call) {
   return call.Return(y, dtype);
 }
 
+absl::Status ExpandGrouping(Expansion& call) {
+  const Tensor sizes = call.tensor("sizes");
+  if (sizes.rank() != 1 || !IsSignedInteger(sizes.dtype)) {
+    return BadInput("'sizes' must hold one signed integer for each expert, such as i64[experts]");
+  }
+  TJ_ASSIGN_OR_RETURN(const int64_t experts, call.Static(sizes.held.width()));
+  if (experts < 1 || experts > kMaxExperts) return BadInput("experts must be 1 to ", kMaxExperts);
+  return call.Return({Groups{.experts = experts, .has_empty_slots = true, .sizes = sizes.held}});
+}
+
+Expr CheckedEnds(Expr sizes, const Dim& rows) {
+  return sizes.Apply(primitive::CheckIds{.limit = rows, .accumulates = true}, {}, DType::kI32,
+                     sizes.shape());
+}
+
 absl::Status ExpandGroupSizes(Expansion& call) {
   const Groups& groups = call.groups("groups");
-  return call.Return(
-      Slice(groups.offsets, 0, 1, groups.experts) - Slice(groups.offsets, 0, 0, groups.experts),
-      DType::kI32);
+  Expr offsets = groups.offsets;
+  if (groups.sizes) {
+    const Expr ends = CheckedEnds(*groups.sizes, Highest(DType::kI32));
+    offsets = Concat({Broadcast(ends.Number(0.0), {1}), ends}, 0);
+  }
+  return call.Return(Slice(offsets, 0, 1, groups.experts) - Slice(offsets, 0, 0, groups.experts),
+                     DType::kI32);
 }
 
 }  // namespace
+
+absl::StatusOr<Groups> GroupsOver(Expansion& call, Groups groups, const Dim& rows) {
+  if (!groups.sizes) return groups;
+  if (!call.AtLeast(Highest(DType::kI32), rows)) {
+    return BadInput("the limit is ", Highest(DType::kI32), " rows; split the call");
+  }
+  using primitive::GroupBy;
+  const GroupBy sort{groups.experts, rows, 1, groups.has_empty_slots, /*is_in_order=*/true};
+  const Expr sorted =
+      CheckedEnds(*groups.sizes, rows).Apply(sort, {}, DType::kI32, {sort.Start(GroupBy::kEnd)});
+  groups.offsets = ResultOf(sorted, GroupBy::kOffsets, {groups.experts + 1});
+  groups.expert = ResultOf(sorted, GroupBy::kGroups, {rows, 1});
+  return groups;
+}
 
 OpGroup ExpertOps() {
   using enum ParamKind;
@@ -255,6 +293,13 @@ OpGroup ExpertOps() {
            "[sharded](ranks.md): the rows are those that all ranks have for this one, and matmuls "
            "leave those of empty slots unspecified.",
            ExpandDispatch},
+          {"grouping",
+           {Required("sizes")},
+           {"groups"},
+           "The groups of rows that the caller has sorted by expert, for a matmul. `sizes` [E] "
+           "holds each expert's number of rows, as integers. Rows past their sum give 0. A "
+           "negative size is an error, and so is a sum above the matmul's rows.",
+           ExpandGrouping},
           {"combine",
            {Required("rows"), Required("groups", kGroups), Optional("weights")},
            {"y"},

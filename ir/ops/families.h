@@ -43,6 +43,9 @@ OpDef FloatFunction(absl::string_view name, absl::string_view doc) {
           }};
 }
 
+// Completes the result of `grouping` for so many rows. Other groups are returned as they are.
+absl::StatusOr<Groups> GroupsOver(Expansion& call, Groups groups, const Dim& rows);
+
 // The values in a row of a tensor that is read as a weight format, if that can be decoded.
 absl::StatusOr<int64_t> QuantizedDepth(Expansion& call, const Tensor& w);
 // A quantized tensor as f32, and any other as it is.

@@ -11,7 +11,7 @@ class MatmulExpansion {
   // `batch` is the result's shape without its last size.
   MatmulExpansion(Expansion& call, Tensor x, Tensor w, Shape batch)
       : call_(call), x_(x), w_(w), batch_(std::move(batch)) {
-    if (call.Has("groups")) groups_ = &call.groups("groups");
+    if (call.Has("groups")) groups_ = call.groups("groups");
   }
 
   absl::StatusOr<Tensor> Expand(absl::string_view other_op) {
@@ -71,8 +71,10 @@ class MatmulExpansion {
     if (!groups_) return absl::OkStatus();
     if (!call_.Equal(w_.shape()[0], groups_->experts)) {
       return BadInput("the weight holds ", call_.Text(w_.shape()[0]),
-                      " experts; pass that count to dispatch as experts=");
+                      " experts; ", groups_->sizes ? "give grouping a size for each" : "pass that count to dispatch as experts=");
     }
+    if (groups_->sizes && x_.rank() != 2) return BadInput("the left operand must have rank 2");
+    TJ_ASSIGN_OR_RETURN(groups_, GroupsOver(call_, *groups_, x_.shape()[0]));
     const Dim rows = groups_->expert.shape()[0];
     if (x_.rank() != 2 || !call_.Equal(x_.shape()[0], rows)) {
       return BadInput("the left operand must have the ", call_.Text(rows),
@@ -267,7 +269,7 @@ class MatmulExpansion {
   Tensor x_;
   Tensor w_;
   Shape batch_;
-  const Groups* groups_ = nullptr;
+  std::optional<Groups> groups_;
   std::optional<Quantization> quantization_;
   primitive::Matmul::Left left_ = primitive::Matmul::Left::kAsItIs;
   int64_t depth_ = 0;  // With a quantization.

@@ -14,7 +14,7 @@ namespace tilejit::ir {
 
 enum class ParamKind : uint8_t {
   kTensor,  // A value of the graph, or a number.
-  kGroups,  // The last result of `dispatch`.
+  kGroups,  // The last result of `dispatch`, or that of `grouping`.
   kInteger,
   kNumber,
   kFlag,

@@ -146,6 +146,27 @@ constexpr char kIdentityExperts[] = R"(
     output y = combine(linear(rows, w, groups=groups), groups, weights)
     output sizes = group_sizes(groups))";
 
+TEST_P(FaultTest, SizesOfGroupsAreChecked) {
+  constexpr char kText[] = R"(
+      input x: f32[rows, 1]
+      input sizes: i64[3]
+      weight w: f32[3, 1, 1]
+      output y = linear(x, w, groups=grouping(sizes)))";
+  const auto inputs = [](const Values& sizes) {
+    return Arrays{Literal(kF32, {4, 1}, {1, 2, 3, kNaN}), Literal(kI64, {3}, sizes),
+                  Literal(kF32, {3, 1, 1}, {10, 100, 1000})};
+  };
+  const auto gives = [&](const Values& sizes, const Values& y) {
+    return Passes(Gives(kText, inputs(sizes), {Literal(kF32, {4, 1}, y)}));
+  };
+  EXPECT_TRUE(gives({1, 0, 2}, {10, 2000, 3000, 0}));
+  EXPECT_TRUE(gives({0, 4, 0}, {100, 200, 300, kNaN}));
+  EXPECT_TRUE(gives({0, 0, 0}, {0}));
+  EXPECT_TRUE(Passes(RejectsId(kText, inputs({2, -7, 1}), -7)));
+  EXPECT_TRUE(Passes(RejectsId(kText, inputs({2, 0, 3}), 3)));
+  EXPECT_TRUE(Passes(RejectsId(kText, inputs({1, 0x1p32, 1}), int64_t{1} << 32)));
+}
+
 TEST_P(FaultTest, TokenMayNameAnExpertTwice) {
   const Array x = Literal(kF32, {4, 2}, Sequence(8));
   EXPECT_TRUE(Passes(Gives(kIdentityExperts,

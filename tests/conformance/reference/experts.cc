@@ -130,6 +130,14 @@ Results Dispatch(const Arguments& args) {
   return results;
 }
 
+Results Grouping(const Arguments& args) {
+  Groups groups{.experts = args.Get("sizes").width()};
+  for (int64_t expert = 0; const Number& size : args.Get("sizes").data) {
+    groups.expert_of_row.insert(groups.expert_of_row.end(), size.integer, expert++);
+  }
+  return Values{groups};
+}
+
 Results Combine(const Arguments& args) {
   const Groups& groups = args.Get<Groups>("groups");
   const Array* weights = args.Find("weights");
@@ -172,6 +180,7 @@ Results SumOverOneRank(const Arguments& args) { return Values{args.Get("x")}; }
 Ops ExpertOps() {
   return {{"route", Route},
           {"dispatch", Dispatch},
+          {"grouping", Grouping},
           {"combine", Combine},
           {"group_sizes", GroupSizes},
           {"allreduce", SumOverOneRank}};
