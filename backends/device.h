@@ -27,6 +27,9 @@ class DeviceStream {
 
   virtual ~DeviceStream() = default;
 
+  // Whether the host is recording its work as a graph, to run later. It must be asked before each
+  // series of work. Nothing may then be marked or waited for.
+  virtual absl::StatusOr<bool> IsCapturing() = 0;
   virtual absl::Status CopyToPinned(std::byte* to, const void* from, int64_t bytes) = 0;
   // Within the device's memory, between addresses that are multiples of 64.
   virtual absl::Status Copy(void* to, const void* from, int64_t bytes) = 0;

@@ -120,8 +120,8 @@ std::optional<ir::IdStatus> CheckIds(Machine& machine, const ir::primitive::Chec
   return std::nullopt;
 }
 
-void GroupBy(Machine& machine, const ir::primitive::GroupBy& op, const Tensor& ids, absl::Span<const int64_t> symbols,
-             const Tensor& out) {
+void GroupBy(Machine& machine, const ir::primitive::GroupBy& op, const Tensor& ids,
+             absl::Span<const int64_t> symbols, const Tensor& out) {
   const Tensor dense = Densify(machine, ids, DType::kI32);
   const absl::Span<const int32_t> slot_ids(dense.elements<int32_t>(), dense.count());
   const auto result = [&](ir::primitive::GroupBy::Result which) {

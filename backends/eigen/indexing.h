@@ -22,7 +22,7 @@ void TopK(Machine& machine, const Tensor& given, bool descending, const Tensor& 
 std::optional<ir::IdStatus> CheckIds(Machine& machine, const ir::primitive::CheckIds& op,
                                      const Tensor& ids, int64_t limit, const Tensor& out);
 
-void GroupBy(Machine& machine, const ir::primitive::GroupBy& op, const Tensor& ids, absl::Span<const int64_t> symbols,
-             const Tensor& out);
+void GroupBy(Machine& machine, const ir::primitive::GroupBy& op, const Tensor& ids,
+             absl::Span<const int64_t> symbols, const Tensor& out);
 
 }  // namespace tilejit::eigen

@@ -79,16 +79,16 @@ absl::Status DeviceCalls::Run(const BoundCall& call) {
 absl::Status DeviceCalls::Wait(void* stream) {
   absl::Status status;
   // A destroyed stream's address may come back as that of another device's.
-  for (int device = INT_MIN;;) {
+  for (std::pair<void*, int> key = {nullptr, INT_MIN};;) {
     std::shared_ptr<Queue> queue;
     {
       const std::lock_guard lock(queues_mutex_);
-      const auto next = queues_.upper_bound({stream, device});
-      if (next == queues_.end() || next->first.first != stream) return status;
-      device = next->first.second;
-      queue = next->second;
+      const auto next = queues_.upper_bound(key);
+      if (next == queues_.end()) return status;
+      std::tie(key, queue) = *next;
     }
-    status.Update(queue->Wait());
+    if (key.first == stream) status.Update(queue->Wait());
+    status.Update(queue->CheckReplays());
   }
 }
 

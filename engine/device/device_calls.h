@@ -38,6 +38,7 @@ class DeviceCalls {
   // no usable card, it does nothing.
   absl::Status ReadMaps(const BoundCall& call, MapCopies& copies, void* after = nullptr);
   absl::Status Run(const BoundCall& call);
+  // Also reports what replays have found, on whichever stream.
   absl::Status Wait(void* stream);
 
  private:

@@ -60,6 +60,10 @@ int64_t Pending::ReportBytes(const Origin& origin, absl::Span<const DeviceMap> m
 Pending::Pending(std::shared_ptr<const Origin> origin, absl::Span<const int64_t> symbols,
                  std::byte* report)
     : origin_(std::move(origin)), symbols_(symbols.begin(), symbols.end()), report_(report) {
+  Clear();
+}
+
+void Pending::Clear() const {
   constexpr ir::IdStatus kAllGood{.position = -1};
   LayOutReport(
       *origin_, [&](int, int64_t at) { std::memcpy(report_ + at, &kAllGood, sizeof(kAllGood)); },

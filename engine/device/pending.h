@@ -48,6 +48,8 @@ class Pending {
   // Until it is overwritten, the report says that all ids were good and no expert had a row.
   Pending(std::shared_ptr<const Origin> origin, absl::Span<const int64_t> symbols,
           std::byte* report);
+  // Makes the report say so again.
+  void Clear() const;
 
   // The Copy functions do nothing if there is nothing to copy.
   absl::Status CopyMaps(absl::Span<const DeviceMap> maps, DeviceStream& stream);

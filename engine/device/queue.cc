@@ -55,10 +55,57 @@ Queue::~Queue() {
 
 absl::Status Queue::Run(const BoundCall& call) {
   const std::lock_guard lock(mutex_);
-  if (Blocks(call)) TJ_RETURN_IF_ERROR(Blame(Drain(), nullptr, {}));
+  TJ_ASSIGN_OR_RETURN(const bool is_capturing, stream_->IsCapturing());
+  if (Blocks(call) && !is_capturing) TJ_RETURN_IF_ERROR(Blame(Drain(), nullptr, {}));
   Clues clues;
-  const absl::Status status = Submit(call, clues);
+  const absl::Status status = is_capturing ? Capture(call, clues) : Submit(call, clues);
   return Blame(status, &call, std::move(clues));
+}
+
+absl::StatusOr<std::byte*> Queue::WorkspaceFor(const BoundCall& call, Block& own) {
+  if (call.device_workspace != nullptr) return call.device_workspace;
+  TJ_ASSIGN_OR_RETURN(const int64_t bytes,
+                      call.execution->WorkspaceBytes(/*workers=*/1, call.operands->buffers()));
+  TJ_RETURN_IF_ERROR(Reserve(own, bytes));
+  return own.memory.get();
+}
+
+absl::Status Queue::Capture(const BoundCall& call, Clues& clues) {
+  Execution execution = *call.execution;
+  const auto is_exchange = [](const ir::Plan::Launch& step) { return step.exchange.has_value(); };
+  if (Blocks(call) || std::ranges::any_of(execution.launches(), is_exchange)) {
+    return Refused(
+        "a call that ", Blocks(call) ? "has a tensor in host memory" : "exchanges rows",
+        " needs the host at each run, so it cannot be captured; make it outside the graph");
+  }
+  const std::shared_ptr<const Origin>& origin = call.choice.variant().origin;
+  TJ_RETURN_IF_ERROR(origin->device_code().LoadOnto(*device_));
+  TJ_ASSIGN_OR_RETURN(std::byte* const workspace, WorkspaceFor(call, captured_workspace_));
+  execution.SetMemory(call.operands->buffers(), workspace);
+  DeviceMemory report;
+  if (const int64_t bytes = Pending::ReportBytes(*origin, {}); bytes > 0) {
+    TJ_ASSIGN_OR_RETURN(report, device_->AllocatePinned(bytes));
+  }
+  captured_.push_back(
+      {Pending(origin, call.choice.symbols, report.get()), report, captured_workspace_.memory});
+  has_captured_ = true;
+  TJ_RETURN_IF_ERROR(execution.SaveInputs(*stream_));
+  return LaunchAll(call, execution, captured_.back().call, clues);
+}
+
+absl::Status Queue::CheckReplays() {
+  // Another stream's wait may hold the lock for long.
+  if (!has_captured_ || !device_->CheckUsable().ok()) return absl::OkStatus();
+  const std::lock_guard lock(mutex_);
+  absl::Status status;
+  for (const Captured& captured : captured_) {
+    const absl::Status found = captured.call.CheckIds();
+    if (found.ok()) continue;
+    ++captured.call.origin().meters->failures;
+    captured.call.Clear();
+    status.Update(found);
+  }
+  return status;
 }
 
 absl::Status Queue::Submit(const BoundCall& call, Clues& clues) {
@@ -68,13 +115,7 @@ absl::Status Queue::Submit(const BoundCall& call, Clues& clues) {
   TJ_RETURN_IF_ERROR(MakeRoom(report_bytes));
 
   Execution execution = *call.execution;
-  std::byte* workspace = call.device_workspace;
-  if (workspace == nullptr) {
-    TJ_ASSIGN_OR_RETURN(const int64_t bytes,
-                        execution.WorkspaceBytes(/*workers=*/1, call.operands->buffers()));
-    TJ_RETURN_IF_ERROR(Reserve(workspace_, bytes));
-    workspace = workspace_.memory.get();
-  }
+  TJ_ASSIGN_OR_RETURN(std::byte* const workspace, WorkspaceFor(call, workspace_));
   Staging staging(*call.operands, *device_);
   TJ_RETURN_IF_ERROR(Reserve(staging_, staging.bytes()));
   TJ_RETURN_IF_ERROR(staging.Upload(staging_.memory.get()));
@@ -191,8 +232,7 @@ absl::Status Queue::Reserve(Block& block, int64_t bytes) {
   if (bytes <= block.bytes) return absl::OkStatus();
   // Growing by half keeps a rising token count from allocating at each step.
   const int64_t ample = std::max(bytes, block.bytes + block.bytes / 2);
-  const auto has_calls = [](const Batch& batch) { return !batch.calls.empty(); };
-  if (std::ranges::any_of(batches_, has_calls)) batches_[filling_].outgrown.push_back(block.memory);
+  if (HasCalls()) batches_[filling_].outgrown.push_back(block.memory);
   block = {};
   absl::StatusOr<DeviceMemory> memory = device_->Allocate(ample);
   const bool is_tight = absl::IsResourceExhausted(memory.status()) && ample > bytes;
@@ -216,7 +256,7 @@ absl::Status Queue::MakeRoom(int64_t report_bytes) {
 }
 
 absl::Status Queue::Drain() {
-  if (!batches_[0].calls.empty() || !batches_[1].calls.empty()) TJ_RETURN_IF_ERROR(stream_->Wait());
+  if (HasCalls()) TJ_RETURN_IF_ERROR(stream_->Wait());
   Retire(batches_[1 - filling_]);
   Retire(batches_[filling_]);
   return absl::OkStatus();
@@ -241,6 +281,9 @@ absl::Status Queue::Wait() {
   // A child of fork() is refused, and may find the lock taken.
   if (absl::Status usable = device_->CheckUsable(); absl::IsUnimplemented(usable)) return usable;
   const std::lock_guard lock(mutex_);
+  if (HasCalls() && stream_->IsCapturing().value_or(false)) {
+    return BadInput("a wait would spoil the capture of this stream; wait before it or after");
+  }
   TJ_RETURN_IF_ERROR(Blame(Drain(), nullptr, {}));
   TJ_RETURN_IF_ERROR(device_->CheckUsable());
   return std::exchange(unreported_, absl::OkStatus());
@@ -253,7 +296,7 @@ absl::Status Queue::WaitForStream() {
 
 bool Queue::IsIdle() {
   const std::unique_lock lock(mutex_, std::try_to_lock);
-  return lock && batches_[0].calls.empty() && batches_[1].calls.empty() && unreported_.ok();
+  return lock && !HasCalls() && !has_captured_ && unreported_.ok();
 }
 
 absl::Status Queue::Blame(const absl::Status& cause, const BoundCall* call, Clues clues) {

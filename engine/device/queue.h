@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -36,6 +37,8 @@ class Queue {
   absl::Status Wait();
   // Waits for all that is on the stream, the host's work included. Bad ids are left for Wait.
   absl::Status WaitForStream();
+  // The first bad id that the latest replay of a captured call has met, once only.
+  absl::Status CheckReplays();
   bool IsIdle();
 
  private:
@@ -52,6 +55,13 @@ class Queue {
     std::vector<DeviceMemory> outgrown;  // Workspaces that its calls may be using.
   };
 
+  // A call in a graph of the host's, which may be replayed for as long as the engine lives.
+  struct Captured {
+    Pending call;
+    DeviceMemory report;
+    DeviceMemory workspace;
+  };
+
   // What is known of a call's failure.
   struct Clues {
     std::optional<int> launch;
@@ -62,6 +72,8 @@ class Queue {
       : device_(std::move(device)), lent_(lent), runtime_(runtime) {}
 
   absl::Status Submit(const BoundCall& call, Clues& clues);
+  absl::Status Capture(const BoundCall& call, Clues& clues);
+  absl::StatusOr<std::byte*> WorkspaceFor(const BoundCall& call, Block& own);
   absl::Status LaunchAll(const BoundCall& call, const Execution& execution, Pending& pending,
                          Clues& clues);
   // With no `call`, the cause is among those that were enqueued.
@@ -75,16 +87,20 @@ class Queue {
   absl::Status Reserve(Block& block, int64_t bytes);
   absl::Status MakeRoom(int64_t report_bytes);
   absl::Status Drain();
+  bool HasCalls() const { return !batches_[0].calls.empty() || !batches_[1].calls.empty(); }
   void Retire(Batch& batch);
   bool Blocks(const BoundCall& call) const { return !lent_ || call.operands->any_on_host(); }
 
   const std::shared_ptr<Accelerator> device_;
   const bool lent_;
   Runtime& runtime_;
+  std::atomic<bool> has_captured_ = false;
 
   std::mutex mutex_;  // Guards the members below.
   Block workspace_;
   Block staging_;
+  Block captured_workspace_;  // Apart, since a replay may run on another stream.
+  std::vector<Captured> captured_;
   std::array<Batch, DeviceStream::kMarks> batches_;
   int filling_ = 0;
   absl::Status unreported_;

@@ -117,9 +117,9 @@ absl::Status CheckPackings(const PrimitiveGraph& graph, const Target& target) {
   for (const Node& node : graph.nodes) {
     const auto* matmul = node.As<primitive::Matmul>();
     if (!matmul || !matmul->packing) continue;
-    const Packing readable =
-        target.PackingFor(graph.nodes[node.operands[0]].dtype, WeightType(graph, node));
-    if (matmul->packing == readable) continue;
+    const DType left = graph.nodes[node.operands[0]].dtype, right = WeightType(graph, node);
+    if (target.Reads(matmul->packing, left, right)) continue;
+    const Packing readable = target.PackingFor(left, right);
     return Refused(graph.calls[node.call], ": its weight is packed as ", matmul->packing.ToString(),
                    ", which this ", target.name(), " target cannot read; ",
                    readable ? "pack it again, as " + readable.ToString() : "unpack it");

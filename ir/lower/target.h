@@ -121,8 +121,11 @@ class Target {
   virtual AttentionSchedule ScheduleAttention(const AttentionProblem& /*problem*/) const {
     return {};
   }
-  // The one packing of a weight that it can read beside this left operand, if there is any.
+  // The best packing of a weight beside this left operand, if it can read any.
   virtual Packing PackingFor(DType /*left*/, DType /*right*/) const { return {}; }
+  virtual bool Reads(Packing packing, DType left, DType right) const {
+    return packing == PackingFor(left, right);
+  }
   // How many tasks share the checking or the sorting of this many ids.
   virtual int64_t IdParts(int64_t /*ids*/) const { return 1; }
 };

@@ -57,9 +57,10 @@ absl::Status Expansion::CheckKinds() const {
     const ParamDef& param = call_.op->params[i];
     const bool wants_groups = param.kind == ParamKind::kGroups;
     if (wants_groups != std::holds_alternative<Groups>(values_[value->index])) {
-      return BadInput("'", param.name, "' must be ",
-                      wants_groups ? "the last result of dispatch, or that of grouping" : "a tensor",
-                      " (usage: ", Signature(*call_.op), ")");
+      return BadInput(
+          "'", param.name, "' must be ",
+          wants_groups ? "the last result of dispatch, or that of grouping" : "a tensor",
+          " (usage: ", Signature(*call_.op), ")");
     }
     if (!wants_groups && !param.takes_quantized && IsQuantized(tensor(param.name).dtype)) {
       return BadInput("'", param.name, "' cannot have a quantized type; cast(", param.name,

@@ -162,8 +162,9 @@ absl::Status ExpandCombine(Expansion& call) {
   TJ_ASSIGN_OR_RETURN(Tensor rows, call.Rows("rows"));
   Groups groups = call.groups("groups");
   if (groups.sizes) {
-    return BadInput("grouping does not know the token of each row; sort them with dispatch, or "
-                    "combine them yourself with gather");
+    return BadInput(
+        "grouping does not know the token of each row; sort them with dispatch, or "
+        "combine them yourself with gather");
   }
   const Dim count = ElementCount(groups.place.shape());
   if (rows.rank() != 2 || !call.Equal(rows.shape()[0], count)) {

@@ -70,8 +70,9 @@ class MatmulExpansion {
     }
     if (!groups_) return absl::OkStatus();
     if (!call_.Equal(w_.shape()[0], groups_->experts)) {
-      return BadInput("the weight holds ", call_.Text(w_.shape()[0]),
-                      " experts; ", groups_->sizes ? "give grouping a size for each" : "pass that count to dispatch as experts=");
+      return BadInput("the weight holds ", call_.Text(w_.shape()[0]), " experts; ",
+                      groups_->sizes ? "give grouping a size for each"
+                                     : "pass that count to dispatch as experts=");
     }
     if (groups_->sizes && x_.rank() != 2) return BadInput("the left operand must have rank 2");
     TJ_ASSIGN_OR_RETURN(groups_, GroupsOver(call_, *groups_, x_.shape()[0]));

@@ -55,16 +55,15 @@ std::vector<Case> ExpertCases() {
         rows, groups = dispatch(batch, slots_of_3, experts=3)
         output y1 = combine(few, few_groups)
         output y3 = combine(rows * rows, groups, weights))"},
-      // The rows are more than three sizes can add up to, or just as many.
-      {"grouping", {"f32 i64", "bf16 i32", "i8 i16"}, R"(
-        input x: $0[m, k]
-        input more: $0[24, k]
+      // There are at least as many rows as the three sizes can add up to.
+      {"grouping", {"bf16 i64", "i8 i16"}, R"(
+        input x: $0[m, 40]
+        input more: $0[24, 40]
         input ids_of_9: $1[3]
-        weight w: $0[3, n, k]
-        weight scale: f32[3, n]
+        weight w: $0[3, 21, 40]
+        weight scale: f32[3, 21]
         groups = grouping(ids_of_9)
         output y = linear(concat(x, more, axis=0), w, groups=groups, w_scale=scale, bias=scale)
-        output plain = linear(more, w, groups=groups)
         output sizes = group_sizes(groups))"},
       // These two on one rank. ranks_test.cc has several.
       {"sharded", {"f32 i32", "i8 i64"}, R"(

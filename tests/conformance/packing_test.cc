@@ -76,13 +76,33 @@ TEST_P(PackingTest, ExpertsOnPackedWeights) {
   EXPECT_TRUE(Passes(CheckPacked(target(), kPackedExperts, {}, {40}, Layout::kDense)));
 }
 
+// FRACTAL_NZ stores a matrix [R, C] as [C / block, R, block]. The weight is [K, N] or [N, K] in it.
+TEST_P(PackingTest, AscendReadsFractalNz) {
+  if (target().options.target == engine::Target::kCpu) GTEST_SKIP();
+  constexpr char kText[] = R"(
+    input x: $0[21, 4128]
+    input ids_of_11: i64[2]
+    weight packed: $0[2, 160, 4128]
+    output y = linear(x, packed, groups=grouping(ids_of_11)))";
+  const std::pair<const char*, ir::Packing> cases[] = {
+      {"i8", {32, 1}}, {"bf16", {16, 1}}, {"i8", {160, 32}}};
+  for (int i : target().Share(std::size(cases), target().name.size())) {
+    const std::string text = absl::StrReplaceAll(kText, {{"$0", cases[i].first}});
+    ASSERT_OK_AND_ASSIGN(Subject subject, Subject::Make(target().options, text));
+    Random random(i);
+    Sharpness sharpness;
+    EXPECT_OK(CheckWithPacking(subject, {}, RandomInputs(subject.graph(), {}, random),
+                               {.packing = cases[i].second}, sharpness));
+  }
+}
+
 TEST_P(PackingTest, OnlyTheFallbackReadsAnotherMachinesPacking) {
   const std::string text = absl::StrReplaceAll(kPackedLinear, {{"$0", "f32"}, {"$1", "f32"}});
   ASSERT_OK_AND_ASSIGN(Subject subject, Subject::Make(target().options, text));
   Random random(1);
   const Arrays inputs =
       RandomInputs(subject.graph(), {{"tokens", 2}, {"n", 128}, {"k", 32}}, random);
-  const absl::Status status = RunPacked(subject, inputs, {.foreign = true}).status();
+  const absl::Status status = RunPacked(subject, inputs, {.packing = {8, 8}}).status();
   if (target().options.target == engine::Target::kEigen) {
     EXPECT_OK(status);
   } else {

@@ -98,6 +98,7 @@ absl::StatusOr<Acl> Acl::Load(const Settings& settings) {
   TJ_FIND(aclrtIpcMemClose);
   TJ_RETURN_IF_ERROR(library.CheckComplete());
   TJ_FIND(aclsysGetVersionStr);
+  TJ_FIND(aclmdlRICaptureGetInfo);
   TJ_FIND(aclrtBinarySetExceptionCallback);
 #undef TJ_FIND
   return acl;

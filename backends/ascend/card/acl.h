@@ -109,6 +109,9 @@ struct Acl {
   int (*aclrtRecordEvent)(void* event, void* stream);
   int (*aclrtSynchronizeEventWithTimeout)(void* event, int32_t ms);
 
+  // Null in earlier releases. The state is 0 unless the stream is being captured.
+  int (*aclmdlRICaptureGetInfo)(void* stream, int32_t* state, void** graph);
+
   int (*aclrtBinaryLoadFromData)(const void* data, size_t bytes, const Options*, void** binary);
   int (*aclrtBinaryUnLoad)(void* binary);
   int (*aclrtBinaryGetFunction)(void* binary, const char* name, void** function);

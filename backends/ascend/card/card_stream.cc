@@ -59,6 +59,16 @@ void CardStream::SetStuck(bool stuck) {
   stuck_ = stuck;
 }
 
+absl::StatusOr<bool> CardStream::IsCapturing() {
+  int32_t state = 0;
+  void* graph = nullptr;
+  if (lent_ && acl_.aclmdlRICaptureGetInfo != nullptr && card_->CheckUsable().ok()) {
+    TJ_RETURN_IF_ERROR(
+        Call("aclmdlRICaptureGetInfo", acl_.aclmdlRICaptureGetInfo, handle_, &state, &graph));
+  }
+  return capturing_ = state != 0;
+}
+
 absl::Status CardStream::CopyToPinned(std::byte* to, const void* from, int64_t bytes) {
   return Call("aclrtMemcpyAsync", acl_.aclrtMemcpyAsync, to, bytes, from, bytes, Acl::kDeviceToHost,
               handle_);
@@ -67,7 +77,7 @@ absl::Status CardStream::CopyToPinned(std::byte* to, const void* from, int64_t b
 absl::Status CardStream::Copy(void* to, const void* from, int64_t bytes) {
   TJ_RETURN_IF_ERROR(Call("aclrtMemcpyAsync", acl_.aclrtMemcpyAsync, to, bytes, from, bytes,
                           Acl::kDeviceToDevice, handle_));
-  unmarked_ = true;
+  unmarked_ |= !capturing_;
   return absl::OkStatus();
 }
 
@@ -138,7 +148,7 @@ absl::Status CardStream::Launch(void* function, int blocks, bool all_at_once,
       Call("aclrtLaunchKernelWithHostArgs", acl_.aclrtLaunchKernelWithHostArgs, function, blocks,
            handle_, &options, arguments.data(), arguments.size() * sizeof(uint64_t),
            placeholders.empty() ? nullptr : placeholders.data(), placeholders.size()));
-  unmarked_ = true;
+  unmarked_ |= !capturing_;
   return absl::OkStatus();
 }
 

@@ -24,6 +24,7 @@ class CardStream final : public DeviceStream {
   static absl::StatusOr<std::unique_ptr<CardStream>> Open(std::shared_ptr<Card> card, void* lent);
   ~CardStream() override;
 
+  absl::StatusOr<bool> IsCapturing() override;
   absl::Status CopyToPinned(std::byte* to, const void* from, int64_t bytes) override;
   absl::Status Copy(void* to, const void* from, int64_t bytes) override;
   absl::Status Mark(int mark) override;
@@ -62,6 +63,7 @@ class CardStream final : public DeviceStream {
   std::array<void*, kMarks> events_{};
   std::array<bool, kMarks> awaited_{};  // Marked, and not yet seen to have been passed.
   bool unmarked_ = false;               // A kernel may be running that no mark follows.
+  bool capturing_ = false;              // So what is enqueued does not run.
   bool stuck_ = false;
   std::vector<std::shared_ptr<Windows>> watched_;
 };

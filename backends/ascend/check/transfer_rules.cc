@@ -57,14 +57,17 @@ void CheckStride(Scope& scope, const PlacedTile& tile, const GlobalView& view) {
 void CheckFractals(Scope& scope, const PlacedTile& tile, const GlobalView& view) {
   scope.Require(ValuesIn(tile->type) == 1, "no fractals of ", Name(tile->type),
                 " are loaded; load it as dn");
-  const Value width = scope.Evaluate(view.stride);
+  const Value lines = scope.Evaluate(view.stride);
   const auto [rows, cols] = tile.Fractal();
   scope.Require(scope.Multiple(tile.valid.rows, rows) && scope.Multiple(tile.valid.cols, cols),
                 "fractals of [", rows, ", ", cols, "] are loaded whole; round the valid shape up");
-  scope.Require(scope.Multiple(width, cols) && scope.AtMost(tile.valid.cols, width) &&
-                    scope.AtMost(width, kMaxExtent),
-                "the matrix may have ", scope.Text(width), " columns; give it a multiple of ", cols,
-                " from the tile's up to ", kMaxExtent);
+  // The instruction holds the gap between strips in 16 bits.
+  constexpr int64_t kMostLines = 65535;
+  const bool by_rows = view.layout == Layout::kNZ;
+  scope.Require(scope.Multiple(lines, kFractal) && scope.AtMost(lines, kMostLines) &&
+                    scope.AtMost(by_rows ? tile.valid.rows : tile.valid.cols, lines),
+                "the matrix may have ", scope.Text(lines), by_rows ? " rows" : " columns",
+                "; give it a multiple of ", kFractal, " from the tile's up to ", kMostLines);
 }
 
 void RequireFewRows(Scope& scope, const PlacedTile& tile) {
@@ -76,7 +79,7 @@ void RequireFewRows(Scope& scope, const PlacedTile& tile) {
 void CheckLoad(Scope& scope, Op op, const PlacedTile& tile, const GlobalView& view, Step& step) {
   if (!RequirePath(scope, op, EndOf(view), view.type, EndOf(tile), tile->type)) return;
   scope.TouchGlobal(step, view, /*writes=*/false);
-  (view.layout == Layout::kZN ? CheckFractals : CheckStride)(scope, tile, view);
+  (view.is_fractal() ? CheckFractals : CheckStride)(scope, tile, view);
   if (tile->space == Space::kUb) {
     RequireFewRows(scope, tile);
     return scope.Touch(step, tile, tile.valid, /*writes=*/true);

@@ -38,22 +38,25 @@ bool Cube::IsCompact(ir::tile::Value accumulator, Reader reader) {
   return compact.value_or(false);
 }
 
-// A panel of blocks that are as deep as a fractal is a ZN matrix.
+// A panel of blocks that are as deep as a fractal is a ZN matrix. Panels that are as wide as one,
+// and have no depth, are an NZ matrix together.
 void Cube::LoadPacked(const op::Load& load) {
   const Window from = scope_.WindowOf(load.from, load.result);
   const Extent extent = scope_.ExtentOf(load.result);
-  const Expr width = from.row_stride;
-  if (scope_[load.packed->rows] != kBlockBytes / ByteSize(from.type) ||
-      scope_[load.packed->cols] != extent.cols) {
-    return scope_.Fail(Refused("the cube loads one panel of blocks that are ", kBlockBytes,
-                               " bytes deep; pack the weight so, or not at all"));
+  const int64_t block = kBlockBytes / ByteSize(from.type);
+  const Expr depth = scope_[load.packed->rows], width = scope_[load.packed->cols];
+  const bool in_strips = depth == 1 && width == block;
+  if (in_strips ? from.col_stride.constant().value_or(1) % kFractal != 0
+                : depth != block || width != extent.cols) {
+    return scope_.Fail(Refused("the cube loads whole fractals of ", kFractal, " by ", kBlockBytes,
+                               " bytes; pack the weight so, or not at all"));
   }
+  GlobalView view = from.From(0, 0);
+  view.stride = in_strips ? from.col_stride : from.row_stride;
+  view.layout = in_strips ? Layout::kNZ : Layout::kZN;
   const TileId tile =
       out_.Declare({scope_.NameOf(load), Space::kL1, from.type, extent.rows, extent.cols,
-                    Layout::kZN, extent.valid_rows, extent.valid_cols});
-  GlobalView view = from.From(0, 0);
-  view.stride = width;
-  view.layout = Layout::kZN;
+                    view.layout, extent.valid_rows, extent.valid_cols});
   out_.Emit(Op::kLoad, {tile, view});
   held_[load.result] = {tile};
 }

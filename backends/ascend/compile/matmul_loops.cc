@@ -39,13 +39,14 @@ void EmitMatmulLoops(Chip chip, const Options& options, ir::MatmulKernel& kernel
   using ir::tile::Layout;
   const ir::MatmulProblem problem = kernel.Problem();
   const CubeTiling tiling = ChooseMatmulTiles(chip, problem, options);
+  const bool by_columns = problem.depth_contiguous && problem.packing.depth != 1;
   const ir::MatmulTiles tiles{.rows = tiling.rows,
                               .cols = tiling.resident ? tiling.resident->cols : tiling.cols,
                               .granule = tiling.granule,
                               .left = chip == Chip::kA2A3 ? Layout::kZz : Layout::kNz,
                               .acc = Layout::kNz,
                               .left_stage = Layout::kNz,
-                              .right_stage = problem.depth_contiguous ? Layout::kZn : Layout::kNz};
+                              .right_stage = by_columns ? Layout::kZn : Layout::kNz};
   kernel.ForEachTask(tiles, [&](const ir::tile::Piece& cols) {
     tiling.resident ? EmitResident(tiling, tiles, cols, kernel)
                     : kernel.EmitBlock(cols, tiling.depth, Layout::kZn);

@@ -38,7 +38,8 @@ class TileChooser {
         depth_(std::max<int64_t>(problem.depth / ir::BlockValues(problem.left), 1)) {}
 
   CubeTiling Run() {
-    const int64_t panel = problem_.packing.rows;
+    // One load takes many panels that have no depth, since they are the strips of an NZ matrix.
+    const int64_t panel = problem_.packing.depth == 1 ? 0 : problem_.packing.rows;
     const int64_t least_rows = problem_.groups > 1 ? kMinGroupRows : granule_;
     for (int64_t rows = least_rows; rows <= kMaxSide; rows += granule_) {
       for (int64_t cols = granule_; cols <= kMaxSide; cols += granule_) {

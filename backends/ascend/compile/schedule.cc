@@ -74,6 +74,13 @@ ir::Packing Scheduler::PackingFor(ir::DType left, ir::DType right) const {
   return {kPanel, static_cast<uint16_t>(kBlockBytes / ir::ByteSize(right))};
 }
 
+// FRACTAL_NZ of [N, K] is one panel of all the rows, and that of [K, N] is panels of one block.
+bool Scheduler::Reads(ir::Packing packing, ir::DType left, ir::DType right) const {
+  const int64_t block = PackingFor(left, right).depth;
+  return block != 0 && (packing.depth == 1 ? packing.rows == block
+                                           : packing.depth == block && packing.rows % 32 == 0);
+}
+
 int64_t Scheduler::IdParts(int64_t ids) const {
   return ids < kMinIdsToShare ? 1 : std::min(ids / kMinIdsPerPart, VectorCores());
 }

@@ -19,6 +19,7 @@ class Scheduler final : public ir::Target {
   ir::RowSchedule Schedule(const ir::RowProblem& problem) const override;
   void EmitMatmul(ir::MatmulKernel& kernel) const override;
   ir::Packing PackingFor(ir::DType left, ir::DType right) const override;
+  bool Reads(ir::Packing packing, ir::DType left, ir::DType right) const override;
   int64_t IdParts(int64_t ids) const override;
 
   // Halves the tiles of a row-wise kernel that has been scheduled, unless they are the smallest.

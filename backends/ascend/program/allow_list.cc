@@ -141,6 +141,7 @@ constexpr PathRule kPathRules[] = {
     {kBoth, Of(kLoad), kGlobalRows, kL1NZ, Pipe::kMte2},
     {kBoth, Of(kLoad), kGlobalColumns, kL1ZN, Pipe::kMte2},
     {kBoth, Of(kLoad), {std::nullopt, Layout::kZN}, kL1ZN, Pipe::kMte2},
+    {kBoth, Of(kLoad), {std::nullopt, Layout::kNZ}, kL1NZ, Pipe::kMte2},
     {kA5, Of(kLoad), kGlobalRows, kL1ZZ, Pipe::kMte2},
     {kA5, Of(kLoad), kGlobalColumns, kL1NN, Pipe::kMte2},
     {kBoth, Of(kStore, kPut), kUbRows, kGlobalRows, Pipe::kMte3},

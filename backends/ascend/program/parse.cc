@@ -207,8 +207,9 @@ class KernelParser {
     GlobalView view = ParseViewStart(",");
     view.stride = ParseExpr();
     in_.Expect(")");
-    if (in_.TakeIf("dn")) view.layout = Layout::kDN;
-    if (view.layout == Layout::kND && in_.TakeIf("zn")) view.layout = Layout::kZN;
+    for (Layout layout : {Layout::kDN, Layout::kZN, Layout::kNZ}) {
+      if (view.layout == Layout::kND && in_.TakeIf(Name(layout))) view.layout = layout;
+    }
     return view;
   }
 

@@ -47,10 +47,12 @@ struct GlobalView {
   int buffer = 0;
   std::optional<Expr> slice;  // Exactly if the buffer is sliced.
   Expr offset;
-  // Between rows, or between columns if kDN. If kZN, the columns of the whole matrix. A scalar
-  // access has none.
+  // Between rows, or between columns if kDN. If kZN, the columns of the whole matrix, and if kNZ
+  // its rows. A scalar access has none.
   Expr stride;
   Layout layout = Layout::kND;
+
+  bool is_fractal() const { return layout == Layout::kNZ || layout == Layout::kZN; }
 };
 
 using Operand = std::variant<TileId, GlobalView, Expr, float, Comparison, Rounding, Saturation>;

@@ -362,16 +362,19 @@ class BodyPrinter {
     const auto& view = std::get<GlobalView>(load.operands[1]);
     const int64_t block = kBlockBytes / ByteSize(tile.type);
     Tile turned = tile;
-    turned.name = StrCat("turned", ++windows_);
-    turned.layout = Layout::kNZ;
-    std::swap(turned.rows, turned.cols);
-    std::swap(turned.valid_rows, turned.valid_cols);
-    Declare(turned);
+    ++windows_;
+    if (view.layout == Layout::kZN) {
+      turned.name = StrCat("turned", windows_);
+      turned.layout = Layout::kNZ;
+      std::swap(turned.rows, turned.cols);
+      std::swap(turned.valid_rows, turned.valid_cols);
+      Declare(turned);
+    }
     const std::string strip = Text(view.stride * block);
     Line("GlobalTensor<", TypeName(view.type), ", Shape<1, -1, -1, 16, ", block,
          ">, Stride<1, -1, ", kFractal * block, ", ", block, ", 1>, Layout::NZ> window", windows_,
-         "(", Pointer(view), ", {", Text(tile.valid_rows / block), ", ",
-         Text(tile.valid_cols / kFractal), "}, {", strip, "});");
+         "(", Pointer(view), ", {", Text(turned.valid_cols / block), ", ",
+         Text(turned.valid_rows / kFractal), "}, {", strip, "});");
     Line("TLOAD(", turned.name, ", window", windows_, ");");
   }
 
@@ -387,8 +390,7 @@ class BodyPrinter {
 
   void Print(const Instruction& instruction) {
     if (Info(instruction.op).form == Form::kHandover) return PrintHandover(instruction);
-    if (instruction.op == Op::kLoad &&
-        std::get<GlobalView>(instruction.operands[1]).layout == Layout::kZN) {
+    if (instruction.op == Op::kLoad && std::get<GlobalView>(instruction.operands[1]).is_fractal()) {
       return PrintFractalLoad(instruction);
     }
     std::vector<std::string> arguments;

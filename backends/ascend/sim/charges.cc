@@ -23,10 +23,10 @@ absl::Status ChargeTransfer(CoreState& core, Route route, const GlobalView& view
                   grid.Length(shape) * grid.element_bytes(),
                   Info(op).form == Form::kStore,
                   op == Op::kStoreAdd};
-  if (view.layout == Layout::kZN) {
+  if (view.is_fractal()) {
     traffic.stride = grid.Address(0, grid.chunk()) - offset;
-    traffic.lines = CeilDiv(shape.rows, grid.chunk());
-    traffic.length = shape.cols * kBlockBytes;
+    traffic.lines = CeilDiv(grid.Length(shape), grid.chunk());
+    traffic.length = grid.Lines(shape) * kBlockBytes;
   }
   const int64_t bytes = traffic.lines * RoundUp(traffic.length, kBlockBytes);
   core.timeline().Transfer(core.pipe(), core.line(), CopyCost(core.chip(), route, bytes), traffic);

@@ -42,10 +42,11 @@ absl::StatusOr<Surface> GlobalMemory::Locate(const GlobalPlace& place, Shape sha
     data = static_cast<void* const*>(data)[place.slice];
   }
   // A line of a fractal matrix is a strip of its blocks.
-  const int64_t block = view.layout == Layout::kZN ? kBlockBytes / ByteSize(view.type) : 1;
-  const auto [lines, length] = view.layout == Layout::kDN
+  const int64_t block = view.is_fractal() ? kBlockBytes / ByteSize(view.type) : 1;
+  const auto [across, along] = view.layout == Layout::kDN || view.layout == Layout::kNZ
                                    ? Shape{shape.cols, shape.rows}
-                                   : Shape{CeilDiv(shape.rows, block), shape.cols * block};
+                                   : shape;
+  const int64_t lines = CeilDiv(across, block), length = along * block;
   const int64_t stride = lines > 1 || block > 1 ? place.stride : 0;
   const int64_t elements = buffer.bytes / ByteSize(view.type);
   if (place.offset < 0 || stride < 0 ||

@@ -20,11 +20,12 @@ absl::Status CheckStride(CoreState& core, const LiveTile& tile, const GlobalView
   const Grid grid = tile.grid();
   if (grid.Lines(tile.valid) == 1) return absl::OkStatus();
   const int64_t stride = core.Evaluate(view.stride);
-  if (view.layout == Layout::kZN) {
+  if (view.is_fractal()) {
     const Shape unit = tile.unit();
     const bool whole = tile.valid.rows % unit.rows == 0 && tile.valid.cols % unit.cols == 0;
-    if (whole && stride % unit.cols == 0 && stride >= tile.valid.cols) return absl::OkStatus();
-    return Fault("the tile is not whole fractals of a matrix of ", stride, " columns");
+    if (whole && stride % kFractal == 0 && stride >= grid.Lines(tile.valid))
+      return absl::OkStatus();
+    return Fault("the tile is not whole fractals of a matrix of ", stride, " lines");
   }
   const int64_t least = tile.type->space == Space::kUb ? grid.Length(tile.valid) : 0;
   const int64_t most = MaxStride(core.chip(), tile.type->space, view.type);

@@ -249,7 +249,7 @@ class ProbeWriter {
     const Type sum = ascend::AccumulatorType(type);
     for (Op copy : {Op::kExtract, Op::kMove}) {
       if (!Allows(chip_, copy, type)) continue;
-      for (absl::string_view order : {"nd", "dn", "zn"})
+      for (absl::string_view order : {"nd", "dn", "zn", "nz"})
         WriteMatmul(type, copy, order, Op::kStore, sum);
       if (ByteSize(type) == 2) WriteMatmul(type, copy, "nd", copy, type);
     }
@@ -275,11 +275,13 @@ class ProbeWriter {
     const std::string b = copied(Declare(type, kCols, kCols, "zn", "right"), b1, type);
     const std::string c = Declare(sum, kRows, kCols, "nz", "acc");
     const int64_t block = ascend::kBlockBytes / ByteSize(type);
-    const std::string right = order == "nd" ? "b"
-                              : order == "dn"
-                                  ? "transpose(b)"
-                                  : StrCat("reshape(transpose(reshape(b, [", kCols / block, ", ",
-                                           kCols, ", ", block, "])), [", kCols, ", ", kCols, "])");
+    const bool is_fractal = order == "zn" || order == "nz";
+    const std::string strips =
+        StrCat("reshape(b, [", kCols / block, ", ", kCols, ", ", block, "])");
+    const std::string lines = is_fractal ? StrCat("reshape(transpose(", strips, ", [1, 0, 2]), [",
+                                                  kCols, ", ", kCols, "])")
+                                         : "b";
+    const std::string right = order[0] == 'n' ? lines : StrCat("transpose(", lines, ")");
     const std::string matmul = StrCat("matmul(a, ", right, ")");
 
     Say(Op::kMatmul, type, {c, a, b});
@@ -346,7 +348,7 @@ class ProbeWriter {
   // `order` is that in memory.
   std::string Load(Operand input, absl::string_view order = "nd", absl::string_view space = "ub") {
     input.offset = Reserve(input.bytes());
-    const absl::string_view layout = space == "ub" ? order : order == "nd" ? "nz" : "zn";
+    const absl::string_view layout = space == "ub" ? order : order[0] == 'n' ? "nz" : "zn";
     const std::string tile = Declare(input.type, input.shape[0], ColumnsOf(input), layout, space);
     Say(Op::kLoad, input.type, {tile, View(input, "source", order)});
     probe_.inputs.push_back(std::move(input));

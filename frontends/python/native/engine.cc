@@ -2,6 +2,8 @@
 
 #include <pthread.h>
 
+#include <bit>
+
 namespace tilejit::python {
 namespace {
 
@@ -97,6 +99,12 @@ void BindEngine(nb::module_& module) {
       .def("set_on_miss",
            [](Engine& engine, int64_t on_miss) {
              Check(tilejit_engine_set_on_miss(engine.handle.get(), on_miss));
+           })
+      .def("wait",
+           [](Engine& engine, uintptr_t stream) {
+             const tilejit_context context{.struct_size = sizeof(context),
+                                           .stream = std::bit_cast<void*>(stream)};
+             engine.log->Run([&] { return tilejit_engine_wait(engine.handle.get(), &context); });
            })
       .def("warm", &Warm)
       .def("recorded", &ReadText<tilejit_engine_recorded>)

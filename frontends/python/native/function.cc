@@ -1,5 +1,6 @@
 #include <nanobind/stl/vector.h>
 
+#include <bit>
 #include <memory>
 #include <optional>
 #include <string>
@@ -56,12 +57,14 @@ class Function {
 
   // `allocate` is given what Infer would give, and returns the outputs. A capsule can be read only
   // once, so inferring and calling cannot be two steps.
-  void Call(const nb::list& inputs, const nb::callable& allocate, const OpenMp* openmp,
-            int threads) const {
+  void Call(const nb::list& inputs, const nb::callable& allocate, const OpenMp* openmp, int threads,
+            uintptr_t stream) const {
     const Tensors in = Inputs(inputs);
     const Tensors out(nb::cast<nb::list>(allocate(Types(in))), outputs_, /*writable=*/true);
-    RunOn(openmp, threads,
-          [&](const tilejit_context& context) { return Launch(in, out, context); });
+    RunOn(openmp, threads, [&](tilejit_context context) {
+      context.stream = std::bit_cast<void*>(stream);
+      return Launch(in, out, context);
+    });
   }
 
   // Each call is a pair of lists: its inputs and its outputs. No Python runs between them.
@@ -166,7 +169,7 @@ void BindFunction(nb::module_& module) {
       .def(nb::init<const Engine&, const Graph&, const nb::bytes&>())
       .def("outputs", &Function::outputs)
       .def("infer", &Function::Infer)
-      .def("call", &Function::Call, nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
+      .def("call", &Function::Call, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
       .def("call_all", &Function::CallAll, nb::arg(), nb::arg().none(), nb::arg())
       .def("prepare", &Function::Prepare)
       .def("packing", &Function::Packing)

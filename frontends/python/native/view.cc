@@ -5,6 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <bit>
 #include <string>
 
 #include "frontends/python/native/errors.h"
@@ -79,6 +80,22 @@ View View::Of(nb::handle object, const char* name, bool writable) {
   return view;
 }
 
+View View::OnDevice(uintptr_t address, int32_t device, tilejit_dtype dtype,
+                    const std::vector<int64_t>& shape, const std::vector<int64_t>& strides,
+                    const char* name) {
+  if (shape.size() >= TILEJIT_RANK_CAPACITY || strides.size() != shape.size()) {
+    Reject(name, " has too many axes; merge some");
+  }
+  View view;
+  view.data_ = std::bit_cast<void*>(address);
+  view.device_ = {TILEJIT_DEVICE_ASCEND, device};
+  view.dtype_ = dtype;
+  view.rank_ = shape.size();
+  std::ranges::copy(shape, view.shape_.begin());
+  std::ranges::copy(strides, view.strides_.begin());
+  return view;
+}
+
 View View::Stack(const nb::list& slices, const char* name) {
   if (slices.empty()) Reject(name, " is an empty list; give one tensor for each expert");
   View stack;
@@ -93,11 +110,13 @@ View View::Stack(const nb::list& slices, const char* name) {
       stack = slice;
     } else if (slice.dtype_ == stack.dtype_ && slice.rank_ == stack.rank_ &&
                slice.shape_ == stack.shape_ && slice.strides_ == stack.strides_ &&
-               slice.packing_ == stack.packing_) {
-      stack.owners_.push_back(slice.owners_[0]);
+               slice.packing_ == stack.packing_ && slice.device_.kind == stack.device_.kind &&
+               slice.device_.index == stack.device_.index) {
+      std::ranges::copy(slice.owners_, std::back_inserter(stack.owners_));
     } else {
-      Reject(name, ": item " + std::to_string(stack.slices_.size()) +
-                       " differs from the first in type, shape or strides; make them all alike");
+      Reject(name,
+             ": item " + std::to_string(stack.slices_.size()) +
+                 " differs from the first in type, shape, strides or device; make them all alike");
     }
     stack.slices_.push_back(slice.data_);
   }
@@ -135,12 +154,14 @@ tilejit_tensor View::tensor() const {
           .rank = rank_,
           .shape = shape_.data(),
           .strides = strides_.data(),
+          .device = device_,
           .flags = packing_ | (slices_.empty() ? 0 : TILEJIT_TENSOR_SLICED)};
 }
 
 void BindView(nb::module_& module) {
   nb::class_<View>(module, "View")
       .def_static("of", &View::Of)
+      .def_static("on_device", &View::OnDevice)
       .def_static("stack", &View::Stack)
       .def("as_type", &View::As)
       .def("packed", &View::Packed)

@@ -16,6 +16,10 @@ class View {
  public:
   // Of another View, a DLPack capsule, or whatever can give one.
   static View Of(nb::handle object, const char* name, bool writable);
+  // Memory of an Ascend card, which the caller keeps alive.
+  static View OnDevice(uintptr_t address, int32_t device, tilejit_dtype dtype,
+                       const std::vector<int64_t>& shape, const std::vector<int64_t>& strides,
+                       const char* name);
   // One slice for each index of a new first axis.
   static View Stack(const nb::list& slices, const char* name);
 
@@ -37,6 +41,7 @@ class View {
   int32_t rank_ = 0;
   Axes shape_ = {};
   Axes strides_ = {};
+  tilejit_device device_ = {};
   uint64_t packing_ = 0;
 };
 

@@ -27,7 +27,14 @@ class Library(Protocol):
     def openmp(self) -> OpenMp | None:
         """The runtime whose threads run the calls on its tensors, if not the engine's own."""
 
+    @property
+    def stream(self) -> int:
+        """The aclrtStream of the calls on its tensors, or 0."""
+
     def threads(self) -> int: ...
+
+    def beside(self, tensor: Any) -> "Library":
+        """The library on that tensor's device."""
 
     def export(self, tensor: Any, name: str, writable: bool = False) -> object:
         """Something that View.of takes."""
@@ -39,11 +46,15 @@ class NumPy:
     """NumPy, and any other library that speaks DLPack."""
 
     openmp = None
+    stream = 0
     # NumPy's DLPack leaves out the types of ml_dtypes.
     _EXTENDED = (DType.bf16, DType.e4m3, DType.e8m0)
 
     def threads(self) -> int:
         return 0
+
+    def beside(self, tensor: Any) -> Library:
+        return self
 
     def export(self, tensor: Any, name: str, writable: bool = False) -> object:
         if isinstance(tensor, np.ndarray):
@@ -77,7 +88,7 @@ _LIBRARY_OF_TYPE: dict[type, Library] = {np.ndarray: NUMPY}
 
 def library_of(tensor: Any) -> Library:
     if library := _LIBRARY_OF_TYPE.get(type(tensor)):
-        return library
+        return library.beside(tensor)
     if isinstance(tensor, Packed):
         return library_of(tensor.storage)
     if isinstance(tensor, list | tuple) and tensor:
@@ -87,7 +98,7 @@ def library_of(tensor: Any) -> Library:
         from ._tensors import PLAIN, TORCH
 
         _LIBRARY_OF_TYPE.update(dict.fromkeys(PLAIN, TORCH))
-        return TORCH
+        return TORCH.beside(tensor)
     return NUMPY
 
 

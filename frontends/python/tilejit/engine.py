@@ -82,6 +82,12 @@ class Engine:
         """Compile or load the code for the text of a warm-up list, and count what that took."""
         return self._native.warm(warm_list.encode())
 
+    def wait(self) -> None:
+        """Wait for the calls on torch_npu's current stream, and raise their first failure."""
+        from ._npu import current_stream
+
+        self._native.wait(current_stream())
+
     def recorded(self) -> str:
         """A warm-up list of all that has been called so far. Needs `record`."""
         return self._native.recorded()

@@ -144,10 +144,10 @@ class Function:
                 outputs.append(library.empty(BY_CODE[code], shape))
             return list(map(library.export, outputs, self.outputs))
 
-        self._native.call(inputs, allocate, library.openmp, library.threads())
+        self._native.call(inputs, allocate, library.openmp, library.threads(), library.stream)
         return outputs
 
     def _run_into(self, library: Library, inputs: list[object], outputs: list[Any]) -> list[Any]:
         export = partial(self._export_outputs, library, outputs)
-        self._native.call(inputs, export, library.openmp, library.threads())
+        self._native.call(inputs, export, library.openmp, library.threads(), library.stream)
         return outputs

@@ -58,6 +58,7 @@ __all__ = [
     "attention",
     "route",
     "dispatch",
+    "grouping",
     "combine",
     "group_sizes",
     "allreduce",
@@ -348,6 +349,13 @@ def dispatch(x: Operand, ids: Operand, experts: Size, scale: Operand | None = No
     [sharded](ranks.md): the rows are those that all ranks have for this one, and matmuls leave
     those of empty slots unspecified. Gives rows, scale, groups."""
     return tuple(apply("dispatch", x, ids, experts, scale, map, results=2 + (scale is not None)))
+
+
+def grouping(sizes: Operand) -> Value:
+    """The groups of rows that the caller has sorted by expert, for a matmul. `sizes` [E] holds
+    each expert's number of rows, as integers. Rows past their sum give 0. A negative size is an
+    error, and so is a sum above the matmul's rows."""
+    return apply("grouping", sizes)[0]
 
 
 def combine(rows: Operand, groups: Value, weights: Operand | None = None) -> Value:

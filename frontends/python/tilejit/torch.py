@@ -105,8 +105,10 @@ def _function(graph: str) -> Function:
 def _compute(graph: str, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     function = _function(graph)
     if function._has_quantized or len(inputs) != len(function.inputs):
-        return function._run(TORCH, function._export(function._in_order(inputs, {})))
-    return function._run(TORCH, list(map(TORCH.export, inputs, function.inputs)))
+        exported = function._export(function._in_order(inputs, {}))
+    else:
+        exported = list(map(TORCH.export, inputs, function.inputs))
+    return function._run(TORCH.beside(inputs[0]), exported)
 
 
 def _compute_into(
@@ -114,7 +116,7 @@ def _compute_into(
 ) -> list[torch.Tensor]:
     function = _function(graph)
     exported = function._export(function._in_order(inputs, {}))
-    return function._run_into(TORCH, exported, function._listed(list(out)))
+    return function._run_into(TORCH.beside(inputs[0]), exported, function._listed(list(out)))
 
 
 def _write(graph: str, inputs: Sequence[torch.Tensor], outputs: Sequence[torch.Tensor]) -> None:
@@ -123,7 +125,7 @@ def _write(graph: str, inputs: Sequence[torch.Tensor], outputs: Sequence[torch.T
 
 def _empty_outputs(graph: str, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     types = _function(graph).infer(*inputs)
-    return [TORCH.empty(*stored_as(dtype, list(shape))) for dtype, shape in types]
+    return [TORCH.beside(inputs[0]).empty(*stored_as(dtype, list(shape))) for dtype, shape in types]
 
 
 def _evaluate(size: list[list[Any]], dims: dict[str, Any]) -> Any:

@@ -60,8 +60,9 @@ absl::StatusOr<Arrays> RunPacked(Subject& subject, const Arrays& inputs, Storage
   TJ_ASSIGN_OR_RETURN(const std::vector<ir::Packing> asked, subject.function().Packings(views));
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (!is_packed(i)) continue;
-    const ir::Packing packing =
-        asked[i] && !storage.foreign ? asked[i] : ForeignPacking(inputs[i].dtype);
+    const ir::Packing packing = storage.packing ? storage.packing
+                                : asked[i]      ? asked[i]
+                                                : ForeignPacking(inputs[i].dtype);
     stored[i] = StoredTensor::Input(InPackedOrder(inputs[i], packing), storage.packed);
     views[i] = stored[i].view();
     views[i].packing = packing;

@@ -10,7 +10,7 @@ namespace tilejit::conformance {
 struct Storage {
   Layout packed = Layout::kDense;  // Or kSliced, by expert.
   Layout others = Layout::kDense;
-  bool foreign = false;  // Whether to ignore the packing that the target asks for.
+  ir::Packing packing;  // If set, in place of the one that the target asks for.
   TaskPool* pool = nullptr;
 };
 

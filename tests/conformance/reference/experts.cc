@@ -178,12 +178,8 @@ Results SumOverOneRank(const Arguments& args) { return Values{args.Get("x")}; }
 }  // namespace
 
 Ops ExpertOps() {
-  return {{"route", Route},
-          {"dispatch", Dispatch},
-          {"grouping", Grouping},
-          {"combine", Combine},
-          {"group_sizes", GroupSizes},
-          {"allreduce", SumOverOneRank}};
+  return {{"route", Route},     {"dispatch", Dispatch},      {"grouping", Grouping},
+          {"combine", Combine}, {"group_sizes", GroupSizes}, {"allreduce", SumOverOneRank}};
 }
 
 }  // namespace tilejit::reference

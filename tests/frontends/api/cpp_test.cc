@@ -82,7 +82,7 @@ TEST(BuilderTest, OffersEveryOpOfTheTable) {
   CHECK_OP(route, x, 2, "sigmoid", true, 3, 4, 5, 6, 7);
   CHECK_OP(dispatch, x, 1, 2); CHECK_OP(dispatch, x, 1, 2, 3);
   CHECK_OP(dispatch, x, 1, 2, 3, x); CHECK_OP(allreduce, x);
-  CHECK_OP(combine, 1, x, 2); CHECK_OP(group_sizes, x);
+  CHECK_OP(combine, 1, x, 2); CHECK_OP(grouping, x); CHECK_OP(group_sizes, x);
   CHECK_OP(slice, x, 1, 2, 3, 0); CHECK_OP(gather, x, 1, 2); CHECK_OP(take_along, x, 1);
   CHECK_OP(scatter, x, 1, 2, 3);
   // clang-format on

@@ -156,5 +156,18 @@ TEST(FractalLoad, TakesWholeFractalsInsideTheMatrix) {
   }
 }
 
+TEST(FractalLoad, CountsTheRowsOfAMatrixInNz) {
+  const auto program = [](const std::string& view) {
+    return MakeProgram(
+        "a2a3", "in w cube { tile t: l1 i8[32, 64] nz at 0\n load t, i8 w(" + view + ") nz; }");
+  };
+  std::vector<int8_t> w(48 * 64);
+  EXPECT_OK(CheckAndRun(program("512, 48"), {Over(w)}));
+  EXPECT_THAT(Simulated(program("513, 48"), {Over(w)}), Faults("out of bounds"));
+  EXPECT_THAT(Simulated(program("0, 16"), {Over(w)}), Faults("not whole fractals"));
+  EXPECT_THAT(Checked(program("0, 16")), IsRefused("may have 16 rows"));
+  EXPECT_THAT(Checked(program("0, 65536")), IsRefused("may have 65536 rows"));
+}
+
 }  // namespace
 }  // namespace tilejit::ascend

@@ -218,6 +218,9 @@ inline std::array<Value, 2> route(const Arg& logits, const Arg& k, const Arg& sc
   return apply_op<2>("route", logits, k, score, renormalize, bias, expert_groups, top_groups,
       group_top, scale);
 }
+inline Value grouping(const Arg& sizes) {
+  return apply_op<1>("grouping", sizes)[0];
+}
 inline Value combine(const Arg& rows, const Arg& groups, const Arg& weights = {}) {
   return apply_op<1>("combine", rows, groups, weights)[0];
 }

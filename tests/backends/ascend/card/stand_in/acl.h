@@ -21,6 +21,10 @@ int aclrtMemcpy(void* to, size_t room, const void* from, size_t bytes, int kind)
 int aclrtCreateStream(void** stream);
 int aclrtDestroyStreamForce(void* stream);
 int aclrtSynchronizeStreamWithTimeout(void* stream, int32_t ms);
+int aclmdlRICaptureBegin(void* stream, int mode);
+int aclmdlRICaptureEnd(void* stream, void** graph);
+int aclmdlRIExecuteAsync(void* graph, void* stream);
+int aclmdlRIDestroy(void* graph);
 int aclrtBinaryLoadFromData(const void* data, size_t bytes, const void* options, void** binary);
 int aclrtBinaryUnLoad(void* binary);
 int aclrtBinaryGetFunction(void* binary, const char* name, void** function);

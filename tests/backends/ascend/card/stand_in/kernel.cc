@@ -149,14 +149,12 @@ class NativeCore {
     return Fault("out of bounds: the ring is not in the device's memory");
   }
 
-  // The simulator has this only as the load of the transpose, in ZN. The view counts whole blocks.
-  absl::Status AddFractalLoad(Argument tile, Argument view) {
+  // The view counts strips, and then fractals in a strip.
+  absl::Status AddFractalLoad(const Argument& tile, Argument view) {
     const int64_t block = ascend::kBlockBytes / ByteSize(Named<ascend::Type>(view.type));
-    std::swap(tile.rows, tile.cols);
-    std::swap(tile.valid_rows, tile.valid_cols);
-    tile.layout = view.layout = "zn";
-    view.valid_rows *= block;
-    view.valid_cols *= ascend::kFractal;
+    std::swap(view.valid_rows, view.valid_cols);
+    view.valid_rows *= ascend::kFractal;
+    view.valid_cols *= block;
     view.stride /= block;
     return AddInstruction("TLOAD", {&tile, &view});
   }

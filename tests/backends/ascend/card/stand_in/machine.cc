@@ -110,6 +110,7 @@ void Machine::Unlocked(const std::function<void()>& work) {
 }
 
 void Machine::Enqueue(Stream& stream, Task task) {
+  if (stream.graph != nullptr) return stream.graph->push_back(std::move(task));
   task.serial = ++serial;
   stream.tasks.push_back(std::move(task));
 }
@@ -118,6 +119,12 @@ bool Machine::HasHungKernel(int device) const {
   return std::ranges::any_of(streams, [&](const auto& stream) {
     return stream.second->hung && stream.second->context->device == device;
   });
+}
+
+int Machine::ForbidInCapture(absl::string_view what) {
+  const auto is_captured = [](const auto& stream) { return stream.second->graph != nullptr; };
+  if (std::ranges::none_of(streams, is_captured)) return 0;
+  return Violation(absl::StrCat(what, " spoils a capture"), 107030);
 }
 
 void Machine::TellOfReset(int device) const {

@@ -45,6 +45,7 @@ struct Stream {
   std::deque<Task> tasks;
   bool hung = false;
   int error = 0;  // The stream runs on, and the first wait for all of it takes this.
+  std::vector<Task>* graph = nullptr;  // That takes its tasks instead, while it is being captured.
 };
 
 struct Block {
@@ -72,6 +73,8 @@ struct Machine {
   // Runs its tasks up to that serial number. Returns 0, or `late` if the wait runs out of time.
   int RunUntil(Stream& stream, int64_t serial, int ms, int late);
   bool HasHungKernel(int device) const;
+  // Counts a violation if any stream is being captured, as the mode "global" has it.
+  int ForbidInCapture(absl::string_view what);
   void TellOfReset(int device) const;
 
   std::mutex mutex;  // Held in every function of the runtime, except while it waits.
@@ -86,6 +89,7 @@ struct Machine {
   } devices[kDevices];
   std::map<std::byte*, Block> blocks;
   std::map<void*, std::unique_ptr<Stream>> streams;
+  std::map<void*, std::unique_ptr<std::vector<Task>>> graphs;
   std::map<std::string, std::pair<int, int>> failing_calls;  // A code, and how many more times.
   std::optional<std::pair<std::string, int>> failing_kernel;
   std::map<std::string, std::function<void(int device)>> on_reset;

@@ -23,6 +23,7 @@ constexpr uint64_t kSyncAddress = 0x7ff5'0000'0000'0000;
 struct Event {
   void* stream = nullptr;
   int64_t serial = 0;
+  bool is_captured = false;
 };
 
 struct Binary {
@@ -198,6 +199,7 @@ extern "C" {
 void stand_in_reset(const char* soc) {
   Machine& machine = Machine::Get();
   machine.streams.clear();
+  machine.graphs.clear();
   while (!machine.blocks.empty()) machine.Free(machine.blocks.begin()->first);
   for (Machine::Device& device : machine.devices) {
     device = {device.context};
@@ -251,6 +253,7 @@ int aclrtFreeHost(void* memory) {
 int aclrtMemcpy(void* to, size_t room, const void* from, size_t bytes, int kind) {
   return Enter(__func__, kContext, [&](Machine& machine) {
     ++machine.counts.waits;
+    if (const int code = machine.ForbidInCapture("a copy that blocks")) return code;
     return Copy(machine, CurrentContext()->device, to, room, from, bytes, kind);
   });
 }
@@ -305,6 +308,7 @@ int aclrtSynchronizeStreamWithTimeout(void* handle, int32_t ms) {
   return Enter(__func__, kContext, [&](Machine& machine) {
     ++machine.counts.waits;
     if (ms <= 0) return machine.Violation("a wait has no deadline");
+    if (const int code = machine.ForbidInCapture("a wait")) return code;
     Stream* stream = FindStream(machine, handle);
     if (stream == nullptr) return kWrongContext;
     const int late = machine.RunUntil(*stream, machine.serial, ms, 507046);
@@ -326,8 +330,9 @@ int aclrtDestroyEvent(void* event) {
 
 int aclrtRecordEvent(void* event, void* stream) {
   return Enter(__func__, kContext, [&](Machine& machine) {
-    *events.at(event) = {stream, machine.serial};
-    return FindStream(machine, stream) ? 0 : kWrongContext;
+    const Stream* found = FindStream(machine, stream);
+    *events.at(event) = {stream, machine.serial, found && found->graph};
+    return found ? 0 : kWrongContext;
   });
 }
 
@@ -335,13 +340,52 @@ int aclrtRecordEvent(void* event, void* stream) {
 int aclrtSynchronizeEventWithTimeout(void* handle, int32_t ms) {
   return Enter(__func__, kContext, [&](Machine& machine) {
     if (ms <= 0) return machine.Violation("a wait has no deadline");
+    if (const int code = machine.ForbidInCapture("a wait")) return code;
     const Event& event = *events.at(handle);
+    if (event.is_captured) return machine.Violation("a captured event is waited for", 107028);
     const auto found = machine.streams.find(event.stream);
     if (found == machine.streams.end()) return 0;
     Stream& stream = *found->second;
     machine.counts.waits += !stream.tasks.empty() && stream.tasks.front().serial <= event.serial;
     return machine.RunUntil(stream, event.serial, ms, 507047);
   });
+}
+
+int aclmdlRICaptureBegin(void* handle, int /*mode*/) {
+  return Enter(__func__, kContext, [&](Machine& machine) {
+    Stream* stream = FindStream(machine, handle);
+    if (stream == nullptr) return kWrongContext;
+    return Add(machine, machine.graphs, {}, reinterpret_cast<void**>(&stream->graph));
+  });
+}
+
+int aclmdlRICaptureGetInfo(void* handle, int32_t* state, void** graph) {
+  return Enter(__func__, kContext, [&](Machine& machine) {
+    const Stream* stream = FindStream(machine, handle);
+    if (stream == nullptr) return kWrongContext;
+    *state = (*graph = stream->graph) != nullptr;
+    return 0;
+  });
+}
+
+int aclmdlRICaptureEnd(void* stream, void** graph) {
+  return Enter(__func__, kContext, [&](Machine& machine) {
+    *graph = std::exchange(machine.streams.at(stream)->graph, nullptr);
+    return 0;
+  });
+}
+
+int aclmdlRIExecuteAsync(void* graph, void* stream) {
+  return Enter(__func__, kContext, [&](Machine& machine) {
+    for (const Task& task : *machine.graphs.at(graph))
+      machine.Enqueue(*machine.streams.at(stream), task);
+    return 0;
+  });
+}
+
+int aclmdlRIDestroy(void* graph) {
+  return Enter(__func__, kContext,
+               [&](Machine& machine) { return Remove(machine, machine.graphs, graph); });
 }
 
 int aclrtBinaryLoadFromData(const void* data, size_t bytes, const void* options, void** binary) {

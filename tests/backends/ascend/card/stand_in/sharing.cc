@@ -56,6 +56,7 @@ extern "C" {
 
 int aclrtMemset(void* memory, size_t room, int32_t value, size_t bytes) {
   return Enter(__func__, kContext, [&](Machine& machine) {
+    if (const int code = machine.ForbidInCapture("a memset that blocks")) return code;
     const Block* block = machine.BlockOf(memory, room);
     if (!block || bytes > room) return machine.Violation("a memset leaves its block");
     if (!block->readers.empty()) return machine.Violation("a window is cleared once it is shared");
