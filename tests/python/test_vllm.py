@@ -1,5 +1,6 @@
 """The parts of the vLLM plug-in that need no vLLM. ./dev check-vllm has the rest."""
 
+import gc
 import pkgutil
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from comparisons import counted, errors
 from tilejit._quantized import from_floats
 from tilejit.vllm import KNOWN_RELEASES, _schemes, register
 from tilejit.vllm._graphs import Activation, Projection, Router, experts_layer, linear_layer
+from tilejit.vllm._layers import zeros
 
 EXPERTS, HIDDEN, INNER, TOKENS = 4, 64, 128, 5
 
@@ -121,6 +123,13 @@ def test_routes_among_all_experts_and_runs_those_of_its_map() -> None:
     assert (expert_map[ids] < 0).any()
     expected = experts.expected(swiglu, experts.x, shares, expert_map[ids])
     assert errors(layer(experts.x, logits), expected).max() < 1e-5
+
+
+def test_zeros_for_a_large_weight_outlive_their_making() -> None:
+    weight = zeros((3, 1024, 1024), torch.bfloat16)
+    gc.collect()
+    weight[2, 5] += 2
+    assert (weight.shape, weight.dtype, weight.sum()) == ((3, 1024, 1024), torch.bfloat16, 2048)
 
 
 def test_weighs_the_input() -> None:

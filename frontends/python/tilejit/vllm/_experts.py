@@ -11,6 +11,7 @@ from vllm.model_executor.layers.fused_moe.router.cpu_router import CPURouter
 from ..errors import RefusedError
 from . import _host
 from ._graphs import Activation, Projection, Router, experts_layer
+from ._layers import zeros
 from ._schemes import FLOATS, G_IDX, GPT_OSS, Scheme, Stored
 
 
@@ -55,7 +56,7 @@ class ExpertsMethod(FusedMoEMethodBase):
                 _host.add_parameter(
                     layer,
                     f"{stem}_{stored.name}",
-                    torch.zeros(num_experts, *shape, dtype=stored.dtype or params_dtype),
+                    zeros((num_experts, *shape), stored.dtype or params_dtype),
                     _g_idx_loader(layer) if stored is G_IDX else weight_loader,
                     quant_method=_granularity(stored),
                     is_transposed=stored.is_transposed,

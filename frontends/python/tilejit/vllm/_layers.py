@@ -1,8 +1,11 @@
 """Graphs with their weights packed and their kernels compiled, behind one op of PyTorch."""
 
 import itertools
+import math
+import mmap
 import weakref
 from collections.abc import Sequence
+from contextlib import suppress
 
 import torch
 from torch.utils.dlpack import to_dlpack
@@ -14,8 +17,21 @@ from ..function import Function
 from ..graph import Graph, Value
 from ..torch import _function
 
+_HUGE_PAGE_BYTES = 2 << 20
+
 _layers: weakref.WeakValueDictionary[int, "Layer"] = weakref.WeakValueDictionary()
 _numbers = itertools.count()
+
+
+def zeros(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+    """For a weight. Huge pages spare a token's pass over it most of its misses in the TLB."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < _HUGE_PAGE_BYTES:
+        return torch.zeros(shape, dtype=dtype)
+    memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    with suppress(OSError):  # The kernel may have none.
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return torch.frombuffer(memory, dtype=dtype).view(*shape)
 
 
 class Builder:
@@ -42,7 +58,10 @@ class Builder:
 
     def weight(self, name: str, weight: Weight) -> Linear:
         """The layer takes the weight's memory, and may reorder it."""
-        self.tensors += [tensor.detach().contiguous() for tensor in weight.tensors().values()]
+        self.tensors += [
+            it.detach() if it.is_contiguous() else zeros(it.shape, it.dtype).copy_(it.detach())
+            for it in weight.tensors().values()
+        ]
         return weight.declare(self.graph, name)
 
 

@@ -9,6 +9,7 @@ from vllm.model_executor.layers import linear
 
 from . import _host
 from ._graphs import linear_layer
+from ._layers import zeros
 from ._schemes import G_IDX, Scheme, Stored
 
 
@@ -32,7 +33,7 @@ class TilejitLinearMethod(linear.LinearMethodBase):
     def create_weights(self, layer: Any, *_: Any, weight_loader: Any, **more: Any) -> None:
         for stored in self._scheme.tensors:
             shape = stored.shape(self._parts, self._columns)
-            data = torch.zeros(shape, dtype=stored.dtype or layer.params_dtype)
+            data = zeros(shape, stored.dtype or layer.params_dtype)
             if stored is G_IDX:
                 _host.add_parameter(layer, stored.name, data, _load_g_idx)
             else:
