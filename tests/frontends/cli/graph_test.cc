@@ -97,6 +97,9 @@ TEST_F(GraphCommand, ReadsOrRefusesAQuantizationThatIsDeclaredBesideTheConfig) {
       {"hf_quant_config.json", R"({"quantization": {"quant_algo": "W4A8_AWQ"}})", "W4A8_AWQ"},
       {"quant_model_description.json", R"({"model_quant_type": "W8A8"})", "no expert's weight"},
       {"quant_model_description.json", slim + R"("W4A4_DYNAMIC"})", "W4A4_DYNAMIC"},
+      {"quant_model_description.json",
+       slim + R"("W4A8_DYNAMIC", "model.layers.3.mlp.experts.0.up_proj.weight_scale_second": "x"})",
+       "a second scale"},
       {"quantize_config.json", R"({"bits": 3})", "GPTQ of 3 bits"},
       {"quant_config.json", R"({"w_bit": 4, "version": "GEMV"})", "gemv"},
   };
@@ -125,6 +128,27 @@ TEST_F(GraphCommand, NoPatternOfModulesTakesLong) {
   WriteConfig(R"("quantization_config": {"quant_method": "gptq", "bits": 4,
                                          "dynamic": {"-:(.*)*(.*)*(.*)*!": {}}})");
   EXPECT_THAT(Tool("graph ."), Prints("up: i4["));
+  WriteConfig(absl::StrCat(R"("quantization_config": {"quant_method": "gptq", "bits": 4,
+                                                      "dynamic": {"-:)",
+                           std::string(1001, 'a'), "\": {}}}"));
+  EXPECT_THAT(Tool("graph ."), Exits(2, "the pattern"));
+}
+
+TEST_F(GraphCommand, RefusesVariantsOfCompressedTensorsByName) {
+  const std::tuple<std::string, std::string, std::string> cases[] = {
+      {R"("strategy": "channel", "actorder": "group")", "", "actorder"},
+      {R"("strategy": "attn_head")", "", "attn_head"},
+      {R"("strategy": "tensor", "symmetric": false)", "", "a zero point"},
+      {R"("strategy": "channel")", R"(, "sparsity_config": {"format": "sparse-24-bitmask"})",
+       "spars"},
+  };
+  for (const auto& [weights, more, cause] : cases) {
+    WriteConfig(absl::StrCat(
+        R"("quantization_config": {"quant_method": "compressed-tensors", "format": "pack-quantized",
+           "config_groups": {"all": {"targets": ["Linear"], "weights": {"num_bits": 4, )",
+        weights, "}}}", more, "}"));
+    EXPECT_THAT(Tool("graph ."), Exits(3, cause));
+  }
 }
 
 TEST_F(GraphCommand, NamesWhatIsWrong) {
