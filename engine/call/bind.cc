@@ -29,6 +29,10 @@ absl::Status BindWithPeers(FunctionState& function, absl::Span<const Tensor> inp
   TJ_RETURN_IF_ERROR(operands.BindOutputs(outputs));
   TJ_RETURN_IF_ERROR(operands.CheckMemory(context.workspace.value_or(absl::Span<std::byte>())));
   TJ_RETURN_IF_ERROR(function.variants.Choose(operands, call.choice));
+  if (function.runtime->devices &&
+      function.runtime->devices->IsCapturing(operands.device(), context.stream)) {
+    return CannotCapture("exchanges between ranks");
+  }
 
   call.device_maps.clear();
   for (const auto& [input, experts] : function.contract->maps()) {

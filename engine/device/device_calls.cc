@@ -56,6 +56,14 @@ absl::Status DeviceCalls::ReadMaps(const BoundCall& call, MapCopies& copies, voi
   return absl::OkStatus();
 }
 
+bool DeviceCalls::IsCapturing(std::optional<int> index, void* stream) {
+  if (stream == nullptr) return false;
+  const absl::StatusOr<std::shared_ptr<Accelerator>> device = Open(index);
+  if (!device.ok() || !(*device)->CheckUsable().ok()) return false;
+  const absl::StatusOr<std::shared_ptr<Queue>> queue = QueueFor(*device, stream);
+  return queue.ok() && (*queue)->IsCapturing();
+}
+
 absl::Status DeviceCalls::Run(const BoundCall& call) {
   const absl::StatusOr<std::shared_ptr<Accelerator>> device = Open(call.operands->device());
   if (absl::Status usable = device.ok() ? (*device)->CheckUsable() : absl::OkStatus();
@@ -90,6 +98,11 @@ absl::Status DeviceCalls::Wait(void* stream) {
     if (key.first == stream) status.Update(queue->Wait());
     status.Update(queue->CheckReplays());
   }
+}
+
+absl::Status CannotCapture(absl::string_view what) {
+  return Refused("a call that ", what, " needs the host at each run, so it cannot be captured; ",
+                 "make it outside the graph");
 }
 
 }  // namespace tilejit::engine

@@ -37,6 +37,8 @@ class DeviceCalls {
   // Copies the call's maps as they are now, or once all that is enqueued on `after` has run. With
   // no usable card, it does nothing.
   absl::Status ReadMaps(const BoundCall& call, MapCopies& copies, void* after = nullptr);
+  // False if that cannot be told, since running the call then reports why.
+  bool IsCapturing(std::optional<int> index, void* stream);
   absl::Status Run(const BoundCall& call);
   // Also reports what replays have found, on whichever stream.
   absl::Status Wait(void* stream);
@@ -53,5 +55,8 @@ class DeviceCalls {
   Mutex queues_mutex_;
   std::map<std::pair<void*, int>, std::shared_ptr<Queue>> queues_;  // By stream and device.
 };
+
+// Refuses a call that does `what`, on a stream that is being captured.
+absl::Status CannotCapture(absl::string_view what);
 
 }  // namespace tilejit::engine

@@ -8,6 +8,7 @@
 
 #include "absl/strings/match.h"
 
+#include "engine/device/device_calls.h"
 #include "engine/device/staging.h"
 #include "engine/guarded.h"
 #include "engine/runtime.h"
@@ -71,13 +72,8 @@ absl::StatusOr<std::byte*> Queue::WorkspaceFor(const BoundCall& call, Block& own
 }
 
 absl::Status Queue::Capture(const BoundCall& call, Clues& clues) {
+  if (Blocks(call)) return CannotCapture("has a tensor in host memory");
   Execution execution = *call.execution;
-  const auto is_exchange = [](const ir::Plan::Launch& step) { return step.exchange.has_value(); };
-  if (Blocks(call) || std::ranges::any_of(execution.launches(), is_exchange)) {
-    return Refused(
-        "a call that ", Blocks(call) ? "has a tensor in host memory" : "exchanges rows",
-        " needs the host at each run, so it cannot be captured; make it outside the graph");
-  }
   const std::shared_ptr<const Origin>& origin = call.choice.variant().origin;
   TJ_RETURN_IF_ERROR(origin->device_code().LoadOnto(*device_));
   TJ_ASSIGN_OR_RETURN(std::byte* const workspace, WorkspaceFor(call, captured_workspace_));
@@ -86,17 +82,23 @@ absl::Status Queue::Capture(const BoundCall& call, Clues& clues) {
   if (const int64_t bytes = Pending::ReportBytes(*origin, {}); bytes > 0) {
     TJ_ASSIGN_OR_RETURN(report, device_->AllocatePinned(bytes));
   }
-  captured_.push_back(
-      {Pending(origin, call.choice.symbols, report.get()), report, captured_workspace_.memory});
-  has_captured_ = true;
+  Pending pending(origin, call.choice.symbols, report.get());
+  {
+    const std::lock_guard lock(captured_mutex_);
+    captured_.push_back({pending, report, captured_workspace_.memory});
+  }
   TJ_RETURN_IF_ERROR(execution.SaveInputs(*stream_));
-  return LaunchAll(call, execution, captured_.back().call, clues);
+  return LaunchAll(call, execution, pending, clues);
+}
+
+bool Queue::IsCapturing() {
+  const std::lock_guard lock(mutex_);
+  return stream_->IsCapturing().value_or(false);
 }
 
 absl::Status Queue::CheckReplays() {
-  // Another stream's wait may hold the lock for long.
-  if (!has_captured_ || !device_->CheckUsable().ok()) return absl::OkStatus();
-  const std::lock_guard lock(mutex_);
+  if (!device_->CheckUsable().ok()) return absl::OkStatus();
+  const std::lock_guard lock(captured_mutex_);
   absl::Status status;
   for (const Captured& captured : captured_) {
     const absl::Status found = captured.call.CheckIds();
@@ -296,7 +298,7 @@ absl::Status Queue::WaitForStream() {
 
 bool Queue::IsIdle() {
   const std::unique_lock lock(mutex_, std::try_to_lock);
-  return lock && !HasCalls() && !has_captured_ && unreported_.ok();
+  return lock && !HasCalls() && captured_.empty() && unreported_.ok();
 }
 
 absl::Status Queue::Blame(const absl::Status& cause, const BoundCall* call, Clues clues) {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -39,6 +38,7 @@ class Queue {
   absl::Status WaitForStream();
   // The first bad id that the latest replay of a captured call has met, once only.
   absl::Status CheckReplays();
+  bool IsCapturing();
   bool IsIdle();
 
  private:
@@ -94,13 +94,14 @@ class Queue {
   const std::shared_ptr<Accelerator> device_;
   const bool lent_;
   Runtime& runtime_;
-  std::atomic<bool> has_captured_ = false;
+
+  std::mutex captured_mutex_;       // Apart from the other, which a wait holds for long.
+  std::vector<Captured> captured_;  // Changed under both locks.
 
   std::mutex mutex_;  // Guards the members below.
   Block workspace_;
   Block staging_;
   Block captured_workspace_;  // Apart, since a replay may run on another stream.
-  std::vector<Captured> captured_;
   std::array<Batch, DeviceStream::kMarks> batches_;
   int filling_ = 0;
   absl::Status unreported_;

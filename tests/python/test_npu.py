@@ -52,6 +52,8 @@ def serve_one_op() -> None:
     with pytest.raises(tj.BadInputError, match="size 9 of group 1 takes the sum past 7 rows"):
         engine.wait()
 
+    with pytest.raises(tj.BadInputError, match="the first input, which tells the stream"):
+        tj.Function(GROUPED)(x, sizes, as_vllm_holds)
     for weight, cause in [
         (npu.on_card(w, format=3), "ACL format 3"),
         (npu.on_card(w.float(), npu.FRACTAL_NZ), "of 8 or 16 bits"),

@@ -1,5 +1,6 @@
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <bit>
 #include <memory>
 #include <optional>
@@ -30,6 +31,10 @@ class Tensors {
 
   const tilejit_tensor* data() const { return tensors_.data(); }
   size_t size() const { return tensors_.size(); }
+  bool AnyOnDevice() const {
+    return std::ranges::any_of(
+        tensors_, [](const tilejit_tensor& it) { return it.device.kind != TILEJIT_DEVICE_HOST; });
+  }
 
  private:
   std::vector<View> views_;
@@ -61,6 +66,12 @@ class Function {
             uintptr_t stream) const {
     const Tensors in = Inputs(inputs);
     const Tensors out(nb::cast<nb::list>(allocate(Types(in))), outputs_, /*writable=*/true);
+    // On the engine's own stream, the call would race with the ops that make its tensors.
+    if (stream == 0 && (in.AnyOnDevice() || out.AnyOnDevice())) {
+      Raise(TILEJIT_BAD_INPUT,
+            "a tensor is on a card, but the first input, which tells the stream, is not; move it "
+            "there");
+    }
     RunOn(openmp, threads, [&](tilejit_context context) {
       context.stream = std::bit_cast<void*>(stream);
       return Launch(in, out, context);

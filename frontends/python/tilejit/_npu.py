@@ -47,7 +47,7 @@ def _packing(weight: torch.Tensor, name: str) -> tuple[int, int]:
     if weight.dim() >= 2 and weight.itemsize <= 2 and is_whole:
         *_, n, k = weight.shape
         *outer, _, _ = _dense_strides(weight)
-        if weight.is_contiguous() and n % _FRACTAL_ROWS == k % block == 0 and n <= _MOST_PANEL_ROWS:
+        if weight.is_contiguous() and n % 32 == k % block == 0 and n <= _MOST_PANEL_ROWS:
             return n, block
         if weight.stride() == (*outer, 1, n) and k % _FRACTAL_ROWS == n % block == 0:
             return block, 1

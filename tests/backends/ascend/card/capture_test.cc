@@ -70,12 +70,21 @@ TEST_F(CaptureTest, WhatWouldSpoilACaptureIsRefused) {
   Function& twice = Make(kTwice);
   const std::vector<float> on_host = Pattern(8);
   const Tensor x = OnDevice(on_host, {1, 8}), y = OnDevice(on_host, {1, 8});
+  const Tensor id = OnDevice(std::vector{0}, {1, 1});
+  const Function sharded(*engine_, Graph(R"(
+    input x: f32[1, 8]
+    input ids: i32[1, 1]
+    input map: i32[1, 1]
+    rows, groups = dispatch(x, ids, experts=1, map=map)
+    output y = combine(rows, groups))"));
   Context context;
   context.stream = HostStream();
   ASSERT_THAT(twice({x}, {y}, context), IsOk());
   aclmdlRIDestroy(Capture([&] {
     EXPECT_THAT(twice({{on_host.data(), {1, 8}}}, {y}, context),
                 FailsSaying(TILEJIT_REFUSED, HasSubstr("in host memory")));
+    EXPECT_THAT(sharded({x, id, id}, {y}, context),
+                FailsSaying(TILEJIT_REFUSED, HasSubstr("between ranks")));
     EXPECT_THAT(engine_->wait(context), FailsSaying(TILEJIT_BAD_INPUT, HasSubstr("capture")));
   }));
   EXPECT_THAT(engine_->wait(context), IsOk());
