@@ -6,7 +6,6 @@ A `group` is the number of columns that share a scale, or None for whole rows. S
 are never read: `x` stays a float, or is quantized row by row as it comes.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -52,8 +51,7 @@ class Weight:
             dtype = self.dtype if is_codes else _type_of(tensor)
             shape = self.shape if is_codes else tensor.shape
             values[field] = graph.weight(f"{name}_{field}", dtype, shape)
-        x_block = max(math.gcd(self.shape[-1], self.block[1] if self.block else 0, 128), 32)
-        return Linear(self.dtype, self.block, x_block if self.quantize_x else None, **values)
+        return Linear(self.dtype, self.block, self.quantize_x, **values)
 
 
 class Linear(NamedTuple):
@@ -61,7 +59,7 @@ class Linear(NamedTuple):
 
     dtype: DType
     block: tuple[int, int] | None
-    x_block: int | None  # None leaves x a float.
+    quantize_x: bool
     codes: Value
     scales: Value | None = None
     zeros: Value | None = None
@@ -82,7 +80,7 @@ class Linear(NamedTuple):
             assert row_experts is not None
             x = ops.take_along(x, ops.gather(self.order, row_experts))
         x_scale = None
-        by_row = self.x_block is not None and self.dtype is DType.i8 and self.block is None
+        by_row = self.quantize_x and self.dtype is DType.i8 and self.block is None
         if by_row:
             x, x_scale = ops.quantize(x)
         return ops.linear(
@@ -93,8 +91,7 @@ class Linear(NamedTuple):
             x_scale,
             self.scales,
             self.block,
-            quantize_x=self.x_block is not None and not by_row,
-            x_block=None if by_row else self.x_block,
+            quantize_x=self.quantize_x and not by_row,
             w_zero=self.zeros,
             tensor_scale=self.tensor_scale,
         )
