@@ -98,7 +98,7 @@ class Backend {
   virtual const DeviceBackend* AsDevice() const { return nullptr; }
   // Fresh code and cached code are loaded alike. The result may outlive the back end.
   virtual absl::StatusOr<std::unique_ptr<LoadedCode>> Load(absl::string_view code) const = 0;
-  // `stage` is "tile", or one of the back end's own: "llvm", "asm"; "program", "pto".
+  // `stage` is "tile", or one of the back end's own: "llvm", "asm"; "program", "pto", "pto-ir".
   virtual absl::StatusOr<std::vector<Listing>> Emit(const ir::PrimitiveGraph& graph,
                                                     const CompileOptions& options,
                                                     absl::string_view stage) const = 0;

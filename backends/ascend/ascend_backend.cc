@@ -11,6 +11,7 @@
 #include "backends/ascend/fabric/simulated_exchange.h"
 #include "backends/ascend/program/text.h"
 #include "backends/ascend/pto/print_pto.h"
+#include "backends/ascend/pto/print_pto_ir.h"
 #include "backends/ascend/sim/simulator.h"
 #include "backends/peers.h"
 #include "ir/support/status.h"
@@ -89,8 +90,9 @@ class AscendBackend final : public Backend {
   absl::StatusOr<std::vector<Listing>> Emit(const ir::PrimitiveGraph& graph,
                                             const CompileOptions& options,
                                             absl::string_view stage) const override {
-    if (stage != "tile" && stage != "program" && stage != "pto") {
-      return BadInput(Name(chip_), " has no stage '", stage, "'; choose tile, program or pto");
+    if (stage != "tile" && stage != "program" && stage != "pto" && stage != "pto-ir") {
+      return BadInput(Name(chip_), " has no stage '", stage,
+                      "'; choose tile, program, pto or pto-ir");
     }
     TJ_ASSIGN_OR_RETURN(compile::Compilation result,
                         compile::CompileGraph(chip_, graph, OptionsFor(options)));
@@ -103,9 +105,10 @@ class AscendBackend final : public Backend {
     } else if (stage == "program") {
       listings.push_back({std::string(kProgramFile), text});
     } else {
+      const bool cpp = stage == "pto";
       for (const Kernel& kernel : program.kernels) {
-        TJ_ASSIGN_OR_RETURN(std::string source, PrintPto(chip_, kernel));
-        listings.push_back({kernel.name + ".cpp", std::move(source)});
+        TJ_ASSIGN_OR_RETURN(std::string source, (cpp ? PrintPto : PrintPtoIr)(chip_, kernel));
+        listings.push_back({kernel.name + (cpp ? ".cpp" : ".pto"), std::move(source)});
       }
     }
     return listings;

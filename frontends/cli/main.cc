@@ -236,7 +236,7 @@ void AddCompile(CLI::App& tool, Arguments& arguments) {
       AddCommand(tool, "compile", "Show a stage of compiling a graph", kCompileHelp, arguments);
   compile
       .add_option("--emit", arguments.stage,
-                  "graph or tile; for cpu, llvm or asm; for Ascend, program or pto")
+                  "graph or tile; for cpu, llvm or asm; for Ascend, program, pto or pto-ir")
       ->type_name("STAGE")
       ->required();
   compile.add_option("--out", arguments.out, "Write files here, and print their names")

@@ -82,6 +82,24 @@ bool HasMatmul(const ir::tile::Kernel& kernel) {
       kernel.values, [](const auto& type) { return type && type->space == ir::tile::Space::kAcc; });
 }
 
+// Kernel `index`, with each temporary named for the first kernel that has it, and so writes it.
+ir::tile::Kernel WithNamedTemporaries(const ir::Lowered& lowered, int index) {
+  std::map<int, std::string> names;
+  for (const ir::Plan::Launch& launch : lowered.plan.launches) {
+    int outputs = 0;
+    for (const ir::BufferRef& buffer : launch.buffers) {
+      if (buffer.kind != ir::BufferRef::kTemporary || names.contains(buffer.index)) continue;
+      names[buffer.index] = absl::StrCat(launch.name, "_out", outputs++);
+    }
+  }
+  ir::tile::Kernel kernel = lowered.module.kernels[index];
+  for (size_t i = 0; i < kernel.buffers.size(); ++i) {
+    const ir::BufferRef buffer = lowered.plan.launches[index].buffers[i];
+    if (buffer.kind == ir::BufferRef::kTemporary) kernel.buffers[i].name = names[buffer.index];
+  }
+  return kernel;
+}
+
 // Lowers the graph again, with smaller tiles for the kernels that did not fit, until all do.
 absl::StatusOr<Compilation> CompileToFit(Chip chip, const ir::PrimitiveGraph& graph,
                                          const Options& options) {
@@ -92,7 +110,7 @@ absl::StatusOr<Compilation> CompileToFit(Chip chip, const ir::PrimitiveGraph& gr
     const ir::tile::Module& module = lowered.module;
     for (int i = 0; i < std::ssize(module.kernels); ++i) {
       if (kernels.contains(i)) continue;
-      const ir::tile::Kernel& source = module.kernels[i];
+      const ir::tile::Kernel source = WithNamedTemporaries(lowered, i);
       const int cores = DefaultClusters(chip) * (HasMatmul(source) ? 1 : kVectorCoresPerCluster);
       const Tuning tuning{options,
                           lowered.plan.launches[i].TaskCount(graph.TypicalSymbols()) > cores,

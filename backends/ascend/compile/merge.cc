@@ -180,6 +180,7 @@ class Merger {
       if (!from) continue;
       Body& into = kind == Core::kCube ? *merged.cube : *merged.vector;
       for (Statement& statement : CopyBlock(*from, from->statements, into, replacements)) {
+        statement.stage = Namer()("", launches_[stage].name);
         into.statements.push_back(std::move(statement));
       }
     }

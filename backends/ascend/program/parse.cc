@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <functional>
 #include <map>
 #include <string>
@@ -391,15 +392,30 @@ class KernelParser {
     return ParseInstruction();
   }
 
+  std::string ParseStage() {
+    if (nesting_ > 1) in_.Fail("a stage cannot start in a loop or a branch; move it out");
+    // An await that gives up must end the core, and could only leave its stage's function.
+    if (std::ranges::any_of(kernel_.buffers, &Parameter::window)) {
+      in_.Fail("a kernel with a window has no stages; remove this line");
+    }
+    in_.Expect("stage");
+    return std::string(in_.TakeName());
+  }
+
   Block ParseBlock() {
     if (++nesting_ > kMaxNesting) in_.Fail(StrCat("blocks nest more than ", kMaxNesting, " deep"));
     const size_t outside = bound_.size();
     Block block;
+    std::string stage;
     in_.Expect("{");
     while (ok() && !in_.TakeIf("}")) {
       in_.CountStatement();
+      if (in_.Peek() == "stage" || (in_.Peek() == "sync_all" && !stage.empty())) {
+        stage = in_.Peek() == "stage" ? ParseStage() : "";
+        UnbindDownTo(outside);
+      }
       const int line = in_.line();
-      block.push_back({ParseStatement(), line});
+      block.push_back({ParseStatement(), line, stage});
     }
     UnbindDownTo(outside);
     --nesting_;

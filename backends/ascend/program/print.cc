@@ -80,7 +80,12 @@ class BodyPrinter {
   // Appends the block with its braces, and no final newline.
   void AppendBlock(const Block& block, int indent, std::string& out) const {
     out += " {\n";
+    absl::string_view stage;
     for (const Statement& statement : block) {
+      if (statement.stage != stage && !statement.stage.empty()) {
+        StrAppend(&out, std::string(indent + 2, ' '), "stage ", statement.stage, "\n");
+      }
+      stage = statement.stage;
       StrAppend(&out, std::string(indent + 2, ' '), Head(statement));
       if (const auto* loop = std::get_if<For>(&statement.what)) {
         AppendBlock(loop->body, indent + 2, out);

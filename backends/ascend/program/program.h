@@ -167,6 +167,9 @@ struct Statement {
                SyncAll, Notify, Await, Instruction>
       what;
   int line = 0;  // In the text that it was parsed from.
+  // Names the kernel that a statement of a body's own block was merged from. A run of statements
+  // with one name shares no tile or variable with the others, so it can be printed as a function.
+  std::string stage;
 };
 
 struct Variable {

@@ -4,13 +4,13 @@
 #include <cmath>
 #include <vector>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/substitute.h"
 
 #include "backends/ascend/program/chip.h"
-#include "backends/ascend/program/phases.h"
 #include "backends/ascend/program/text.h"
+#include "backends/ascend/pto/functions.h"
+#include "backends/ascend/pto/operands.h"
 #include "ir/support/overloaded.h"
 #include "ir/support/print_float.h"
 #include "ir/support/status.h"
@@ -146,28 +146,13 @@ absl::string_view TypeName(Type type) {
   return kTypes[static_cast<int>(type)];
 }
 
-std::string Upper(Named auto value) { return absl::AsciiStrToUpper(Name(value)); }
-
 std::string FloatLiteral(float value) {
   if (std::isnan(value)) return "__builtin_nanf(\"\")";
   if (std::isinf(value)) return value < 0 ? "-__builtin_inff()" : "__builtin_inff()";
   return ir::PrintFloat(value) + "f";
 }
 
-std::string FlagArguments(const Flag& flag) {
-  return StrCat("PIPE_", Upper(flag.from), ", PIPE_", Upper(flag.to), ", EVENT_ID", flag.event);
-}
-
-// The library counts the extents of e2m1x2 in values, and only its pointers in bytes.
-Tile InValues(Tile tile) {
-  const bool by_columns = tile.layout == Layout::kDN || tile.layout == Layout::kZN;
-  Expr& valid = by_columns ? tile.valid_rows : tile.valid_cols;
-  valid = valid * ValuesIn(tile.type);
-  (by_columns ? tile.rows : tile.cols) *= ValuesIn(tile.type);
-  return tile;
-}
-
-// Empty for the tiles that only a bias uses.
+// CheckPrintable refuses the tiles that only a bias uses.
 std::string TemplateOf(const Tile& tile) {
   const absl::string_view compact = tile.compact ? "Compact" : "";
   switch (tile.space) {
@@ -197,7 +182,7 @@ class BodyPrinter {
   BodyPrinter(const Kernel& kernel, const Body& body, std::string& out)
       : kernel_(kernel), body_(body), out_(out) {}
 
-  void PrintBlock(const Block& block) {
+  void PrintBlock(absl::Span<const Statement> block) {
     ++depth_;
     for (const Statement& statement : block) {
       std::visit([&](const auto& what) { Print(what); }, statement.what);
@@ -228,7 +213,7 @@ class BodyPrinter {
     for (const Expr* valid : {&tile.valid_rows, &tile.valid_cols}) {
       if (!valid->constant()) extents.push_back(Text(*valid));
     }
-    const Expr address = tile.owner ? body_[*tile.owner].address + tile.address : tile.address;
+    const Expr address = AddressOf(body_, tile);
     // Only the form with a constant address is checked by the library, which takes a value to
     // fill a byte.
     const std::string assign = address.constant() && ValuesIn(tile.type) == 1
@@ -293,12 +278,13 @@ class BodyPrinter {
     Line("dsb(DSB_DDR);");
   }
 
-  void Print(const SetFlag& set) { Line("set_flag(", FlagArguments(set.flag), ");"); }
-  void Print(const WaitFlag& wait) { Line("wait_flag(", FlagArguments(wait.flag), ");"); }
-  void Print(const Barrier& barrier) {
-    Line("pipe_barrier(PIPE_", barrier.pipe ? Upper(*barrier.pipe) : "ALL", ");");
+  void PrintFlag(absl::string_view call, const Flag& flag) {
+    Line(call, "(", absl::StrJoin(FlagArguments(flag), ", "), ");");
   }
 
+  void Print(const SetFlag& set) { PrintFlag("set_flag", set.flag); }
+  void Print(const WaitFlag& wait) { PrintFlag("wait_flag", wait.flag); }
+  void Print(const Barrier& barrier) { Line("pipe_barrier(", PipeName(barrier.pipe), ");"); }
   void Print(const SyncAll&) { Line("SYNCALL<SyncCoreType::Mix>();"); }
 
   void Print(const Notify& notify) {
@@ -315,12 +301,11 @@ class BodyPrinter {
 
   // The library takes a global view by reference, so it needs a name. Its shape is the tile's.
   std::string DeclareGlobal(const GlobalView& view, const Instruction& instruction) {
-    const Tile tile =
-        InValues(body_[instruction.tile(Info(instruction.op).form == Form::kLoad ? 0 : 1)]);
+    const Tile tile = InValues(TransferredTile(body_, instruction));
     const bool by_rows = view.layout == Layout::kND;
     std::string type = StrCat(by_rows ? "GmRows<" : "GmColumns<", TypeName(view.type), "> ");
     std::pair shape(tile.valid_rows, tile.valid_cols);
-    if (tile.space == Space::kL1 && tile.type == Type::kE8M0) {
+    if (HoldsScales(tile)) {
       type = by_rows ? "GmScales<Layout::MX_A_ND> " : "GmScales<Layout::MX_B_DN> ";
       if (!by_rows) std::swap(shape.first, shape.second);
       shape.second = shape.second / 2;
@@ -332,7 +317,6 @@ class BodyPrinter {
   }
 
   std::string Argument(const Operand& operand, const Instruction& instruction) {
-    constexpr auto kRoundings = WordList("NONE", "RINT", "TRUNC", "FLOOR");
     const Type type = DataType(body_, instruction);
     const auto typed = [&](const std::string& number) {
       return StrCat("static_cast<", TypeName(type), ">(", number, ")");
@@ -347,35 +331,24 @@ class BodyPrinter {
         [&](float number) {
           return type == Type::kF32 ? FloatLiteral(number) : typed(FloatLiteral(number));
         },
-        [](Comparison comparison) { return "CmpMode::" + Upper(comparison); },
-        [&](Rounding rounding) {
-          return StrCat("RoundMode::CAST_", kRoundings[static_cast<int>(rounding)]);
-        },
-        [](Saturation saturation) {
-          return StrCat("SaturationMode::", saturation == Saturation::kOn ? "ON" : "OFF");
-        });
+        [](Comparison comparison) { return "CmpMode::" + ModeName(comparison); },
+        [](Rounding rounding) { return "RoundMode::CAST_" + ModeName(rounding); },
+        [](Saturation saturation) { return "SaturationMode::" + ModeName(saturation); });
   }
 
-  // The library loads fractals only as NZ. A ZN tile has the bytes of its transpose in that layout.
-  void PrintFractalLoad(const Instruction& load) {
-    const Tile& tile = body_[load.tile(0)];
-    const auto& view = std::get<GlobalView>(load.operands[1]);
-    const int64_t block = kBlockBytes / ByteSize(tile.type);
-    Tile turned = tile;
+  void PrintFractalLoad(const Instruction& instruction, FractalLoad load) {
+    const auto& view = std::get<GlobalView>(instruction.operands[1]);
+    std::string tile = body_[instruction.tile(0)].name;
     ++windows_;
-    if (view.layout == Layout::kZN) {
-      turned.name = StrCat("turned", windows_);
-      turned.layout = Layout::kNZ;
-      std::swap(turned.rows, turned.cols);
-      std::swap(turned.valid_rows, turned.valid_cols);
-      Declare(turned);
+    if (load.turned) {
+      load.turned->name = tile = StrCat("turned", windows_);
+      Declare(*load.turned);
     }
-    const std::string strip = Text(view.stride * block);
-    Line("GlobalTensor<", TypeName(view.type), ", Shape<1, -1, -1, 16, ", block,
-         ">, Stride<1, -1, ", kFractal * block, ", ", block, ", 1>, Layout::NZ> window", windows_,
-         "(", Pointer(view), ", {", Text(turned.valid_cols / block), ", ",
-         Text(turned.valid_rows / kFractal), "}, {", strip, "});");
-    Line("TLOAD(", turned.name, ", window", windows_, ");");
+    Line("GlobalTensor<", TypeName(view.type), ", Shape<1, -1, -1, 16, ", load.block,
+         ">, Stride<1, -1, ", kFractal * load.block, ", ", load.block, ", 1>, Layout::NZ> window",
+         windows_, "(", Pointer(view), ", {", Text(load.strips), ", ", Text(load.fractals), "}, {",
+         Text(load.strip_stride), "});");
+    Line("TLOAD(", tile, ", window", windows_, ");");
   }
 
   void PrintHandover(const Instruction& instruction) {
@@ -390,17 +363,12 @@ class BodyPrinter {
 
   void Print(const Instruction& instruction) {
     if (Info(instruction.op).form == Form::kHandover) return PrintHandover(instruction);
-    if (instruction.op == Op::kLoad && std::get<GlobalView>(instruction.operands[1]).is_fractal()) {
-      return PrintFractalLoad(instruction);
+    if (const std::optional<FractalLoad> load = AsFractalLoad(body_, instruction)) {
+      return PrintFractalLoad(instruction, *load);
     }
     std::vector<std::string> arguments;
-    for (const Operand& operand : instruction.operands) {
+    for (const Operand& operand : OperandsInValues(body_, instruction)) {
       arguments.push_back(Argument(operand, instruction));
-    }
-    if (instruction.op == Op::kExtract) {
-      const Tile& from = body_[instruction.tile(1)];
-      const int along = from.layout == Layout::kZN ? 2 : 3;
-      arguments[along] = Text(std::get<Expr>(instruction.operands[along]) * ValuesIn(from.type));
     }
     std::string callee(Info(instruction.op).pto_name);
     if (instruction.op == Op::kIota) {
@@ -421,14 +389,33 @@ class BodyPrinter {
   int windows_ = 0;
 };
 
-std::string Signature(const Kernel& kernel) {
-  std::vector<std::string> parameters;
-  for (const Parameter& buffer : kernel.buffers) parameters.push_back("Gm " + buffer.name);
-  for (const std::string& symbol : kernel.symbols) parameters.push_back("int64_t " + symbol);
-  parameters.insert(parameters.end(), {"int64_t tasks", "int64_t blocks"});
-  if (kernel.cube && kernel.vector) parameters.insert(parameters.end(), {"Gm ring", "Gm ffts"});
-  return StrCat("extern \"C\" __global__ AICORE void ", kernel.name, "(\n    ",
-                absl::StrJoin(parameters, ", "), ")");
+std::string ParameterList(absl::Span<const FunctionParameter> parameters) {
+  return absl::StrJoin(parameters, ", ", [](std::string* out, const FunctionParameter& parameter) {
+    StrAppend(out, parameter.kind == FunctionParameter::kInteger ? "int64_t " : "Gm ",
+              parameter.name);
+  });
+}
+
+// Appends a stage's function to `functions` and its call to `entry`, or any other section to
+// `entry`.
+void PrintSection(const Kernel& kernel, const Body& body, const Section& section,
+                  std::string& functions, std::string& entry) {
+  if (section.function.empty()) {
+    return BodyPrinter(kernel, body, entry).PrintBlock(section.statements);
+  }
+  std::vector<std::string> arguments;
+  for (const FunctionParameter& parameter : section.parameters) arguments.push_back(parameter.name);
+  std::string parameters = ParameterList(section.parameters);
+  if (section.hands_over) {
+    arguments.emplace_back("handover");
+    StrAppend(&parameters, parameters.empty() ? "" : ", ", "Ring& handover");
+    functions += "template <typename Ring>\n";
+  }
+  StrAppend(&functions, "static AICORE inline void ", section.function, "(\n    ", parameters,
+            ") {\n");
+  BodyPrinter(kernel, body, functions).PrintBlock(section.statements);
+  functions += "}\n\n";
+  StrAppend(&entry, "  ", section.function, "(", absl::StrJoin(arguments, ", "), ");\n");
 }
 
 // Another kernel may have left the core in any mode. The vendor's CPU mode has no atomic one.
@@ -461,13 +448,10 @@ std::string MixedPreamble(Chip chip, Core core, const Kernel& kernel) {
 }  // namespace
 
 absl::StatusOr<std::string> PrintPto(Chip chip, const Kernel& kernel) {
+  TJ_RETURN_IF_ERROR(CheckPrintable(kernel));
   const bool mixed = kernel.cube && kernel.vector;
-  const absl::string_view block = mixed ? "cluster" : kernel.cube ? "cube core" : "vector core";
-  const bool meets = PhasesOf(kernel).size() > 1;
   const bool signals = std::ranges::any_of(kernel.buffers, &Parameter::window);
-  std::string text = StrCat("// Generated by tilejit for ", Name(chip),
-                            ". Launch any number of blocks", meets ? " that can run at once" : "",
-                            ", each a ", block, ".\n", kPrelude, signals ? kSignalPrelude : "");
+  std::string text = StrCat(Banner(chip, kernel), kPrelude, signals ? kSignalPrelude : "");
   if (kernel.cube && std::ranges::count(kernel.cube->tiles, Type::kE8M0, &Tile::type) > 0) {
     StrAppend(&text, kScalePrelude);
   }
@@ -475,20 +459,21 @@ absl::StatusOr<std::string> PrintPto(Chip chip, const Kernel& kernel) {
     StrAppend(&text, chip == Chip::kA5 ? kOwnCredits : "", kRingPrelude);
   }
   if (mixed) StrAppend(&text, absl::Substitute(kMixedMeta, kernel.name));
-  StrAppend(&text, Signature(kernel), " {\n");
+  std::string entry = StrCat("extern \"C\" __global__ AICORE void ", kernel.name, "(\n    ",
+                             ParameterList(EntryParameters(kernel)), ") {\n");
   for (const Core core : {Core::kCube, Core::kVector}) {
     if (!kernel.body(core)) continue;
-    const auto has_no_template = [](const Tile& tile) { return TemplateOf(tile).empty(); };
-    if (std::ranges::any_of(kernel.body(core)->tiles, has_no_template)) {
-      return Refused("kernel ", kernel.name, ": bias tiles cannot be printed as C++; keep it as ",
-                     "program text");
+    const std::string guard =
+        StrCat("#if defined(", core == Core::kCube ? "__DAV_CUBE__" : "__DAV_VEC__", ")\n");
+    StrAppend(&entry, guard, Preamble(chip, core), mixed ? MixedPreamble(chip, core, kernel) : "");
+    std::string functions;
+    for (const Section& section : SectionsOf(kernel, core)) {
+      PrintSection(kernel, *kernel.body(core), section, functions, entry);
     }
-    StrAppend(&text, "#if defined(", core == Core::kCube ? "__DAV_CUBE__" : "__DAV_VEC__", ")\n",
-              Preamble(chip, core), mixed ? MixedPreamble(chip, core, kernel) : "");
-    BodyPrinter(kernel, *kernel.body(core), text).PrintBlock(kernel.body(core)->statements);
-    StrAppend(&text, "#endif\n");
+    if (!functions.empty()) StrAppend(&text, guard, functions, "#endif\n\n");
+    entry += "#endif\n";
   }
-  return text + "}\n\n}  // namespace tilejit_kernels\n";
+  return StrCat(text, entry, "}\n\n}  // namespace tilejit_kernels\n");
 }
 
 }  // namespace tilejit::ascend

@@ -1,4 +1,5 @@
 add_subdirectory(machine)
 add_subdirectory(compiler)
+add_subdirectory(pto)
 add_subdirectory(comm)
 add_subdirectory(card)

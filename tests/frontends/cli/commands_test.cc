@@ -90,6 +90,11 @@ TEST_F(Commands, CompileWritesPtoAsCppFiles) {
               Prints(".cpp\n"));
 }
 
+TEST_F(Commands, CompileWritesPtoIrAsPtoFiles) {
+  EXPECT_THAT(Tool("compile sum.tj --target a2a3 --dim width=64 --emit pto-ir --out ir"),
+              Prints(".pto\n"));
+}
+
 TEST_F(Commands, BenchTimesTheTargetBesideTheFallback) {
   const std::string bench = "bench sum.tj --dim rows=4 --dim width=64 --threads 1 --calls 3 --pack";
   auto json = Json(bench + " --json");

@@ -60,7 +60,7 @@ TEST_P(BackendTest, EmitsStagesThatReadBack) {
   ASSERT_OK_AND_ASSIGN(const auto program, layer.backend->Emit(layer.graph, {}, "program"));
   EXPECT_OK(ir::tile::ParseModule(tile.at(0).text));
   EXPECT_OK(CheckProgramText(program.at(0).text, program.at(0).file_name));
-  EXPECT_THAT(layer.backend->Emit(layer.graph, {}, "llvm"), IsBadInput("tile, program or pto"));
+  EXPECT_THAT(layer.backend->Emit(layer.graph, {}, "llvm"), IsBadInput("program, pto or pto-ir"));
 }
 
 TEST_P(BackendTest, LeavesTheVendorsEventsAlone) {
@@ -127,6 +127,34 @@ TEST_P(BackendTest, PrintsOneCallForEachInstructionAndFlag) {
   EXPECT_THAT(all, testing::ContainsRegex("TileLeftCompact<bfloat16_t, [0-9]+, 64, -1, -1>"));
 }
 
+TEST_P(BackendTest, PrintsOneOperationOfIrForEachTransferMatmulAndFlag) {
+  ASSERT_OK_AND_ASSIGN(const Layer layer, Layer::Compile(chip_name(), kLayer));
+  ASSERT_OK_AND_ASSIGN(const auto files, layer.backend->Emit(layer.graph, {}, "pto-ir"));
+  ASSERT_EQ(files.size(), layer.program.kernels.size());
+  std::string all;
+  for (const Listing& file : files) all += file.text;
+  for (const auto& [op, mnemonic] :
+       {std::pair(Op::kLoad, "pto.tload "), std::pair(Op::kStore, "pto.tstore "),
+        std::pair(Op::kMatmul, "pto.tmatmul "), std::pair(Op::kMatmulAcc, "pto.tmatmul.acc ")}) {
+    EXPECT_GT(CountOf(layer.program, op), 0);
+    EXPECT_EQ(Occurrences(all, mnemonic), CountOf(layer.program, op));
+  }
+  EXPECT_EQ(Occurrences(all, "pto.syncall("), All<SyncAll>(layer.program).size());
+  EXPECT_EQ(Occurrences(all, "pto.set_flag["), All<SetFlag>(layer.program).size());
+  EXPECT_EQ(Occurrences(all, "pto.wait_flag["), All<WaitFlag>(layer.program).size());
+}
+
+TEST_P(BackendTest, NamesStagesAndTemporariesForTheGraphsOps) {
+  ASSERT_OK_AND_ASSIGN(
+      const Layer layer,
+      Layer::Compile(
+          chip_name(),
+          "input x: f32[m, 64]\nweight w: f32[64, 64]\noutput y = softmax(linear(x, w))"));
+  ASSERT_OK_AND_ASSIGN(const auto files, layer.backend->Emit(layer.graph, {}, "pto"));
+  EXPECT_THAT(files.at(0).text, HasSubstr("  cube_linear_0(gm_x, gm_w, gm_linear_0_out0, "));
+  EXPECT_THAT(files.at(0).text, HasSubstr("  vector_softmax_1(gm_linear_0_out0, gm_y, "));
+}
+
 // The vendor's CPU mode asks this at compile time, though its headers for the chips do not.
 TEST_P(BackendTest, SumsHaveOperandsOfOneBox) {
   ASSERT_OK_AND_ASSIGN(const Layer layer, Layer::Compile(chip_name(), R"(
@@ -164,6 +192,9 @@ TEST_P(BackendTest, UsersNamesCannotBecomeCode) {
   EXPECT_THAT(files[0].text, HasSubstr("Gm gm_a___exit_0, Gm gm_a___exit_0_1, Gm gm_min, "
                                        "int64_t n_tasks, int64_t tasks"));
   EXPECT_THAT(files[0].text, Not(HasSubstr("exit(")));
+  ASSERT_OK_AND_ASSIGN(const auto modules, layer.backend->Emit(layer.graph, {}, "pto-ir"));
+  EXPECT_THAT(modules[0].text, HasSubstr("(%gm_a___exit_0: !pto.ptr<i8>, %gm_a___exit_0_1: "));
+  EXPECT_THAT(modules[0].text, Not(HasSubstr("exit(")));
 }
 
 TEST_P(BackendTest, InterleavedWeightsAreNeitherCopiedNorReadTwice) {

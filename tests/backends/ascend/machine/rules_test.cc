@@ -125,6 +125,19 @@ TEST(Rules, Scalars) {
                        });
 }
 
+// PTO-ISA's page on TROWEXPANDMUL asks for 256 bytes for each 8 valid rows, or part of 8. PTOAS
+// asks for 8,192 whenever it cannot count the rows, which the box makes needless.
+TEST(Rules, ARowExpansionNeedsOnlyTheScratchOfItsBox) {
+  const auto expand = [](const std::string& scratch_rows) {
+    return "tile t: ub f32[16, 8] nd valid [min(n + 9, 16), 8] at 1024 "
+           "tile row: ub f32[1, 16] nd at 2048 "
+           "tile v: ub f32[16, 1] dn valid [min(n + 9, 16), 1] in row at 0 "
+           "tile s: ub f32[" +
+           scratch_rows + ", 8] nd at 4096 fill t, 1; fill row, 2; row_expand_mul t, t, v, s;";
+  };
+  ExpectCases(kVector, {{expand("16"), "", ""}, {expand("15"), "32 bytes for each row", ""}});
+}
+
 TEST(Rules, VectorOperands) {
   const std::string mask = "tile m: ub u8[8, 32] nd at 1024 ";
   const std::string scratch = "tile s: ub i32[16, 16] nd at 2048 ";
