@@ -2,14 +2,15 @@ add_subdirectory(qemu)
 
 # Unlike the tests' bodies, the reference and the harness loop over elements, so they are optimized.
 add_library(tilejit_conformance STATIC
-  harness/compare.cc harness/data.cc harness/memory.cc harness/packing.cc harness/random_graph.cc
-  harness/subject.cc
+  harness/compare.cc harness/data.cc harness/keep_pto_ir.cc harness/memory.cc harness/packing.cc
+  harness/random_graph.cc harness/subject.cc
   reference/array.cc reference/attention.cc reference/blocks.cc reference/elementwise.cc reference/experts.cc
   reference/grids.cc reference/interpret.cc reference/matmul.cc reference/number.cc
   reference/positions.cc
   reference/quantized.cc reference/rows.cc reference/small_floats.cc reference/views.cc)
 target_include_directories(tilejit_conformance PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(tilejit_conformance PUBLIC tilejit_engine tilejit_text tilejit_qemu)
+target_link_libraries(tilejit_conformance
+  PUBLIC tilejit_engine tilejit_text tilejit_qemu PRIVATE tilejit_ascend_pto)
 
 tilejit_test(conformance
   SOURCES

@@ -17,6 +17,7 @@
 #include "ir/tile/text.h"
 #include "ir/tile/verify.h"
 #include "tests/conformance/fixture.h"
+#include "tests/conformance/harness/keep_pto_ir.h"
 #include "tests/conformance/harness/subject.h"
 #include "tests/conformance/qemu/qemu_backend.h"
 #include "tests/support/status_matchers.h"
@@ -32,7 +33,9 @@ Code LoadForAscend(const ir::tile::Module& module) {
   TJ_ASSIGN_OR_RETURN(
       const ascend::Program program,
       ascend::compile::CompileModule(*ascend::FromName<ascend::Chip>(module.target), module));
-  return backend->Load(ascend::PrintProgram(program));
+  const std::string code = ascend::PrintProgram(program);
+  TJ_RETURN_IF_ERROR(KeepPtoIr(code));
+  return backend->Load(code);
 }
 
 Code LoadForCpu(const ir::tile::Module& module, absl::string_view level) {

@@ -7,8 +7,11 @@
 #include "absl/strings/strip.h"
 
 #include "engine/engine.h"
+#include "engine/targets.h"
 #include "frontends/text/parse.h"
 #include "ir/support/status.h"
+#include "tests/conformance/harness/keep_pto_ir.h"
+#include "tests/conformance/harness/targets.h"
 #include "tests/conformance/qemu/qemu_backend.h"
 #include "tests/conformance/reference/interpret.h"
 
@@ -33,8 +36,13 @@ absl::StatusOr<Subject> Subject::Make(engine::Options options, absl::string_view
   absl::string_view isa = options.cpu_isa;
   const bool on_qemu = absl::ConsumeSuffix(&isa, "-qemu");
   options.cpu_isa = std::string(isa);
+  std::unique_ptr<Backend> backend = on_qemu ? MakeQemuBackend(options.cpu_isa) : nullptr;
+  if (KeepsPtoIr() && Target{.options = options}.is_ascend()) {
+    TJ_ASSIGN_OR_RETURN(backend, engine::MakeBackend(options));
+    backend = KeepingPtoIr(std::move(backend));
+  }
   TJ_ASSIGN_OR_RETURN(const engine::Engine engine,
-                      on_qemu ? engine::Engine::Create(options, MakeQemuBackend(options.cpu_isa))
+                      backend ? engine::Engine::Create(options, std::move(backend))
                               : engine::Engine::Create(options));
   TJ_ASSIGN_OR_RETURN(auto function, engine.MakeFunction(std::move(graph)));
   return Subject(options.target, std::move(function));
