@@ -1,1 +1,1 @@
-"""Benchmarks in the Ascend timing model. No figure of theirs comes from a card."""
+"""Benchmarks in the Ascend timing model. Only the vendor's figures come from a card."""

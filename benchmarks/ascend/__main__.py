@@ -5,11 +5,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.ascend import choices, layers, matmul, quantized
+from benchmarks.ascend import calibration, choices, layers, matmul, quantized, vendor
 from benchmarks.ascend.tool import Tool
 
 # Each prints its tables, and returns the goals that it has missed.
 PARTS = {
+    "calibration": calibration.run,
+    "vendor": vendor.run,
     "matmul": matmul.run,
     "layers": layers.run,
     "skewed": layers.run_skewed,

@@ -1,12 +1,10 @@
 """What three of the compiler's choices are worth, in modelled cycles."""
 
-import json
-import struct
 import tempfile
 from pathlib import Path
 
 from benchmarks.ascend.layers import LAYERS, TOKENS
-from benchmarks.ascend.tool import CHIPS, HERE, Tool, print_table
+from benchmarks.ascend.tool import CHIPS, HERE, Tool, print_table, write_ids
 
 EXPERTS = 128
 TILE_ROWS = 128
@@ -19,12 +17,7 @@ def _row(case: str, chip: str, ours: dict[str, float], other: dict[str, float]) 
 
 def _experts(tool: Tool, chip: str, rows_each: int, folder: Path) -> dict[str, float]:
     tokens = EXPERTS * rows_each
-    data = struct.pack(f"<{EXPERTS}i", *range(EXPERTS)) * rows_each
-    header = json.dumps(
-        {"ids": {"dtype": "I32", "shape": [tokens], "data_offsets": [0, len(data)]}}
-    )
-    ids = folder / "ids.safetensors"
-    ids.write_bytes(struct.pack("<Q", len(header)) + header.encode() + data)
+    ids = write_ids(folder, {"ids": ([tokens], list(range(EXPERTS)) * rows_each)})
     return tool.model(HERE / "experts.tj", {"tokens": tokens}, f"--target={chip}", f"--in={ids}")
 
 

@@ -1,14 +1,13 @@
 """W8A8 mixture-of-experts layers against their modelled roofline."""
 
 import itertools
-import json
 import random
 import struct
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.ascend.tool import CHIPS, EXAMPLES, HERE, Tool, print_table
+from benchmarks.ascend.tool import CHIPS, EXAMPLES, HERE, Tool, print_table, write_tensors
 
 TOKENS = (8, 128, 2048)
 GOAL = 0.8
@@ -37,11 +36,7 @@ def _write_skewed_router(layer: Layer, path: Path) -> None:
         size = draw.lognormvariate(0, 0.3) / layer.hidden**0.5
         both = struct.pack("<f", size)[2:], struct.pack("<f", -size)[2:]
         data += b"".join(draw.choices(both, k=layer.hidden))
-    shape = [layer.experts, layer.hidden]
-    header = json.dumps(
-        {"router": {"dtype": "BF16", "shape": shape, "data_offsets": [0, len(data)]}}
-    )
-    path.write_bytes(struct.pack("<Q", len(header)) + header.encode() + data)
+    write_tensors(path, {"router": ("BF16", [layer.experts, layer.hidden], bytes(data))})
 
 
 def _tabulate(tool: Tool, router: Path | None) -> list[str]:

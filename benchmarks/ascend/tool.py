@@ -1,6 +1,7 @@
 """Asks the tool for modelled figures, and prints them."""
 
 import json
+import struct
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,27 @@ class Tool:
     def model(self, file: Path, sizes: Mapping[str, int], *options: str | Path) -> dict[str, float]:
         dims = [f"--dim={name}={size}" for name, size in sizes.items()]
         return self.run("explain", file, "--json", *dims, *options)
+
+
+def write_tensors(path: Path, tensors: Mapping[str, tuple[str, list[int], bytes]]) -> Path:
+    """Writes a safetensors file, from each tensor's type, shape and bytes."""
+    entries, data = {}, b""
+    for name, (dtype, shape, own) in tensors.items():
+        offsets = [len(data), len(data) + len(own)]
+        entries[name] = {"dtype": dtype, "shape": shape, "data_offsets": offsets}
+        data += own
+    header = json.dumps(entries).encode()
+    path.write_bytes(struct.pack("<Q", len(header)) + header + data)
+    return path
+
+
+def write_ids(folder: Path, ids: Mapping[str, tuple[list[int], list[int]]]) -> Path:
+    """Does so for i32 tensors, from each one's shape and values."""
+    tensors = {
+        name: ("I32", shape, struct.pack(f"<{len(values)}i", *values))
+        for name, (shape, values) in ids.items()
+    }
+    return write_tensors(folder / "ids.safetensors", tensors)
 
 
 def print_table(title: str, rows: Sequence[Sequence[str]]) -> None:
