@@ -131,7 +131,10 @@ void PrintFigures(const Report& report) {
   if (report.modelled()) {
     const ascend::ChipRates& rates = ascend::RatesOf(report.program->chip);
     json.AddCount("cycles", std::llround(report.seconds() * rates.cycles_per_second));
-    json.AddNumber("launch_ms", rates.launch_cycles / rates.cycles_per_second * 1e3);
+    double dearest = 0;
+    for (const KernelReport& kernel : report.kernels)
+      dearest = std::max(dearest, kernel.launch_seconds);
+    json.AddNumber("launch_ms", dearest * 1e3);
   }
   int64_t used = 0, most = 0;
   for (const auto& [sort, rows] : report.routing) {

@@ -1,5 +1,6 @@
 #include "backends/ascend/program/costs.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "backends/ascend/program/chip.h"
@@ -9,17 +10,18 @@ namespace {
 
 constexpr double kA2A3Clock = 1.85e9;
 constexpr double kA5Clock = 1.65e9;
-constexpr double kHbmBytesPerSecond = 1.6e12;
-// The one fitted constant. It makes the worst error on the vendor's f16 matmul least.
-constexpr double kLaunchNanoseconds = 5200;
 
-constexpr ChipRates RatesAt(double clock, double l2, int64_t l2_mib) {
-  return {clock, kHbmBytesPerSecond / clock, l2, l2_mib << 20,
-          static_cast<int64_t>(kLaunchNanoseconds * clock / 1e9)};
+constexpr ChipRates RatesAt(double clock, double hbm_per_second, double l2, int64_t l2_mib,
+                            double cube_launch_ns, double vector_launch_ns) {
+  const auto cycles = [&](double ns) { return static_cast<int64_t>(ns * clock / 1e9); };
+  return {clock, hbm_per_second / clock, l2, l2_mib << 20, cycles(cube_launch_ns),
+          cycles(vector_launch_ns)};
 }
 
-constexpr ChipRates kChipRates[] = {RatesAt(kA2A3Clock, 24 * 110, 192),
-                                    RatesAt(kA5Clock, 32 * 100, 128)};
+// HBM's rates and the launches are fitted to measurements: a2a3's launch with the cube to the
+// vendor's f16 matmul, and the rest by ./dev bench-ascend calibration.
+constexpr ChipRates kChipRates[] = {RatesAt(kA2A3Clock, 1.33e12, 24 * 110, 192, 5200, 2800),
+                                    RatesAt(kA5Clock, 1.30e12, 32 * 100, 128, 2100, 2100)};
 
 constexpr double FromGiBs(double rate) { return rate * 0x1p30 / kA2A3Clock; }
 
@@ -98,8 +100,9 @@ const ChipRates& RatesOf(Chip chip) { return kChipRates[static_cast<int>(chip)];
 
 Cost CopyCost(Chip chip, Route route, int64_t bytes) {
   const double rate = kRouteRates[static_cast<int>(chip)][static_cast<int>(route)];
-  return {static_cast<int64_t>(std::ceil(static_cast<double>(bytes) / rate)),
-          route <= Route::kAccToGlobal ? kGlobalLatency : 0};
+  const auto busy = static_cast<int64_t>(std::ceil(static_cast<double>(bytes) / rate));
+  if (route > Route::kAccToGlobal) return {busy};
+  return {std::max(busy, kLeastTransferCycles), kGlobalLatency};
 }
 
 Cost MatmulCost(Chip chip, int operand_bits, int64_t m, int64_t k, int64_t n) {

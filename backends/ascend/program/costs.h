@@ -16,6 +16,15 @@ inline constexpr int64_t kL2LineBytes = 512;
 // From the end of a transfer to or from global memory until its bytes have arrived. The scalar unit
 // waits as long for each line that its cache lacks.
 inline constexpr int64_t kGlobalLatency = 214;
+// However few its bytes, a transfer to or from global memory holds its pipe so long.
+inline constexpr int64_t kLeastTransferCycles = 64;
+
+// What the scalar unit takes beyond a statement's one cycle: for a read of UB or of its cache; for
+// a quotient or remainder that no shift gives; and for a flush, without and with lines to write.
+inline constexpr int64_t kScalarReadCycles = 8;
+inline constexpr int64_t kScalarDivideCycles = 32;
+inline constexpr int64_t kCleanFlushCycles = 24;
+inline constexpr int64_t kDirtyFlushCycles = 900;
 
 // From the last core's arrival at a barrier of all cores until they go on.
 inline constexpr int64_t kSyncAllCycles = 1800;
@@ -26,7 +35,12 @@ struct ChipRates {
   double hbm;
   double l2;
   int64_t l2_bytes;
-  int64_t launch_cycles;
+  int64_t cube_launch_cycles;    // Of a kernel that has a cube body.
+  int64_t vector_launch_cycles;  // Of any other.
+
+  int64_t LaunchCycles(bool has_cube) const {
+    return has_cube ? cube_launch_cycles : vector_launch_cycles;
+  }
 };
 
 const ChipRates& RatesOf(Chip chip);

@@ -1,5 +1,7 @@
 #include "backends/ascend/sim/core_state.h"
 
+#include <bit>
+
 #include "backends/ascend/program/chip.h"
 #include "ir/support/status.h"
 
@@ -30,6 +32,9 @@ int64_t CoreState::Evaluate(const Expr& expr) {
   if (expr.kind == Expr::kAnd && a == 0) return 0;
   if (expr.kind == Expr::kOr && a != 0) return 1;
   const int64_t b = Evaluate(expr.operands[1]);
+  if (expr.kind == Expr::kDiv || expr.kind == Expr::kRem) {
+    divides_ += !expr.operands[1].constant() || !std::has_single_bit(static_cast<uint64_t>(b));
+  }
   const std::optional<int64_t> result = Apply(expr.kind, a, b);
   if (!result) {
     scalar_status_.Update(Fault(a, " ", SyntaxOf(expr.kind).spelling, " ", b, " has no result"));

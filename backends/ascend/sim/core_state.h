@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -51,6 +52,8 @@ class CoreState {
   // Gives 0 if the arithmetic fails, and scalar_status() says so from then on.
   int64_t Evaluate(const Expr& expr);
   const absl::Status& scalar_status() const { return scalar_status_; }
+  // Returns how many divides Evaluate has made since the last call. A shift is not counted.
+  int64_t TakeDivides() { return std::exchange(divides_, 0); }
   int64_t& operator[](VariableId id) { return variables_[static_cast<int>(id)]; }
 
   absl::Status Declare(TileId id);
@@ -95,6 +98,7 @@ class CoreState {
   CoreId id_;
   std::vector<int64_t> variables_;
   absl::Status scalar_status_;
+  int64_t divides_ = 0;
   std::vector<LiveTile> tiles_;
   Pipes pipes_;
   Event event_;

@@ -83,6 +83,7 @@ absl::StatusOr<bool> Interpreter::Advance() {
     ++frame.next;
     core_.timeline().Tick(1);
     const absl::Status status = Execute(*current_);
+    core_.timeline().Tick(core_.TakeDivides() * kScalarDivideCycles);
     if (!core_.scalar_status().ok()) return Locate(core_.scalar_status());
     if (!status.ok()) return Locate(status);
   }
@@ -140,11 +141,7 @@ absl::Status Interpreter::Execute(const Statement& statement) {
         return absl::OkStatus();
       },
       [&](const Read& s) { return ReadScalar(s); }, [&](const Write& s) { return WriteScalar(s); },
-      [&](const Flush&) {
-        core_.global().FlushCache();
-        scalar_lines_.clear();
-        return absl::OkStatus();
-      },
+      [&](const Flush&) { return FlushCache(); },
       [&](const SetFlag& s) { return core_.pipes().Set(s.flag, statement.line); },
       [&](const WaitFlag& s) { return core_.pipes().Wait(s.flag, statement.line); },
       [&](const Barrier& s) { return core_.pipes().RunBarrier(s.pipe, statement.line); },
@@ -155,6 +152,14 @@ absl::Status Interpreter::Execute(const Statement& statement) {
         TJ_RETURN_IF_ERROR(RunInstruction(s));
         return link_ != nullptr ? link_->Transferred(s) : absl::OkStatus();
       });
+}
+
+absl::Status Interpreter::FlushCache() {
+  core_.global().FlushCache();
+  scalar_lines_.clear();
+  const bool dirty = std::exchange(has_dirty_lines_, false);
+  core_.timeline().Run(Pipe::kS, current_->line, {dirty ? kDirtyFlushCycles : kCleanFlushCycles});
+  return absl::OkStatus();
 }
 
 absl::Status Interpreter::RunSignal(const Statement& statement) {
@@ -194,6 +199,7 @@ absl::Status Interpreter::RunInstruction(const Instruction& instruction) {
     return channel_->Run(core_, instruction, Computes());
   }
   if (Computes()) TJ_RETURN_IF_ERROR(Compute(instruction));
+  core_.TakeDivides();  // The time must not depend on whether values are computed.
   return Charge(core_, instruction);
 }
 
@@ -222,9 +228,12 @@ absl::StatusOr<Surface> Interpreter::TouchPlace(const Place& place, bool writes)
   return writes ? core_.Write(Space::kUb, grid, {1, 1}) : core_.Read(Space::kUb, grid, {1, 1});
 }
 
-absl::Status Interpreter::ChargeScalar(const Place& place) {
+absl::Status Interpreter::ChargeScalar(const Place& place, const Expr* written) {
+  core_.TakeDivides();  // Each counts once, here, whether or not the access was made.
+  if (written != nullptr) core_.Evaluate(*written);
   const auto* view = std::get_if<GlobalView>(&place);
   if (view == nullptr) return absl::OkStatus();
+  has_dirty_lines_ |= written != nullptr;
   TJ_ASSIGN_OR_RETURN(const Surface element, core_.LocateGlobal(*view, {1, 1}));
   if (scalar_lines_.emplace(element.data, element.grid.Address(0, 0) / kCacheLineBytes).second) {
     core_.timeline().Run(Pipe::kS, current_->line, {kGlobalLatency});
@@ -239,16 +248,17 @@ absl::Status Interpreter::ReadScalar(const Read& read) {
   const Values<int64_t> value = Decode<int64_t>(cell.surface());
   if (value.poison[0]) return Fault("undefined bytes reach a scalar");
   core_[read.variable] = value.numbers[0];
+  core_.timeline().Tick(kScalarReadCycles);
   return ChargeScalar(read.place);
 }
 
 absl::Status Interpreter::WriteScalar(const Write& write) {
-  if (!Computes()) return ChargeScalar(write.place);
+  if (!Computes()) return ChargeScalar(write.place, &write.value);
   Values<int64_t> value(1);
   value.numbers[0] = core_.Evaluate(write.value);
   TJ_ASSIGN_OR_RETURN(const Surface target, TouchPlace(write.place, /*writes=*/true));
   Encode(value, target);
-  return ChargeScalar(write.place);
+  return ChargeScalar(write.place, &write.value);
 }
 
 }  // namespace tilejit::ascend::sim

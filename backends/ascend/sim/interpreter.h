@@ -53,7 +53,8 @@ class Interpreter {
   absl::Status RunSignal(const Statement& statement);
   absl::Status Compute(const Instruction& instruction);
   bool Computes() const { return steering_ == nullptr || steering_->statements.contains(current_); }
-  absl::Status ChargeScalar(const Place& place);
+  absl::Status ChargeScalar(const Place& place, const Expr* written = nullptr);
+  absl::Status FlushCache();
   absl::Status CheckExists(const Instruction& instruction) const;
   absl::StatusOr<Surface> TouchPlace(const Place& place, bool writes);
   absl::Status ReadScalar(const Read& read);
@@ -67,6 +68,7 @@ class Interpreter {
   const Steering* steering_;
   decltype(SimOptions::feed) feed_;
   absl::flat_hash_set<std::pair<const void*, int64_t>> scalar_lines_;  // Since the last flush.
+  bool has_dirty_lines_ = false;
   std::vector<ascend::Phase> phases_;  // Those still to come, if the kernel has a hand-over.
   bool ended_phase_ = false;
   std::vector<Frame> frames_;

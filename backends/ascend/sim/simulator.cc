@@ -110,7 +110,7 @@ absl::StatusOr<bool> Meet(std::deque<Cluster>& clusters) {
 }
 
 // A launch that is too long to replay still runs, and counts its busiest pipe.
-absl::Status CountCycles(Chip chip, absl::Span<const Timeline* const> timelines,
+absl::Status CountCycles(Chip chip, const Kernel& kernel, absl::Span<const Timeline* const> timelines,
                          const LaunchRequest& request, const SimOptions& options) {
   if (request.cycles == nullptr && options.profile == nullptr) return absl::OkStatus();
   int64_t cycles = 0;
@@ -123,7 +123,8 @@ absl::Status CountCycles(Chip chip, absl::Span<const Timeline* const> timelines,
     return BadInput("it runs too many instructions to profile; choose smaller sizes");
   }
   for (const Timeline* timeline : timelines) cycles = std::max(cycles, timeline->LeastCycles());
-  if (request.cycles != nullptr) *request.cycles += RatesOf(chip).launch_cycles + cycles;
+  cycles += RatesOf(chip).LaunchCycles(kernel.cube.has_value());
+  if (request.cycles != nullptr) *request.cycles += cycles;
   return absl::OkStatus();
 }
 
@@ -143,7 +144,7 @@ absl::Status RunKernel(Chip chip, const Kernel& kernel, const LaunchRequest& req
   for (Cluster& cluster : clusters) {
     for (const Timeline& timeline : cluster.timelines()) timelines.push_back(&timeline);
   }
-  return CountCycles(chip, timelines, request, options);
+  return CountCycles(chip, kernel, timelines, request, options);
 }
 
 }  // namespace

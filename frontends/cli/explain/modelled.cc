@@ -140,7 +140,8 @@ class Profiler {
     }
     const ascend::ChipRates& rates = ascend::RatesOf(report_.program->chip);
     auto kernel = std::ranges::find(report_.kernels, request.kernel, &KernelReport::launch);
-    kernel->launch_seconds = rates.launch_cycles / rates.cycles_per_second;
+    const bool has_cube = report_.program->kernels[request.kernel].cube.has_value();
+    kernel->launch_seconds = rates.LaunchCycles(has_cube) / rates.cycles_per_second;
     for (ascend::sim::Phase& phase : profile.phases) {
       kernel->seconds = kernel->launch_seconds + phase.cycles / rates.cycles_per_second;
       kernel++->profile = std::move(phase);

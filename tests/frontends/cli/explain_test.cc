@@ -58,7 +58,7 @@ TEST_F(Explain, TheRooflineCountsOnlyTheExpertsThatHaveRows) {
     const int bytes = 3 * 256 + 6 * 4 + 3 * 512 * (256 + 4) + 6 * 512 * 4;
     EXPECT_EQ(std::stoll(json["bytes"]), bytes);
     if (target != "a2a3") continue;
-    EXPECT_NEAR(std::stod(json["roofline_ms"]), bytes / 1.6e9, 1e-9);
+    EXPECT_NEAR(std::stod(json["roofline_ms"]), bytes / 1.33e9, 1e-9);
     EXPECT_NEAR(std::stod(json["matmul_ms"]), 2 * 5 * 512 * 256 / (24 * 16384 * 1.85e6), 1e-11);
   }
   EXPECT_FALSE(std::filesystem::exists(Path("g.html")));
@@ -81,8 +81,8 @@ TEST_F(Explain, ASplitMatmulsWorkIsNotGivenToTheSumOfItsParts) {
     const std::string table = Tool("explain g.tj --target a2a3 --out page").out;
     const std::vector<std::string> rows = absl::StrSplit(table, '\n');
     ASSERT_GT(rows.size(), 2);
-    // 4 MiB at 1.6 TB/s.
-    EXPECT_THAT(rows[1], HasSubstr(" 2.6 us"));
+    // 4 MiB at 1.33 TB/s.
+    EXPECT_THAT(rows[1], HasSubstr(" 3.2 us"));
     EXPECT_THAT(rows[2], HasSubstr(" 0.0 us"));
   }
 }
@@ -97,8 +97,8 @@ TEST_F(Explain, ModelsWeightsThatNoMemoryCouldHold) {
   Write("ids.npy", Ids({4095, -1}));
   auto json = Json("explain g.tj --json --dim experts=4096 --in ids=ids.npy --target a5");
   // Of 4 TiB, one expert's GiB must cross HBM.
-  EXPECT_GT(std::stod(json["ms"]), 0x1p30 / 1.6e9);
-  EXPECT_NEAR(std::stod(json["roofline_ms"]), 0x1p30 / 1.6e9, 1e-3);
+  EXPECT_GT(std::stod(json["ms"]), 0x1p30 / 1.3e9);
+  EXPECT_NEAR(std::stod(json["roofline_ms"]), 0x1p30 / 1.3e9, 1e-3);
 }
 
 TEST_F(Explain, AgreesWithARunThatComputesEveryValue) {
@@ -151,7 +151,7 @@ TEST_F(Explain, TimesAProgramAndMarksTheLineThatFails) {
   EXPECT_THAT(Tool("explain k.program --dim rows=48"), Prints("Wrote k.html"));
   // A launch; three statements, a load and its latency; one more, a store and its latency.
   EXPECT_EQ(Json("explain k.program --dim rows=1 --json")["cycles"],
-            absl::StrCat(9620 + 3 + 5 + 214 + 1 + 3 + 214));
+            absl::StrCat(5180 + 3 + 64 + 214 + 1 + 64 + 214));
   EXPECT_THAT(Tool("explain k.program"), Exits(2, "add --dim rows=N"));
 
   Write("k.program", absl::StrReplaceAll(kCopy, {{"barrier all\n      store", "\n      store"}}));

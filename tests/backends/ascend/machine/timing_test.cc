@@ -70,10 +70,10 @@ TEST(Timing, AFlagStallsItsPipe) {
 }
 
 TEST(Timing, CoresShareHbmButNotForTheSameBytes) {
-  // 24 * 65,536 bytes at 1.6 TB/s take 1,819 cycles.
+  // 24 * 65,536 bytes at 1.33 TB/s take 2,188 cycles.
   const sim::Phase apart =
       ProfileOf("a2a3", Fill(kLoads, {{"$FROM", "block * 32768"}}, kOneLoad), 24);
-  EXPECT_EQ(apart.cycles, 2 + 1819 + 214);
+  EXPECT_EQ(apart.cycles, 2 + 2188 + 214);
   EXPECT_EQ(apart.hbm_bytes, 24 * 65536);
   const sim::Phase together = ProfileOf("a2a3", Fill(kLoads, kOneLoad), 24);
   EXPECT_EQ(together.cycles, 2 + 837 + 214);
@@ -90,7 +90,30 @@ TEST(Timing, CoresShareL2) {
 TEST(Timing, TheScalarUnitWaitsOnceForEachLine) {
   EXPECT_EQ(
       CyclesOf("a2a3", "cube { flush read a = i32 x(0) read b = i32 x(15) read c = i32 x(16) }"),
-      4 + 2 * 214);
+      4 + 24 + 3 * 8 + 2 * 214);
+}
+
+TEST(Timing, AFlushTakesLongerIfItHasLinesToWrite) {
+  const std::string kernel = "out y cube { flush write i32 y(0) = 1 flush flush }";
+  std::vector<int32_t> y(16);
+  int64_t cycles = 0;
+  EXPECT_OK(Simulate(CheckedProgram(MakeProgram("a5", kernel)),
+                     {.buffers = {Over(y)}, .cycles = &cycles}, {.clusters = 1}));
+  EXPECT_EQ(cycles, 3465 + 4 + 24 + 214 + 900 + 24);
+}
+
+TEST(Timing, ADivideIsDearUnlessAShiftGivesIt) {
+  const std::string kernel = "cube { let a = $E }";
+  EXPECT_EQ(CyclesOf("a2a3", Fill(kernel, {{"$E", "block / 8 + block % 2"}})), 1);
+  EXPECT_EQ(CyclesOf("a2a3", Fill(kernel, {{"$E", "block / 6 + block % blocks"}})), 1 + 2 * 32);
+  // Once, although an access with values finds its address twice.
+  EXPECT_EQ(CyclesOf("a2a3", "cube { flush read a = i32 x(block / 3) }"), 2 + 24 + 8 + 214 + 32);
+}
+
+TEST(Timing, ATinyTransferStillHoldsItsPipe) {
+  EXPECT_EQ(CyclesOf("a2a3", R"(vector { tile t: ub i32[1, 8] nd at 0 tile u: ub i32[1, 8] nd at 32
+      load t, i32 x(0, 8) load u, i32 x(0, 8); })"),
+            3 + 64 + 64 + 214);
 }
 
 TEST(Timing, APopWaitsForItsPush) {
@@ -101,7 +124,7 @@ TEST(Timing, APopWaitsForItsPush) {
         load a, i8 x(0, 32) load b, i8 x(0, 32) dn; move left, a move right, b;
         matmul sum, left, right; push sum; }
       vector { tile half: ub i32[64, 128] nd at 0 pop half; release })";
-  const int64_t loaded = 6 + 2 * 53 + 214, moved = 1 + 16 + 32, multiplied = 1 + 6 + 64;
+  const int64_t loaded = 6 + 2 * 64 + 214, moved = 1 + 16 + 32, multiplied = 1 + 6 + 64;
   // 65,536 bytes at 70 GiB/s, and then half of them at 100.9.
   const int64_t pushed = 1 + 1614 + 214, popped = 560 + 214;
   EXPECT_EQ(CyclesOf("a2a3", kernel), loaded + moved + multiplied + pushed + popped + 1);
@@ -152,11 +175,14 @@ TEST(Timing, TheConstantsAreFrozen) {
   using enum Chip;
   const auto rates = [](Chip chip) {
     const ChipRates& r = RatesOf(chip);
-    return std::array<double, 5>{r.cycles_per_second, std::round(r.hbm), r.l2, r.l2_bytes / 0x1p20,
-                                 static_cast<double>(r.launch_cycles)};
+    return std::array<double, 4>{r.cycles_per_second, std::round(r.hbm), r.l2, r.l2_bytes / 0x1p20};
   };
-  EXPECT_THAT(rates(kA2A3), testing::ElementsAre(1.85e9, 865, 2640, 192, 9620));
-  EXPECT_THAT(rates(kA5), testing::ElementsAre(1.65e9, 970, 3200, 128, 8580));
+  EXPECT_THAT(rates(kA2A3), testing::ElementsAre(1.85e9, 719, 2640, 192));
+  EXPECT_THAT(rates(kA5), testing::ElementsAre(1.65e9, 788, 3200, 128));
+  EXPECT_EQ(RatesOf(kA2A3).LaunchCycles(true), 9620);
+  EXPECT_EQ(RatesOf(kA2A3).LaunchCycles(false), 5180);
+  EXPECT_EQ(RatesOf(kA5).LaunchCycles(true), 3465);
+  EXPECT_EQ(RatesOf(kA5).LaunchCycles(false), 3465);
   EXPECT_EQ(kSyncAllCycles, 1800);
 
   const auto copies = [](Chip chip) {
