@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <cstddef>
 
@@ -15,8 +16,14 @@ using tile::TileOver;
 using Values = std::vector<tile::Value>;
 using enum ScalarOp;
 
+constexpr int64_t kTileIds = 1024;
+
 int64_t TypicalCount(const LoweringContext& context, NodeId ids) {
   return context.Typical(ElementCount(context.node(ids).shape));
+}
+
+bool IsDense(const LoweringContext& context, NodeId ids) {
+  return context.views()[ids].strides == DenseStrides(context.node(ids).shape);
 }
 
 // Calls `visit(position, id)` for each element of an integer node, in row-major order. With several
@@ -39,18 +46,29 @@ class IdWalker {
   Index part() const { return part_; }
   void Walk(Visit visit) { Walk(0, 0, out_.Size(from_.offset), visit); }
 
-  // Copies dense ids to `checked` in tiles, and walks only a tile that has one outside [0, limit).
-  void CopyOrWalk(int checked, Index limit, Visit visit) {
-    constexpr int64_t kTileIds = 1024;
-    if (from_.strides != Shape{1}) return Walk(visit);
+  bool is_dense() const { return from_.strides == Shape{1}; }
+  // The task's first position and its end, among dense ids.
+  std::pair<Index, Index> Span() {
+    const Index count = out_.Size(shape_[0]);
+    return parts_ > 1 ? OwnSpan(count) : std::pair<Index, Index>(0, count);
+  }
+  // Some dense ids as a row of i32, or of i64 if they are stored so.
+  tile::Value Load(const Piece& positions) {
     const int buffer = out_.Bind(from_.buffer, Access::kIn);
     const DType dtype = out_.kernel().buffers[buffer].dtype;
-    const Index count = out_.Size(shape_[0]), offset = out_.Size(from_.offset);
-    const auto [begin, end] = parts_ > 1 ? OwnSpan(count) : std::pair<Index, Index>(0, count);
+    const tile::Address from{buffer, out_.Add(out_.Size(from_.offset), positions.start), 0, 1};
+    return out_.Cast(out_.Load(TileOver(dtype, {}, positions), {.from = from}),
+                     Promote(dtype, DType::kI32));
+  }
+
+  // Copies dense ids to `checked` in tiles, and walks only a tile that has one outside [0, limit).
+  void CopyOrWalk(int checked, Index limit, Visit visit) {
+    if (!is_dense()) return Walk(visit);
+    const int buffer = out_.Bind(from_.buffer, Access::kIn);
+    const auto [begin, end] = Span();
+    const Index offset = out_.Size(from_.offset);
     out_.For(begin, end, kTileIds, {}, [&](const Piece& own, const Values&) {
-      const tile::Address from{buffer, out_.Add(offset, own.start), 0, 1};
-      const tile::Value ids = out_.Cast(out_.Load(TileOver(dtype, {}, own), {.from = from}),
-                                        Promote(dtype, DType::kI32));
+      const tile::Value ids = Load(own);
       const tile::Value outside =
           out_.Map(kOr, {out_.Map(kLess, {ids, out_.Splat(ids, 0)}),
                          out_.Map(kLessEqual, {out_.Splat(ids, limit), ids})});
@@ -113,6 +131,11 @@ class StatusRecord {
   void KeepFirst(Index bad_position, Index bad_id) {
     out_.If(out_.Less(position(), 0), [&] { Set(bad_position, bad_id); });
   }
+  // From two tiles of one i64.
+  void Store(tile::Value position, tile::Value id) {
+    out_.Store({table_, out_.Add(start_, kPosition), 0, 0}, position);
+    out_.Store({table_, out_.Add(start_, kId), 0, 0}, id);
+  }
 
  private:
   static constexpr int64_t kPitch = Plan::kAlignment / sizeof(int64_t);
@@ -128,6 +151,64 @@ class StatusRecord {
   int table_;
   Index start_;
 };
+
+// With `skims`, a target that can do so walks only the tiles that hold a bad id or an empty slot.
+void CheckOneByOne(LaunchBuilder& out, IdWalker& ids, const primitive::CheckIds& op, int checked,
+                   StatusRecord& status, bool skims) {
+  const Index limit = out.Size(op.limit);
+  status.Clear();
+  const auto visit = [&](Index position, Index id) {
+    // A bad id becomes an empty slot, so a device that runs on regardless stays inside its tensors.
+    const Index in_range = out.Arith(kAnd, {out.Less(-1, id), out.Less(id, limit)});
+    out.Write(checked, position, out.Arith(kSelect, {in_range, id, -1}));
+    const Index bad = op.allow_empty ? out.Arith(kOr, {out.Less(id, -1), out.Less(limit, id)})
+                      : op.keeps_last
+                          ? out.Arith(kOr, {out.Less(id, -1), out.Less(out.Add(limit, -1), id)})
+                          : out.Arith(kEqual, {in_range, 0});
+    out.If(bad, [&] { status.KeepFirst(position, id); });
+  };
+  skims&& out.context().abilities().collapse_tiles ? ids.CopyOrWalk(checked, limit, visit)
+                                                   : ids.Walk(visit);
+}
+
+// The check of dense ids of at most 32 bits, with no scalar access and no branch.
+void CheckInTiles(LaunchBuilder& out, IdWalker& walker, const primitive::CheckIds& op, int checked,
+                  StatusRecord& status) {
+  const Index limit = out.Size(op.limit), none = Highest(DType::kI32);
+  const Index lowest = op.allow_empty || op.keeps_last ? -1 : 0;
+  const Index highest = op.allow_empty ? limit : out.Add(limit, -1);
+  const tile::TileType single = TileOver(DType::kI32, {}, {});
+  const auto less = [&](tile::Value a, tile::Value b) { return out.Map(kLess, {a, b}); };
+  const auto [begin, end] = walker.Span();
+  // The first bad id's position after `begin`, and that id.
+  const auto step = [&](Piece own, const Values& first) {
+    // It changes nothing, but a back end cannot prove so where a span is a product of sizes.
+    own.size = out.Arith(kMax, {own.size, 1});
+    const tile::Value ids = walker.Load(own);
+    const auto number = [&](Index value) { return out.Splat(ids, value); };
+    const tile::Value kept = out.Map(kSelect, {less(ids, number(limit)), ids, number(-1)});
+    out.Store({checked, own.start, 0, 1}, out.Map(kMax, {kept, number(-1)}));
+
+    const tile::Value is_bad =
+        out.Map(kOr, {less(ids, number(lowest)), less(number(highest), ids)});
+    const tile::Value positions =
+        out.Make<tile::op::Iota>(out.type(ids), out.Arith(kSub, {own.start, begin}));
+    const tile::Value position = out.Make<tile::op::Reduce>(
+        single, kMin, out.Map(kSelect, {is_bad, positions, number(none)}));
+    const tile::Value id = out.Make<tile::op::Reduce>(
+        single, kAdd, out.Map(kSelect, {out.Map(kEqual, {positions, position}), ids, number(0)}));
+    return Values{out.Map(kMin, {position, first[0]}),
+                  out.Map(kSelect, {less(position, first[0]), id, first[1]})};
+  };
+  const Values start = {out.Make<tile::op::Splat>(single, none),
+                        out.Make<tile::op::Splat>(single, Index(0))};
+  const Values first = out.For(begin, end, kTileIds, start, step);
+  const tile::Value after = out.Cast(first[0], DType::kI64);
+  status.Store(
+      out.Map(kSelect, {out.Map(kEqual, {after, out.Splat(after, none)}), out.Splat(after, -1),
+                        out.Map(kAdd, {after, out.Splat(after, begin)})}),
+      out.Cast(first[1], DType::kI64));
+}
 
 void EmitFirstBadId(LoweringContext& context, NodeId check, BufferRef by_part, int64_t parts) {
   LaunchBuilder out(context);
@@ -318,36 +399,151 @@ class SortInParts {
   const BufferRef next_row_;  // [part][b]: the row for the part's next slot in bin b.
 };
 
+// The same sort of dense ids in two launches, with no scalar access. A slot's row is the number of
+// slots that come before it, so the work grows with the square of their count.
+class SortInPairs {
+ public:
+  SortInPairs(LoweringContext& context, NodeId group_by)
+      : context_(context),
+        op_(*context.node(group_by).As<primitive::GroupBy>()),
+        ids_(context.node(group_by).operands[0]),
+        count_(ElementCount(context.node(ids_).shape)),
+        step_(TypicalCount(context, ids_) + op_.groups < kManyRows ? 8 : 16),
+        sorted_(context.Stored(group_by).buffer),
+        places_(context.NewTemporary(DType::kI32, count_)) {}
+
+  void Emit() const {
+    FindPlaces();
+    DescribeRows();
+  }
+
+ private:
+  static constexpr int64_t kManyRows = 384;
+  static constexpr int64_t kTileSlots = 512;
+
+  static tile::TileType Column(const Piece& rows) { return TileOver(DType::kI32, rows, {}); }
+  static tile::TileType Row(const Piece& cols) { return TileOver(DType::kI32, {}, cols); }
+  static tile::Value With(LaunchBuilder& out, ScalarOp op, tile::Value x, Index number) {
+    return out.Map(op, {x, out.Splat(x, number)});
+  }
+  static tile::Value Clamped(LaunchBuilder& out, tile::Value x, Index highest) {
+    return With(out, kMin, With(out, kMax, x, 0), highest);
+  }
+
+  static tile::Value Load(LaunchBuilder& out, const Placement& from, Index first,
+                          const tile::TileType& type) {
+    const Index offset = out.Add(out.Size(from.offset), first);
+    return out.Load(type, {.from = {out.Bind(from.buffer, Access::kIn), offset, 1, 1}});
+  }
+
+  // A number that orders slots by their bins, and then by `turns`, which are below step_ + 2.
+  tile::Value Keys(LaunchBuilder& out, tile::Value ids, tile::Value turns) const {
+    const tile::Value empty = With(out, kLess, ids, 0);
+    const tile::Value bins = out.Map(kSelect, {empty, out.Splat(ids, op_.groups), ids});
+    return out.Map(kAdd, {With(out, kMul, bins, step_ + 2), turns});
+  }
+
+  // For each of a column of keys, how many slots have a lower one. Slots before `first` have the
+  // turn 0, and the others count up from 1 as far as turns go.
+  tile::Value CountLower(LaunchBuilder& out, tile::Value keys, Index first) const {
+    const auto step = [&](const Piece& slots, const Values& sum) {
+      const Index turn = out.Add(out.Arith(kSub, {slots.start, first}), 1);
+      const tile::Value turns = Clamped(out, out.Make<tile::op::Iota>(Row(slots), turn), step_ + 1);
+      const tile::Value ids = Load(out, context_.Stored(ids_), slots.start, Row(slots));
+      const tile::Value lower = Clamped(out, out.Map(kSub, {keys, Keys(out, ids, turns)}), 1);
+      return Values{
+          out.Map(kAdd, {sum[0], out.Make<tile::op::Reduce>(out.type(keys), kAdd, lower)})};
+    };
+    return out.Sweep(count_, {kTileSlots}, {out.Splat(keys, 0)}, step)[0];
+  }
+
+  // The first tasks find the groups' offsets, and the others the slots' rows.
+  void FindPlaces() const {
+    LaunchBuilder out(context_);
+    const int64_t first_slot = RoundUp(op_.groups + 1, step_);
+    const Index start = out.Spread(count_ + first_slot, {step_}).start;
+    const int sorted = out.Bind(sorted_, Access::kOut);
+    const auto own = [&](Index first, Index end, absl::FunctionRef<void(const Piece&)> body) {
+      out.If(out.Arith(kAnd, {out.Less(-1, first), out.Less(first, end)}), [&] {
+        const Index rest = out.Arith(kMax, {out.Arith(kSub, {end, first}), 1});
+        body({first, out.Arith(kMin, {rest, step_}), step_});
+      });
+    };
+    own(start, op_.groups + 1, [&](const Piece& groups) {
+      const tile::Value bins = out.Make<tile::op::Iota>(Column(groups), groups.start);
+      out.Store({sorted, groups.start, 1, 0}, CountLower(out, With(out, kMul, bins, step_ + 2), 0));
+    });
+    own(out.Add(start, -first_slot), out.Size(count_), [&](const Piece& slots) {
+      const tile::Value ids = Load(out, context_.Stored(ids_), slots.start, Column(slots));
+      const tile::Value keys = Keys(out, ids, out.Make<tile::op::Iota>(Column(slots), 1));
+      const tile::Value rows = CountLower(out, keys, slots.start);
+      const tile::Value places =
+          out.Map(kSelect, {With(out, kLess, ids, 0), out.Splat(ids, -1), rows});
+      out.Store({out.Bind(places_, Access::kOut), slots.start, 1, 0}, places);
+      out.Store({sorted, out.Add(SortedParts(out, count_, op_).places, slots.start), 1, 0}, places);
+    });
+    std::move(out).Submit("place_by_expert");
+  }
+
+  // Each row looks for the slot whose place it is.
+  void DescribeRows() const {
+    LaunchBuilder out(context_);
+    const Piece own = out.Spread(count_, {step_});
+    const tile::Value rows = out.Make<tile::op::Iota>(Column(own), own.start);
+    const auto step = [&](const Piece& slots, const Values& found) {
+      const tile::Value hits =
+          out.Map(kEqual, {Load(out, {places_}, slots.start, Row(slots)), rows});
+      const auto pick = [&](tile::Value numbers, tile::Value before) {
+        const tile::Value picked = out.Map(kSelect, {hits, numbers, out.Splat(numbers, -1)});
+        return out.Map(kMax, {before, out.Make<tile::op::Reduce>(Column(own), kMax, picked)});
+      };
+      return Values{pick(out.Make<tile::op::Iota>(Row(slots), slots.start), found[0]),
+                    pick(Load(out, context_.Stored(ids_), slots.start, Row(slots)), found[1])};
+    };
+    const tile::Value none = out.Splat(rows, -1);
+    const Values found = out.Sweep(count_, {kTileSlots}, {none, none}, step);
+    const tile::Value tokens = With(out, kDiv, found[0], op_.slots_per_token);
+    const SortedParts at(out, count_, op_);
+    const int sorted = out.Bind(sorted_, Access::kOut);
+    // The minimum keeps the -1 of a row that has no slot.
+    out.Store({sorted, out.Add(at.tokens, own.start), 1, 0}, out.Map(kMin, {tokens, found[0]}));
+    out.Store({sorted, out.Add(at.groups, own.start), 1, 0}, found[1]);
+    std::move(out).Submit("describe_rows");
+  }
+
+  LoweringContext& context_;
+  const primitive::GroupBy& op_;
+  const NodeId ids_;
+  const Dim count_;
+  const int64_t step_;  // The rows of a task.
+  const BufferRef sorted_;
+  const BufferRef places_;  // A copy, since no kernel may both load and store a buffer.
+};
+
 }  // namespace
 
 void EmitIdCheck(LoweringContext& context, NodeId check) {
+  constexpr int64_t kLeastIdsForTiles = 64, kLeastIdsToSkim = 128, kMaxTileParts = 16;
   const Node& node = context.node(check);
+  const NodeId source = node.operands[0];
   const auto& op = *node.As<primitive::CheckIds>();
   const bool may_repeat = op.keeps_last && node.shape[0] != 1;
-  const int64_t parts = may_repeat ? 1 : context.target().IdParts(TypicalCount(context, check));
+  const int64_t count = TypicalCount(context, check);
+  const bool in_tiles = !context.abilities().walk_ids && !may_repeat &&
+                        count >= kLeastIdsForTiles && context.node(source).dtype != DType::kI64 &&
+                        IsDense(context, source);
+  // The parts' statuses are read one by one.
+  const int64_t parts = may_repeat ? 1
+                        : in_tiles ? std::clamp<int64_t>(count / kTileIds, 1, kMaxTileParts)
+                                   : context.target().IdParts(count);
   LaunchBuilder out(context);
-  IdWalker ids(out, node.operands[0], parts);
+  IdWalker ids(out, source, parts);
   const BufferRef statuses = StatusRecord::NewTable(context, parts);
-  StatusRecord status(out, statuses, Access::kInOut, ids.part());
+  StatusRecord status(out, statuses, in_tiles ? Access::kOut : Access::kInOut, ids.part());
   const int checked =
       out.Bind(context.Stored(check).buffer, may_repeat ? Access::kInOut : Access::kOut);
-  const Index limit = out.Size(op.limit);
-
-  status.Clear();
-  const auto visit = [&](Index position, Index id) {
-    // A bad id becomes an empty slot, so a device that runs on regardless stays inside its tensors.
-    const Index in_range = out.Arith(kAnd, {out.Less(-1, id), out.Less(id, limit)});
-    out.Write(checked, position, out.Arith(kSelect, {in_range, id, -1}));
-    const Index bad = op.allow_empty ? out.Arith(kOr, {out.Less(id, -1), out.Less(limit, id)})
-                      : op.keeps_last
-                          ? out.Arith(kOr, {out.Less(id, -1), out.Less(out.Add(limit, -1), id)})
-                          : out.Arith(kEqual, {in_range, 0});
-    out.If(bad, [&] { status.KeepFirst(position, id); });
-  };
-  constexpr int64_t kLeastIdsForTiles = 128;
-  const bool in_tiles = context.abilities().collapse_tiles && !may_repeat &&
-                        TypicalCount(context, check) >= kLeastIdsForTiles;
-  in_tiles ? ids.CopyOrWalk(checked, limit, visit) : ids.Walk(visit);
+  in_tiles ? CheckInTiles(out, ids, op, checked, status)
+           : CheckOneByOne(out, ids, op, checked, status, !may_repeat && count >= kLeastIdsToSkim);
   if (may_repeat) DropRepeats(out, checked, node.shape[0], op.limit);
   if (parts == 1) return std::move(out).Submit("check_ids", Plan::IdCheck{check, statuses.index});
   std::move(out).Submit("check_ids");
@@ -357,9 +553,15 @@ void EmitIdCheck(LoweringContext& context, NodeId check) {
 void EmitCountingSort(LoweringContext& context, NodeId group_by) {
   const Node& node = context.node(group_by);
   const int64_t count = TypicalCount(context, node.operands[0]);
+  constexpr int64_t kMaxPairedIds = 1024;
+  const int64_t groups = node.As<primitive::GroupBy>()->groups;
+  if (!context.abilities().walk_ids && count > 0 && std::max(count, groups) <= kMaxPairedIds &&
+      context.node(node.operands[0]).dtype == DType::kI32 && IsDense(context, node.operands[0])) {
+    return SortInPairs(context, group_by).Emit();
+  }
   const int64_t parts = context.target().IdParts(count);
   // Every part walks all the groups, so parts gain nothing if those outnumber the ids.
-  if (parts == 1 || node.As<primitive::GroupBy>()->groups > count) {
+  if (parts == 1 || groups > count) {
     return EmitSortInOneTask(context, group_by);
   }
   SortInParts(context, group_by, parts).Emit();

@@ -50,6 +50,8 @@ class RowKernel {
   RowProblem Problem() const {
     RowProblem problem{context_.Typical(domain_.rows.extent), context_.Typical(domain_.cols.extent),
                        context_.kernel_count(), domain_.form};
+    if (!group_.WalksRows()) problem.work = RowProblem::Work::kElementwise;
+    if (group_.kind == Kind::kRows) problem.work = RowProblem::Work::kReductions;
     if (domain_.cols.source != std::ssize(group_.shape) - 1) return problem;
     for (NodeId id : group_.nodes) {
       const Node& node = context_.node(id);

@@ -20,10 +20,17 @@ struct RowProblem {
     kColumns,         // A task walks down `rows`, to reduce each of its columns.
   };
 
+  enum class Work : uint8_t {
+    kElementwise,  // Columns are spread over tasks, as rows are.
+    kReductions,   // A task owns whole rows, and sweeps those that no tile holds several times.
+    kOther,
+  };
+
   int64_t rows;
   int64_t cols;    // Of the widest row.
   int kernel = 0;  // The kernel's number in the module.
   Form form = Form::kPlain;
+  Work work = Work::kOther;
 };
 
 struct MatmulProblem {
@@ -108,6 +115,8 @@ class Target {
     bool collapse_tiles = false;
     // The widest rows that it sorts in a tile.
     int64_t argsort_width = 0;
+    // Read and write ids one by one at little cost. Without this, they go in tiles where they can.
+    bool walk_ids = true;
   };
 
   virtual ~Target() = default;

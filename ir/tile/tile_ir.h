@@ -205,7 +205,7 @@ struct Splat {
   std::variant<Index, float> value;
 };
 
-// One i32 row: start, start + 1, ...
+// One row or one column of i32: start, start + 1, ...
 struct Iota {
   Value result;
   Index start;

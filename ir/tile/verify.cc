@@ -334,8 +334,9 @@ class TypeChecker {
 
   void Check(const op::Iota& iota) {
     RequireVec(iota.result);
-    Require(type(iota.result).dtype == DType::kI32 && IsRow(type(iota.result)),
-            "an iota is one row of i32; broadcast it");
+    const TileType& result = type(iota.result);
+    Require(result.dtype == DType::kI32 && (IsRow(result) || IsColumn(result)),
+            "an iota is one row of i32, or one column; broadcast it");
   }
 
   void Check(const op::Broadcast& broadcast) {

@@ -113,6 +113,11 @@ std::vector<Target> CompilingTargets() {
 INSTANTIATE_TEST_SUITE_P(Conformance, SharedTileIrTest, testing::ValuesIn(CompilingTargets()),
                          [](const auto& info) { return info.param.name; });
 
+TEST_P(SharedTileIrTest, AnIotaMayBeAColumn) {
+  EXPECT_OK(Gives("%y = iota 5 : i32[4, 1] vec nd\nstore y[0] strides(1, 0), %y", {},
+                  Flat("i32", {5, 6, 7, 8})));
+}
+
 TEST_P(SharedTileIrTest, BitOps) {
   for (const char* type : {"i32", "i16"}) {
     const Arrays inputs = {Flat(type, {12, 0, -1, -1, 0x5555, -32768, 255, -8}),

@@ -232,6 +232,8 @@ class VectorRules {
                    " must be a row-major tile in ub; use a row-major view of it");
     scope_.Require(tile.type == use.type, tile.name, " is ", Name(tile.type), " where ",
                    Name(use.type), " is needed; convert it first");
+    scope_.Require(AllowsPitch(scope_.chip(), instruction_.op, tile), "the rows of ", tile.name,
+                   " are too far apart for this instruction on a2a3; give it one row at a time");
   }
 
   // As two ranges of columns of the same rows are.

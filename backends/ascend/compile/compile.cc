@@ -6,7 +6,10 @@
 #include <string>
 #include <utility>
 
+#include "backends/ascend/compile/emitter.h"
 #include "backends/ascend/compile/epilogue.h"
+#include "backends/ascend/compile/hoist.h"
+#include "backends/ascend/compile/in_place.h"
 #include "backends/ascend/compile/legalize.h"
 #include "backends/ascend/compile/matmul_rewrites.h"
 #include "backends/ascend/compile/merge.h"
@@ -44,10 +47,19 @@ absl::StatusOr<Kernel> CompileBodies(Chip chip, const ir::tile::Kernel& source,
   // The two bodies of a mixed kernel must keep the same loops around their hand-overs.
   std::optional<bool> pairs_tasks;
   for (auto& [core, body, starts] : tasks) {
-    const bool gains = UnrollTransfers(chip, body);
-    pairs_tasks = pairs_tasks.value_or(gains && tuning.many_tasks);
+    const bool hoists = core == Core::kVector && !kernel.handover;
+    if (hoists) HoistFromLoops(chip, body);
+    Block once = hoists && tuning.many_tasks ? TakeInvariants(chip, body, starts) : Block();
     SpreadTasks(source.grid, starts, body);
-    if (*pairs_tasks) Unroll(body, std::get<For>(body.statements[0].what));
+    body.statements.insert(body.statements.begin(), once.begin(), once.end());
+    ComputeInPlace(chip, body);
+    For& loop = std::get<For>(body.statements.back().what);
+    const bool gains = UnrollTransfers(chip, body, loop.body);
+    pairs_tasks = pairs_tasks.value_or(gains && tuning.many_tasks);
+    if (*pairs_tasks) Unroll(body, loop);
+    if (!once.empty()) {
+      body.statements = {{If{Less(loop.begin, loop.end), std::move(body.statements)}}};
+    }
     const int64_t ring = kernel.handover ? BytesInUb(chip, *kernel.handover) : 0;
     TJ_RETURN_IF_ERROR(PlaceTiles(chip, body, tuning.least_depth, ring));
     InsertSync(chip, body);
@@ -96,7 +108,7 @@ absl::StatusOr<Compilation> CompileToFit(Chip chip, const ir::PrimitiveGraph& gr
       const int cores = DefaultClusters(chip) * (HasMatmul(source) ? 1 : kVectorCoresPerCluster);
       const Tuning tuning{options,
                           lowered.plan.launches[i].TaskCount(graph.TypicalSymbols()) > cores,
-                          scheduler.HasSpareRows(i) ? kDoubleBuffered : 0};
+                          scheduler.ShrinksFreely(i) ? kDoubleBuffered : 0};
       absl::StatusOr<Kernel> kernel = CompileKernel(chip, module, source, tuning);
       if (kernel.ok()) {
         kernels.emplace(i, *std::move(kernel));

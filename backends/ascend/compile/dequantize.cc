@@ -116,7 +116,14 @@ class Dequantizer {
   }
 
   Vec Read(const ir::Number& number, int step) {
-    return Decode(number.encoding, Join(number.parts, step, &ir::Number::Part::bits));
+    const Vec stored = Join(number.parts, step, &ir::Number::Part::bits);
+    // A gather and its two clamps beat a longer decoder, which then runs once for each code.
+    constexpr int kMaxTableBits = 8, kLeastStepsForTable = 12;
+    const bool has_table = step == 1 && number.bits() <= kMaxTableBits &&
+                           std::ssize(number.encoding.Decoder().steps) >= kLeastStepsForTable;
+    if (!has_table) return Decode(number.encoding, stored);
+    const int64_t codes = int64_t{1} << number.bits();
+    return GatherLanes(Decode(number.encoding, CountingRow(out_, 0, codes, codes)), stored);
   }
 
   static Vec Decode(const ir::Encoding& encoding, const Vec& bits) {

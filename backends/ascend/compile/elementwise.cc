@@ -1,5 +1,7 @@
 #include "backends/ascend/compile/elementwise.h"
 
+#include <cmath>
+#include <optional>
 #include <vector>
 
 #include "backends/ascend/compile/expansions.h"
@@ -18,6 +20,19 @@ Type WideType(DType dtype) {
 }
 
 Mask IsNotZero(const Vec& x) { return Compare(x, Comparison::kNe, x.Number(0)); }
+
+std::optional<float> ConstantOf(const Vec& x) {
+  const auto* number = std::get_if<float>(&x.source);
+  return number ? std::optional(*number) : std::nullopt;
+}
+
+// Only a power of two has one.
+std::optional<float> ExactReciprocal(const Vec& x) {
+  const float number = ConstantOf(x).value_or(0);
+  int exponent = 0;
+  if (std::abs(std::frexp(number, &exponent)) != 0.5f || !std::isnormal(1 / number)) return {};
+  return 1 / number;
+}
 
 bool Holds(DType dtype, int64_t lowest, int64_t highest) {
   return ir::Lowest(dtype) <= lowest && highest <= ir::Highest(dtype);
@@ -82,6 +97,9 @@ VecValue Cast(const VecValue& x, DType to) {
   if (to == DType::kBool) {
     return VecValue::FromMask(IsNotZero(x.dtype == DType::kI64 ? AsFloat(x) : x.wide));
   }
+  if (to == DType::kF16 && x.dtype == DType::kI8 && x.stored) {
+    return VecValue::FromStored(to, Convert(*x.stored, Type::kF16));
+  }
   if (ir::IsFloat(to)) return VecValue::FromStored(to, Convert(AsFloat(x), TypeOf(to)));
   if (ir::IsFloat(x.dtype)) return FloatToInteger(x, to);
   const Vec wide = Convert(x.wide, WideType(to));
@@ -129,7 +147,8 @@ VecValue Reduce(ScalarOp op, const VecValue& x, bool may_have_nans) {
   const Op binary = op == ScalarOp::kAdd ? Op::kAdd : op == ScalarOp::kMax ? Op::kMax : Op::kMin;
   if (binary == Op::kMax && x.magnitudes) {
     // Their bits order them, and put NaN above infinity.
-    return {x.dtype, Bitcast(ReduceRows(binary, Bitcast(x.wide, Type::kI32)), Type::kF32)};
+    const Vec bits = ReduceRows(binary, Bitcast(x.wide, Type::kI32));
+    return {.dtype = x.dtype, .wide = Bitcast(bits, Type::kF32), .magnitudes = true};
   }
   return Wrap(ReduceRows(binary, x.wide, may_have_nans), x.dtype);
 }
@@ -184,12 +203,14 @@ VecValue Map(ScalarOp op, absl::Span<const VecValue> operands, DType result) {
     case ScalarOp::kMul:
       return Wrap(a * b, result);
     case ScalarOp::kDiv:
+      if (const std::optional<float> factor = ExactReciprocal(b)) return {result, a * *factor};
       // i64 is left for the allow-list to refuse.
       return Wrap(a.type == Type::kI32 ? DivideIntegers(a, b, 8 * ir::ByteSize(result)) : a / b,
                   result);
     case ScalarOp::kMulAdd:
       return {result, a * operands[1].wide + b};
     case ScalarOp::kMax:
+      if (first.magnitudes && ConstantOf(b) == 0.0f) return first;
       return ExtremeOf(Op::kMax, a, b, result);
     case ScalarOp::kMin:
       return ExtremeOf(Op::kMin, a, b, result);

@@ -43,6 +43,17 @@ TileId Emitter::WithValid(TileId tile, const Expr& valid_rows, const Expr& valid
   });
 }
 
+TileId Emitter::LineOf(TileId tile, const Expr& line) {
+  const Tile whole = body_[tile];
+  const bool fractal = whole.layout != Layout::kND;
+  const int64_t pitch = fractal ? kBlockBytes : whole.cols * ByteSize(whole.type);
+  return View(tile, line * pitch, [&](Tile& view) {
+    view.name = "line";
+    if (!fractal) view.rows = 1;
+    (whole.layout == Layout::kZN ? view.valid_cols : view.valid_rows) = 1;
+  });
+}
+
 Expr Emitter::Bind(absl::string_view name, Expr value) {
   if (value.constant()) return value;
   const VariableId variable = body_.AddVariable(name);

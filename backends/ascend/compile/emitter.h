@@ -43,6 +43,8 @@ class Emitter {
   // The same bytes as elements of another type of the same size.
   TileId Reinterpret(TileId tile, Type type);
   TileId WithValid(TileId tile, const Expr& valid_rows, const Expr& valid_cols);
+  // One row of a tile, or one column if it is ZN.
+  TileId LineOf(TileId tile, const Expr& line);
 
   void Emit(Op op, std::vector<Operand> operands) { Append(Instruction{op, std::move(operands)}); }
   template <typename Kind>

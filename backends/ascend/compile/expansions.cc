@@ -16,16 +16,21 @@ Vec ReduceByInstruction(Op op, const Vec& x) {
   const Tile box = out[source];
   const TileId scratch =
       out.DeclareInUb("scratch", x.type, {box.rows, box.cols, box.valid_rows, box.valid_cols});
+  const Op reduce = op == Op::kAdd ? Op::kRowSum : op == Op::kMax ? Op::kRowMax : Op::kRowMin;
+  // The vendor's CPU mode compiles a sum only if both boxes have as many rows. A column's are whole
+  // blocks, and a view of so many long rows would leave UB.
+  constexpr int64_t kWidestTallView = 1024;
+  const int64_t rows = ir::RoundUp(x.extent.rows, kBlockBytes / ByteSize(x.type));
+  if (op == Op::kAdd && rows != box.rows && box.cols > kWidestTallView) {
+    const Vec sums = NewVec(out, "sums", x.type, {box.rows, 1, x.extent.valid_rows, 1});
+    out.Emit(reduce, {sums.source, source, scratch});
+    return box.rows == 1 ? sums : Transpose(sums);
+  }
   Vec result = NewRowOfResults(x);
-  const TileId column = AsColumn(out, TileOf(result));
-  // The vendor's CPU mode compiles a sum only if both boxes have as many rows.
-  if (const int64_t rows = out[column].rows; op == Op::kAdd && rows != box.rows) {
+  if (op == Op::kAdd && rows != box.rows) {
     source = out.View(source, 0, [&](Tile& view) { view.rows = rows; });
   }
-  out.Emit(op == Op::kAdd   ? Op::kRowSum
-           : op == Op::kMax ? Op::kRowMax
-                            : Op::kRowMin,
-           {column, source, scratch});
+  out.Emit(reduce, {AsColumn(out, TileOf(result)), source, scratch});
   return result;
 }
 
@@ -64,6 +69,13 @@ Vec ReduceByFolding(Op op, const Vec& x) {
   const int64_t block = kBlockBytes / ByteSize(x.type);
   const Vec narrow = x.extent.cols > block ? Copy(Fold(op, Copy(x), /*rows=*/false, block)) : x;
   return Fold(op, Transpose(narrow), /*rows=*/true, 1);
+}
+
+// a2a3's instruction pauses after each repeat of a row, and halving takes far fewer steps.
+Vec ReduceFloats(Op op, const Vec& x) {
+  constexpr int64_t kKept = 128;
+  const bool folds = x.out->chip() == Chip::kA2A3 && x.extent.cols > 2 * kKept;
+  return ReduceByInstruction(op, folds ? Copy(Fold(op, Copy(x), /*rows=*/false, kKept)) : x);
 }
 
 }  // namespace
@@ -140,12 +152,12 @@ Vec ReduceRows(Op op, const Vec& lanes, bool may_have_nans) {
     const bool folds = x.out->chip() == Chip::kA2A3 && x.out->options().folds_rows;
     return folds ? ReduceByFolding(op, x) : ReduceByInstruction(op, x);
   }
-  if (op == Op::kAdd || !may_have_nans) return ReduceByInstruction(op, x);
+  if (op == Op::kAdd || !may_have_nans) return ReduceFloats(op, x);
   // The extreme never sees a NaN. A sum of the NaNs alone brings them back.
   const Mask is_number = Compare(x, kEq, x);
   const Vec zero = Materialized(x.Number(0));
-  const Vec extreme = ReduceByInstruction(op, Select(is_number, x, zero));
-  return extreme + ReduceByInstruction(Op::kAdd, Select(is_number, zero, x));
+  const Vec extreme = ReduceFloats(op, Select(is_number, x, zero));
+  return extreme + ReduceFloats(Op::kAdd, Select(is_number, zero, x));
 }
 
 }  // namespace tilejit::ascend::compile

@@ -264,7 +264,8 @@ class Legalizer {
 
   void Lower(const op::Iota& iota) {
     const Extent extent = HeldExtent(iota.result);
-    const Expr first = scope_[iota.start] + scope_.PartOf(iota.result).col;
+    const Part part = scope_.PartOf(iota.result);
+    const Expr first = scope_[iota.start] + part.row + part.col;
     Define(iota.result, CountingRow(out_, first, extent.cols, extent.valid_cols));
   }
 

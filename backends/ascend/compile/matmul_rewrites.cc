@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backends/ascend/compile/matmul_tiles.h"
+#include "backends/ascend/compile/weight_panels.h"
 #include "backends/ascend/program/allow_list.h"
 #include "ir/formats/weight_format.h"
 #include "ir/graph/expr.h"
@@ -29,6 +30,7 @@ class MatmulRewriter {
   NodeId Add(Node matmul) {
     if (matmul.As<primitive::Matmul>()->quantization) return AddQuantized(std::move(matmul));
     if (const std::optional<NodeId> sliced = SliceAfterwards(matmul)) return *sliced;
+    if (const std::optional<NodeId> panels = InPanels(matmul)) return *panels;
     if (const std::optional<NodeId> sum = SumOfParts(matmul)) return *sum;
     const NodeId left = matmul.operands[0], right = matmul.operands[1];
     if (ir::IsFloat(matmul.dtype)) return Multiply(matmul, left, right);
@@ -88,7 +90,14 @@ class MatmulRewriter {
       const auto [codes, scales] = ir::Quantize(ir::InGroups(x, ir::kActivationGroup));
       x = ir::Reshape(ir::Cast(codes, DType::kF32) * scales, x.shape());
     }
+    matmul.operands[0] = x.id();
+    if (const std::optional<NodeId> panels = InPanels(matmul)) return *panels;
     return Multiply(matmul, x.id(), operands.w);
+  }
+
+  // As launches of their own, panels would cost more than they save.
+  std::optional<NodeId> InPanels(const Node& matmul) {
+    return options_.merged ? MultiplyInPanels(chip_, out_, matmul) : std::nullopt;
   }
 
   int64_t Typical(const ir::Dim& size) const {

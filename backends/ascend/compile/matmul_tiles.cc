@@ -123,7 +123,8 @@ class TileChooser {
     const double cores = std::ceil(tasks / DefaultClusters(chip_)) * task;
     // Where the two limits are close, each delays the other.
     const double both = std::hypot(cores, weights / RatesOf(chip_).hbm);
-    return both + BlockCycles(tile, std::min(rows, tile.rows)) / 2;
+    // Half a block shows at the ends, unless HBM is the limit and other cores keep it busy.
+    return both + BlockCycles(tile, std::min(rows, tile.rows)) / 2 * cores / both;
   }
 
   // Experts get uneven shares, of a token count that is only typical.

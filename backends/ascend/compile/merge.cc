@@ -26,6 +26,8 @@ constexpr int kMaxMergedStatements = 12000;
 constexpr size_t kMaxStages = 24;
 // The stages count their own tasks. This only asks for every core.
 constexpr int64_t kTasksForAllCores = 1024;
+// A temporary of this size takes a share of L2 that is worth keeping for others.
+constexpr int64_t kLargeTemporaryBytes = 8 << 20;
 
 using Phase = std::vector<int>;  // Kernels that do not depend on each other.
 
@@ -44,20 +46,24 @@ class Merger {
       : symbols_(symbols),
         launches_(plan.launches),
         aliases_(plan.safe_aliases),
-        program_(program) {}
+        program_(program) {
+    for (int i = 0; i < std::ssize(launches_); ++i) late_.push_back(ExpandsInputs(plan, i));
+  }
 
   // The phases of each launch.
   std::vector<std::vector<Phase>> Arrange() const {
     std::vector<std::vector<Phase>> arranged;
     size_t stages = 0;
     int statements = 0;
-    for (int i = 0; i < std::ssize(launches_); ++i) {
+    int last = -1;
+    for (const int i : Order()) {
       const int own = CountStatements(program_.kernels[i]);
-      if (i == 0 || launches_[i - 1].check || StandsAlone(i - 1) || StandsAlone(i) ||
+      if (last < 0 || launches_[last].check || StandsAlone(last) || StandsAlone(i) ||
           stages == kMaxStages || statements + own > kMaxMergedStatements) {
         arranged.emplace_back();
         stages = statements = 0;
       }
+      last = i;
       ++stages;
       statements += own;
       AddToPhases(i, arranged.back());
@@ -116,6 +122,34 @@ class Merger {
  private:
   bool StandsAlone(int stage) const { return launches_[stage].exchange || launches_[stage].copies; }
 
+  // Whether the stage reads only inputs, and writes only large temporaries.
+  bool ExpandsInputs(const Plan& plan, int stage) const {
+    const Plan::Launch& launch = launches_[stage];
+    const Kernel& kernel = program_.kernels[stage];
+    if (kernel.cube || launch.check || StandsAlone(stage)) return false;
+    for (size_t i = 0; i < launch.buffers.size(); ++i) {
+      const auto [kind, index] = launch.buffers[i];
+      if (kind == ir::BufferRef::kInput) continue;
+      if (kind != ir::BufferRef::kTemporary || !kernel.buffers[i].written) return false;
+      if (plan.temporaries[index].bytes.Evaluate(symbols_) < kLargeTemporaryBytes) return false;
+    }
+    return true;
+  }
+
+  // The plan's order, but that a late stage comes just before the first that depends on it.
+  std::vector<int> Order() const {
+    std::vector<int> order, waiting;
+    for (int stage = 0; stage < std::ssize(launches_); ++stage) {
+      std::erase_if(waiting, [&](int other) {
+        if (Depends(stage, other)) order.push_back(other);
+        return !order.empty() && order.back() == other;
+      });
+      (late_[stage] ? waiting : order).push_back(stage);
+    }
+    order.insert(order.end(), waiting.begin(), waiting.end());
+    return order;
+  }
+
   bool MayOverwrite(ir::BufferRef later, ir::BufferRef earlier) const {
     return later.kind == ir::BufferRef::kOutput && earlier.kind == ir::BufferRef::kInput &&
            std::ranges::count(aliases_, ir::Alias{later.index, earlier.index}) > 0;
@@ -143,7 +177,7 @@ class Merger {
     };
     const auto is_open = [&](const Phase& phase) { return !program_.kernels[phase[0]].handover; };
     auto phase = std::find_if(phases.rbegin(), phases.rend(), is_needed).base();
-    if (launches_[stage].check && phase != phases.end()) phase = phases.end() - 1;
+    if ((launches_[stage].check || late_[stage]) && phase != phases.end()) phase = phases.end() - 1;
     phase = program_.kernels[stage].handover ? phases.end()
                                              : std::find_if(phase, phases.end(), is_open);
     (phase == phases.end() ? phases.emplace_back() : *phase).push_back(stage);
@@ -189,6 +223,8 @@ class Merger {
   std::vector<Plan::Launch> launches_;
   std::vector<ir::Alias> aliases_;
   const Program& program_;
+  // By stage: it waits until its results are needed, and then runs beside the stages before.
+  std::vector<bool> late_;
 };
 
 }  // namespace

@@ -11,6 +11,7 @@
 
 #include "backends/ascend/compile/live_ranges.h"
 #include "backends/ascend/compile/walk.h"
+#include "backends/ascend/program/allow_list.h"
 #include "backends/ascend/program/chip.h"
 
 namespace tilejit::ascend::compile {
@@ -132,8 +133,12 @@ class Packer {
     for (size_t i = 0; i < slots.size(); ++i) address(ring.lives[i]) = base + slots[i] * bytes;
   }
 
-  // A view's box may overhang its owner, but the library wants it inside the buffer.
+  // A view's box may overhang its owner, but the library wants it inside the buffer. No transfer
+  // has more than kMaxExtent rows.
   bool Fits(const Tile& tile) const {
+    if (tile.space == Space::kUb && tile.layout == Layout::kND && tile.rows > kMaxExtent) {
+      return false;
+    }
     if (!tile.address.constant()) return true;
     const int64_t end = tile.address.value + tile.bytes();
     return tile.owner ? body_[*tile.owner].address.value + end <= size_.physical

@@ -6,8 +6,8 @@
 
 namespace tilejit::ascend::compile {
 
-// Gives every tile that owns its bytes an address, scratch included. Two tiles share bytes only if
-// their lives do not overlap, so no instruction runs in place unless it names one tile twice.
+// Gives every tile that owns its bytes an address, scratch included. Two owners share bytes only if
+// their lives do not overlap.
 // Fails with kResourceExhausted if a buffer is too small, which calls for smaller tiles.
 //
 // As far as there is room, the tiles that are transferred take turns in slots that nothing else

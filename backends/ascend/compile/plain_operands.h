@@ -16,4 +16,7 @@ struct RewrittenGraph {
 // A quantized weight is dequantized first, unless the cube multiplies it as MX.
 RewrittenGraph WithPlainOperands(const ir::PrimitiveGraph& graph);
 
+// The type in which the cube multiplies. It holds every value of both operands.
+ir::DType CommonType(const ir::PrimitiveGraph& graph, const ir::Node& matmul);
+
 }  // namespace tilejit::ascend::compile

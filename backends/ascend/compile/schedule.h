@@ -9,7 +9,7 @@
 namespace tilejit::ascend::compile {
 
 // Chooses tile sizes. A matmul's are those that the timing model's costs favour. A row-wise
-// kernel starts with large ones, which are halved until they fit.
+// kernel starts with large ones, which shrink until they fit.
 class Scheduler final : public ir::Target {
  public:
   Scheduler(Chip chip, const Options& options) : chip_(chip), options_(options) {}
@@ -21,18 +21,26 @@ class Scheduler final : public ir::Target {
   ir::Packing PackingFor(ir::DType left, ir::DType right) const override;
   int64_t IdParts(int64_t ids) const override;
 
-  // Halves the tiles of a row-wise kernel that has been scheduled, unless they are the smallest.
+  // Makes the tiles of a row-wise kernel that has been scheduled smaller, unless they are the
+  // smallest.
   bool Shrink(int kernel);
-  // Whether they can get smaller by giving up rows, which changes no result.
-  bool HasSpareRows(int kernel) const;
+  // Whether they can get smaller and change no result, nor the number of sweeps over a row.
+  bool ShrinksFreely(int kernel) const;
 
  private:
+  struct RowTiles {
+    ir::RowSchedule schedule;
+    ir::RowProblem::Work work;
+  };
+
+  ir::RowSchedule FirstSchedule(const ir::RowProblem& problem) const;
+  int64_t WantedLanes(const ir::RowProblem& problem) const;
   // The largest device's count. It sets how finely work is cut, and any number of cores can run it.
   int64_t VectorCores() const;
 
   Chip chip_;
   Options options_;
-  mutable std::map<int, ir::RowSchedule> row_schedules_;  // By kernel.
+  mutable std::map<int, RowTiles> row_tiles_;  // By kernel.
 };
 
 }  // namespace tilejit::ascend::compile

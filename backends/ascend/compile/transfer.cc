@@ -27,18 +27,6 @@ Type BitsOf(Type type) {
   return kIntegers[std::countr_zero(static_cast<unsigned>(ByteSize(type)))];
 }
 
-// One row of a tile, or one column if it is ZN.
-TileId LineOf(Emitter& out, TileId tile, const Expr& line) {
-  const Tile whole = out[tile];
-  const bool fractal = whole.layout != Layout::kND;
-  const int64_t pitch = fractal ? kBlockBytes : whole.cols * ByteSize(whole.type);
-  return out.View(tile, line * pitch, [&](Tile& view) {
-    view.name = "line";
-    if (!fractal) view.rows = 1;
-    (whole.layout == Layout::kZN ? view.valid_cols : view.valid_rows) = 1;
-  });
-}
-
 // Loads or stores the dense rows of `window`, which are the columns of a ZN tile. One instruction
 // does, if the lines do not overlap and it can hold their stride. If not, each takes its own.
 void TransferLines(Emitter& out, Op op, TileId tile, const Window& window, const Extent& extent) {
@@ -58,7 +46,7 @@ void TransferLines(Emitter& out, Op op, TileId tile, const Window& window, const
       Both(apart, LessEqual(stride, limit)), [&] { transfer(tile, 0, stride); },
       [&] {
         out.Repeat("line", extent.valid_rows, [&](const Expr& line) {
-          transfer(LineOf(out, tile, line), line, extent.valid_cols);
+          transfer(out.LineOf(tile, line), line, extent.valid_cols);
         });
       });
 }
@@ -79,14 +67,14 @@ void GatherRows(const Vec& result, const Window& from, const Indirection& ids) {
   out.Repeat("line", result.extent.valid_rows, [&](const Expr& row) {
     const Expr id = ReadId(out, ids, row, 0);
     out.Branch(LessEqual(0, id), [&] {
-      TransferLines(out, Op::kLoad, LineOf(out, tile, row),
+      TransferLines(out, Op::kLoad, out.LineOf(tile, row),
                     Shifted(from, row * from.row_stride + id * ids.stride), line);
     });
   });
   // Afterwards, so that the loads wait for no other pipe.
   out.Repeat("line", result.extent.valid_rows, [&](const Expr& row) {
     out.Branch(Less(ReadId(out, ids, row, 0), 0),
-               [&] { out.Emit(Op::kFill, {AsWords(out, LineOf(out, tile, row)), Expr(0)}); });
+               [&] { out.Emit(Op::kFill, {AsWords(out, out.LineOf(tile, row)), Expr(0)}); });
   });
 }
 

@@ -54,8 +54,8 @@ class Unroller {
 
 }  // namespace
 
-bool UnrollTransfers(Chip chip, Body& body) {
-  return Unroller(chip, body).VisitTrip(body.statements);
+bool UnrollTransfers(Chip chip, Body& body, Block& task) {
+  return Unroller(chip, body).VisitTrip(task);
 }
 
 void Unroll(Body& body, For& loop) {

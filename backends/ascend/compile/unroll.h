@@ -8,10 +8,10 @@ namespace tilejit::ascend::compile {
 // other tiles for the second, so that placement can give the two different slots. The addresses and
 // flags then stay constants, which the checker can follow.
 //
-// The body is that of one task, and has no addresses or flags yet. A long loop is left as it is:
-// it computes for long enough to refill a tile that it has done with. Returns whether a loop over
-// such tasks would gain from the same.
-bool UnrollTransfers(Chip chip, Body& body);
+// `task` is the part of the body that one task runs. There are no addresses or flags yet. A long
+// loop is left as it is: it computes for long enough to refill a tile that it has done with.
+// Returns whether a loop over such tasks would gain from the same.
+bool UnrollTransfers(Chip chip, Body& body, Block& task);
 
 // Does the same to one of the body's loops.
 void Unroll(Body& body, For& loop);

@@ -34,11 +34,44 @@ Forms FormsOf(Op op) {
   return {{op}, false};
 }
 
+// For an instruction whose first two operands are its result and a source of that shape.
+void EmitRowByRow(Emitter& out, const Extent& extent, Op op, const std::vector<Operand>& operands) {
+  out.Repeat("line", extent.valid_rows, [&](const Expr& row) {
+    std::vector<Operand> lines = operands;
+    for (int i = 0; i < 2; ++i) lines[i] = out.LineOf(std::get<TileId>(operands[i]), row);
+    out.Emit(op, std::move(lines));
+  });
+}
+
+// Rows with gaps between them are worked on one by one, and adjacent rows as a single run. So a
+// lanewise instruction is faster if it takes in the padding, where all its tiles have the same.
+void IncludePadding(Emitter& out, const Extent& extent, Op op, std::vector<Operand>& operands) {
+  const Form form = Info(op).form;
+  if (form != Form::kElementwise && form != Form::kConvert) return;
+  if (extent.rows == 1 || !extent.valid_cols.constant()) return;
+  const int64_t cols = out[std::get<TileId>(operands[0])].cols;
+  for (const Operand& operand : operands) {
+    const auto* id = std::get_if<TileId>(&operand);
+    if (id && (out[*id].cols != cols || out[*id].address != 0)) return;
+  }
+  for (Operand& operand : operands) {
+    if (auto* id = std::get_if<TileId>(&operand))
+      *id = out.WithValid(*id, out[*id].valid_rows, cols);
+  }
+}
+
 // Runs `op` into a fresh tile. The operands are already emitted, which keeps its life short.
 Vec Compute(const Vec& like, Type type, Op op, std::vector<Operand> operands) {
   Vec result = NewVec(*like.out, Info(op).name, type, like.extent);
   operands.insert(operands.begin(), result.source);
-  like.out->Emit(op, std::move(operands));
+  Emitter& out = *like.out;
+  IncludePadding(out, like.extent, op, operands);
+  const auto tile = [&](int i) { return out[std::get<TileId>(operands[i])]; };
+  if (AllowsPitch(out.chip(), op, tile(0)) && AllowsPitch(out.chip(), op, tile(1))) {
+    out.Emit(op, std::move(operands));
+  } else {
+    EmitRowByRow(out, like.extent, op, operands);
+  }
   return result;
 }
 

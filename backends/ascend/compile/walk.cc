@@ -25,7 +25,8 @@ void ForEachOperand(const Statement& statement, Visit visit) {
 
 }  // namespace
 
-void ForEachStatement(const Block& block, absl::FunctionRef<void(const Statement&)> visit) {
+void ForEachStatement(absl::Span<const Statement> block,
+                      absl::FunctionRef<void(const Statement&)> visit) {
   for (const Statement& statement : block) {
     visit(statement);
     if (const auto* loop = std::get_if<For>(&statement.what)) {

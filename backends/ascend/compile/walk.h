@@ -1,13 +1,15 @@
 #pragma once
 
 #include "absl/functional/function_ref.h"
+#include "absl/types/span.h"
 
 #include "backends/ascend/program/program.h"
 
 namespace tilejit::ascend::compile {
 
 // Visits a loop or a branch, then the statements in it.
-void ForEachStatement(const Block& block, absl::FunctionRef<void(const Statement&)> visit);
+void ForEachStatement(absl::Span<const Statement> block,
+                      absl::FunctionRef<void(const Statement&)> visit);
 // How many statements are inside this one, at any depth.
 int CountNested(const Statement& statement);
 

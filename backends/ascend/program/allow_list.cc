@@ -194,6 +194,18 @@ bool AllowsComparison(Chip chip, Type type, Comparison comparison) {
 }
 
 // a2a3's library takes rows to be adjacent whenever their valid width is a constant.
+// a2a3 strides at most 255 blocks. Its library works round that, except in a conversion that ends
+// within a repeat, and where it applies a row to whole rows.
+bool AllowsPitch(Chip chip, Op op, const Tile& tile) {
+  constexpr int64_t kMaxPitchBytes = int64_t{255} * 32, kWholeRepeats = 128;
+  const bool strides = tile.rows > 1 && tile.valid_rows != 1;
+  if (chip != Chip::kA2A3 || !strides || tile.cols * ByteSize(tile.type) <= kMaxPitchBytes) {
+    return true;
+  }
+  if (op == Op::kConvert) return tile.valid_cols.constant().value_or(1) % kWholeRepeats == 0;
+  return Info(op).form != Form::kColExpand || op == Op::kColExpand || tile.valid_cols != tile.cols;
+}
+
 bool AllowsFill(Chip chip, const Tile& tile) {
   return chip == Chip::kA5 || tile.valid_rows == 1 ||
          tile.valid_cols.constant().value_or(tile.cols) == tile.cols;

@@ -25,6 +25,8 @@ bool AllowsComparison(Chip chip, Type type, Comparison comparison);
 bool AllowsConversion(Chip chip, Type from, Type to, Rounding rounding, Saturation saturation);
 // Whether every valid element of the tile would be written.
 bool AllowsFill(Chip chip, const Tile& tile);
+// Whether a vector instruction can step from row to row of this operand.
+bool AllowsPitch(Chip chip, Op op, const Tile& tile);
 // As an accumulator is stored or moved. Narrowing rounds to nearest even.
 bool AllowsDrain(Type accumulator, Type to);
 // Whether the two sides of a matmul may have these types together.

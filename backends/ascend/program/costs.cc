@@ -14,8 +14,8 @@ constexpr double kA5Clock = 1.65e9;
 constexpr ChipRates RatesAt(double clock, double hbm_per_second, double l2, int64_t l2_mib,
                             double cube_launch_ns, double vector_launch_ns) {
   const auto cycles = [&](double ns) { return static_cast<int64_t>(ns * clock / 1e9); };
-  return {clock, hbm_per_second / clock, l2, l2_mib << 20, cycles(cube_launch_ns),
-          cycles(vector_launch_ns)};
+  return {clock,        hbm_per_second / clock, l2,
+          l2_mib << 20, cycles(cube_launch_ns), cycles(vector_launch_ns)};
 }
 
 // HBM's rates and the launches are fitted to measurements: a2a3's launch with the cube to the

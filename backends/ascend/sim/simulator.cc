@@ -110,8 +110,9 @@ absl::StatusOr<bool> Meet(std::deque<Cluster>& clusters) {
 }
 
 // A launch that is too long to replay still runs, and counts its busiest pipe.
-absl::Status CountCycles(Chip chip, const Kernel& kernel, absl::Span<const Timeline* const> timelines,
-                         const LaunchRequest& request, const SimOptions& options) {
+absl::Status CountCycles(Chip chip, const Kernel& kernel,
+                         absl::Span<const Timeline* const> timelines, const LaunchRequest& request,
+                         const SimOptions& options) {
   if (request.cycles == nullptr && options.profile == nullptr) return absl::OkStatus();
   int64_t cycles = 0;
   if (std::ranges::all_of(timelines, &Timeline::complete)) {

@@ -147,7 +147,8 @@ Value* RowReader::Compute(tile::Value tile, Window& window) {
   if (const auto* iota = recipe.As<op::Iota>()) {
     std::vector<uint32_t> steps(lanes);
     std::iota(steps.begin(), steps.end(), 0);
-    return e_.CreateAdd(from_index(e_.CreateAdd(frame_.Index(iota->start), window.col)),
+    Value* along = frame_.type(tile).rows > 1 ? row_ : window.col;
+    return e_.CreateAdd(from_index(e_.CreateAdd(frame_.Index(iota->start), along)),
                         llvm::ConstantDataVector::get(e_.getContext(), steps));
   }
   const std::vector<tile::Value> tiles = TileOperands(frame_.kernel(), recipe);

@@ -114,7 +114,8 @@ TEST_P(BackendTest, PrintsOneCallForEachInstructionAndFlag) {
   }
   for (const Instruction& instruction : All<Instruction>(layer.program)) {
     if (Info(instruction.op).form == Form::kHandover) continue;
-    EXPECT_EQ(Occurrences(all, absl::StrCat(" ", Info(instruction.op).pto_name, "(")),
+    const char* opening = instruction.op == Op::kIota ? "<" : "(";
+    EXPECT_EQ(Occurrences(all, absl::StrCat(" ", Info(instruction.op).pto_name, opening)),
               CountOf(layer.program, instruction.op));
   }
   for (const char* call : {" Push<", " Pop<", " Release<"}) {

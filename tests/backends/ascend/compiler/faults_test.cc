@@ -109,7 +109,8 @@ TEST_P(CompilerFaultTest, UseOfUbDoesNotGrowWithTheWidth) {
   EXPECT_OK(Gives(softmax(151936), {Literal(kBF16, {1, 151936}, {0})},
                   Literal(kBF16, {1, 151936}, {1.0 / 151936})));
   std::vector<int64_t> tops;
-  for (int width : {4000, 151936}) {
+  // A tile holds up to 16,384 columns, and both are several such.
+  for (int width : {75968, 151936}) {
     ASSERT_OK_AND_ASSIGN(const Layer layer, Layer::Compile(chip_name(), softmax(width)));
     tops.push_back(TopOfUb(layer.program));
   }

@@ -4,10 +4,13 @@
 
 #include "absl/strings/str_cat.h"
 
+#include "backends/ascend/compile/hoist.h"
+#include "backends/ascend/compile/in_place.h"
 #include "backends/ascend/compile/place.h"
 #include "backends/ascend/compile/sync.h"
 #include "backends/ascend/program/chip.h"
 #include "backends/ascend/program/text.h"
+#include "backends/ascend/sim/simulator.h"
 #include "ir/support/status.h"
 #include "tests/backends/ascend/compiler/harness.h"
 
@@ -29,6 +32,23 @@ class PassTest : public ChipTest {
     TJ_RETURN_IF_ERROR(compile::PlaceTiles(chip(), *program.kernels[0].vector));
     compile::InsertSync(chip(), *program.kernels[0].vector);
     return Checked(program);
+  }
+
+  // Runs a body after `pass`, with x all 2. Returns the first of each 256 elements of y.
+  absl::StatusOr<std::vector<float>> RunAfter(void (*pass)(Chip, Body&), Program& program,
+                                              int64_t n) const {
+    Body& body = *program.kernels[0].vector;
+    pass(chip(), body);
+    TJ_RETURN_IF_ERROR(compile::PlaceTiles(chip(), body));
+    compile::InsertSync(chip(), body);
+    body.statements = {
+        {If{Expr::Binary(Expr::kEqual, Expr::Leaf(Expr::kBlock), 0), body.statements}}};
+    TJ_RETURN_IF_ERROR(Checked(program).status());
+    std::vector<float> x(n * 256, 2), y(n * 256), firsts;
+    TJ_RETURN_IF_ERROR(Simulate(program, {.buffers = {BufferOf(x), BufferOf(y)}, .symbols = {n}},
+                                {.clusters = 1}));
+    for (int64_t i = 0; i < n; ++i) firsts.push_back(y[i * 256]);
+    return firsts;
   }
 };
 RUN_ON_BOTH_CHIPS(PassTest);
@@ -104,6 +124,40 @@ TEST_P(PassTest, NoFlagRepeatsWhatOthersImply) {
     store f32 y(0, 256), b
     store f32 y(256, 256), a)"));
   EXPECT_EQ(All<WaitFlag>(program).size(), 2);
+}
+
+TEST_P(PassTest, AResultTakesItsSourcesBytesOnlyIfNoTripNeedsThem) {
+  ASSERT_OK_AND_ASSIGN(
+      Program program,
+      Parse(Declare("a", 1) + "fill a, 1\nfor i = 0 to n {\n" + Declare("b", 1) +
+            "add_scalar b, a, 1\n" + Declare("c", 1) + "mul_scalar c, b, 3\n" + Declare("d", 1) +
+            "add d, c, b\n" + Declare("e", 1) + "move e, d\n" + Declare("f", 1) +
+            "add_scalar f, e, 1\nstore f32 y(i * 256, 256), f\n}"));
+  ASSERT_OK_AND_ASSIGN(const std::vector<float> y, RunAfter(compile::ComputeInPlace, program, 2));
+  EXPECT_THAT(y, testing::ElementsAre(9, 9));
+  std::string views;
+  for (const Tile& tile : TilesIn(program, Space::kUb)) views += tile.owner ? tile.name : "";
+  EXPECT_EQ(views, "de");
+  EXPECT_EQ(CountOf(program, Op::kMove), 0);
+}
+
+TEST_P(PassTest, OnlyWhatEveryTripRepeatsLeavesALoop) {
+  // b changes after it is read, and the sum from trip to trip.
+  const std::string body = Declare("sum", 1) + "fill sum, 0\nfor i = 0 to n {\n" + Declare("a", 1) +
+                           "load a, f32 x(0, 256)\n" + Declare("b", 1) + R"(
+    fill b, 1
+    add sum, sum, b
+    add b, b, a
+    add sum, sum, b
+    store f32 y(i * 256, 256), sum })";
+  ASSERT_OK_AND_ASSIGN(Program program, Parse(body));
+  ASSERT_OK_AND_ASSIGN(const std::vector<float> y, RunAfter(compile::HoistFromLoops, program, 3));
+  EXPECT_THAT(y, testing::ElementsAre(4, 8, 12));
+  const std::string text = PrintProgram(program);
+  EXPECT_LT(text.find("load a"), text.find("for i"));
+  // With no trip, x is empty and must not be read.
+  ASSERT_OK_AND_ASSIGN(program, Parse(body));
+  EXPECT_OK(RunAfter(compile::HoistFromLoops, program, 0));
 }
 
 }  // namespace

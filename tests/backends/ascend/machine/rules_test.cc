@@ -65,6 +65,25 @@ TEST(Rules, SmallFloats) {
               });
 }
 
+TEST(Rules, A2a3StridesAtMost255Blocks) {
+  const auto convert = [](const std::string& valid) {
+    return "tile f: ub f32[2, 2048] nd valid " + valid +
+           " at 1024 tile h: ub f16[2, 2048] nd valid " + valid +
+           " at 17408 fill f, 1; convert h, f, rint, wrap;";
+  };
+  const std::string rows =
+      "tile f: ub f32[2, 2048] nd at 1024 tile r: ub f32[1, 2048] nd at 17408 ";
+  const std::string apply = rows + "fill f, 1; fill r, 1; col_expand_add f, f, r;";
+  ExpectCases(kVector, {
+                           {convert("[2, min(n + 2047, 2048)]"), "too far apart", "", "a2a3"},
+                           {convert("[2, min(n + 2047, 2048)]"), "", "", "a5"},
+                           {convert("[1, 2047]"), "", ""},
+                           {convert("[2, 2048]"), "", ""},
+                           {apply, "too far apart", "", "a2a3"},
+                           {apply, "", "", "a5"},
+                       });
+}
+
 TEST(Rules, Tiles) {
   ExpectCases(
       kVector,
