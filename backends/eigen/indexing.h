@@ -23,6 +23,6 @@ std::optional<ir::IdStatus> CheckIds(Machine& machine, const ir::primitive::Chec
                                      const Tensor& ids, int64_t limit, const Tensor& out);
 
 void GroupBy(Machine& machine, const ir::primitive::GroupBy& op, const Tensor& ids,
-             const Tensor& out);
+             absl::Span<const int64_t> symbols, const Tensor& out);
 
 }  // namespace tilejit::eigen

@@ -20,9 +20,8 @@ def _ids(case: Case) -> dict[str, tuple[list[int], list[int]]]:
     """The shape and the values of each input that steers the case's kernels."""
     arguments = case.arguments
     if "groups" in arguments:
-        sizes = map(int, arguments["groups"].split("/"))
-        ids = [expert for expert, size in enumerate(sizes) for _ in range(size)]
-        return {"ids": ([len(ids)], ids)}
+        sizes = [int(size) for size in arguments["groups"].split("/")]
+        return {"sizes": ([len(sizes)], sizes)}
     if "rows" not in arguments:
         return {}
     draw = random.Random(1)

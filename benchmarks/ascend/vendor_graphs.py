@@ -107,10 +107,9 @@ def _grouped(t: str, arguments: Arguments) -> list[str]:
     return [
         *lines,
         f"input x: {t}[m, k]",
-        "input ids: i32[m]",
+        f"input sizes: i32[{experts}]",
         f"weight w: {t}[{experts}, {'n, k' if op == 'linear' else 'k, n'}]",
-        f"rows, groups = dispatch(x, ids, experts={experts})",
-        f"output y = cast({op}(rows, w, groups=groups{bias}), {t})",
+        f"output y = cast({op}(x, w, groups=grouping(sizes){bias}), {t})",
     ]
 
 
@@ -119,15 +118,15 @@ def _grouped_swiglu_quantize(_: str, arguments: Arguments) -> list[str]:
 
     def half(start: str, stop: str) -> str:
         w, scale = (f"slice({name}, {start}, {stop})" for name in ("w", "w_scale"))
-        return f"matmul(rows, {w}, groups=groups, x_scale=scales, w_scale={scale})"
+        return f"matmul(x, {w}, groups=groups, x_scale=x_scale, w_scale={scale})"
 
     return [
         "input x: i8[m, k]",
         "input x_scale: f32[m, 1]",
-        "input ids: i32[m]",
+        f"input sizes: i32[{experts}]",
         f"weight w: i8[{experts}, k, 2*n]",
         f"weight w_scale: f32[{experts}, 2*n]",
-        f"rows, scales, groups = dispatch(x, ids, experts={experts}, scale=x_scale)",
+        "groups = grouping(sizes)",
         f"q, scale = quantize(silu({half('0', 'n')}) * {half('n', '2*n')})",
         "output q, scale",
     ]

@@ -56,6 +56,14 @@ absl::Status DeviceCalls::ReadMaps(const BoundCall& call, MapCopies& copies, voi
   return absl::OkStatus();
 }
 
+bool DeviceCalls::IsCapturing(std::optional<int> index, void* stream) {
+  if (stream == nullptr) return false;
+  const absl::StatusOr<std::shared_ptr<Accelerator>> device = Open(index);
+  if (!device.ok() || !(*device)->CheckUsable().ok()) return false;
+  const absl::StatusOr<std::shared_ptr<Queue>> queue = QueueFor(*device, stream);
+  return queue.ok() && (*queue)->IsCapturing();
+}
+
 absl::Status DeviceCalls::Run(const BoundCall& call) {
   const absl::StatusOr<std::shared_ptr<Accelerator>> device = Open(call.operands->device());
   if (absl::Status usable = device.ok() ? (*device)->CheckUsable() : absl::OkStatus();
@@ -79,17 +87,22 @@ absl::Status DeviceCalls::Run(const BoundCall& call) {
 absl::Status DeviceCalls::Wait(void* stream) {
   absl::Status status;
   // A destroyed stream's address may come back as that of another device's.
-  for (int device = INT_MIN;;) {
+  for (std::pair<void*, int> key = {nullptr, INT_MIN};;) {
     std::shared_ptr<Queue> queue;
     {
       const std::lock_guard lock(queues_mutex_);
-      const auto next = queues_.upper_bound({stream, device});
-      if (next == queues_.end() || next->first.first != stream) return status;
-      device = next->first.second;
-      queue = next->second;
+      const auto next = queues_.upper_bound(key);
+      if (next == queues_.end()) return status;
+      std::tie(key, queue) = *next;
     }
-    status.Update(queue->Wait());
+    if (key.first == stream) status.Update(queue->Wait());
+    status.Update(queue->CheckReplays());
   }
+}
+
+absl::Status CannotCapture(absl::string_view what) {
+  return Refused("a call that ", what, " needs the host at each run, so it cannot be captured; ",
+                 "make it outside the graph");
 }
 
 }  // namespace tilejit::engine

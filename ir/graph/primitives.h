@@ -33,6 +33,7 @@ struct Quantization {
   int64_t scale_depth = 0;
   DType scale_type = DType::kF32;  // A float; or e8m0 or e4m3, which the operand holds as u8.
   bool has_zeros = false;          // Another operand, of that shape, holds zero points.
+  int x_block = 0;                 // If x is quantized, so many of a row's values share a scale.
   bool operator==(const Quantization&) const = default;
 };
 
@@ -149,7 +150,7 @@ struct Matmul {
   // What is done to x, which is a float, before it meets a quantized weight.
   enum class Left : uint8_t {
     kAsItIs,
-    // Each kActivationGroup values become q * scale, as the op `quantize` gives them.
+    // Each Quantization::x_block values become q * scale, as the op `quantize` gives them.
     kQuantized,
     // x is MxRounding::values, and the weight's scales are e8m0 for 1 by kActivationGroup. The
     // rounding's two parts are operands too, but are not read.
@@ -187,11 +188,15 @@ struct CheckIds {
   bool allow_empty;
   // For a Scatter: -1 is legal, and of equal ids all but the last become -1.
   bool keeps_last = false;
+  // They are the sizes of groups, and the result is their running sum. No size may be negative, or
+  // take that sum past `limit`.
+  bool accumulates = false;
   bool operator==(const CheckIds&) const = default;
 };
 
 // A stable counting sort of R checked ids (any shape, read in row-major order). Its results lie end
-// to end in one i32 vector, and only SortResult nodes read them.
+// to end in one i32 vector, and only SortResult nodes read them. If the rows are in order already,
+// the operand is where each group ends, and only kOffsets and kGroups are written.
 struct GroupBy {
   enum Result : uint8_t {
     kOffsets,  // [groups + 1]: where each group's rows begin, then the number of rows in use.
@@ -201,13 +206,15 @@ struct GroupBy {
     kEnd,
   };
 
-  Dim Start(Result result, const Dim& slots) const {
+  Dim Start(Result result) const {
     return result == kOffsets ? 0 : slots * (result - kPlaces) + groups + 1;
   }
 
   int64_t groups;
+  Dim slots;  // R.
   int64_t slots_per_token;
   bool has_empty_slots;  // Whose rows the epilogue of a grouped matmul must write.
+  bool is_in_order = false;
   bool operator==(const GroupBy&) const = default;
 };
 

@@ -86,6 +86,10 @@ TEST(Specialize, AnErrorNamesThePlaceTheOpTheShapesAndTheRemedy) {
       {"linear(q, q, x_scale=w)", "one value per row: [4, 1]"},
       {"linear(l, l)", "matmuls take floats, i8, i16 and i32"},
       {"combine(rows, groups, f)", "must have the shape of the ids: [4, 2]"},
+      {"group_sizes(grouping(f))", "one signed integer for each expert"},
+      {"linear(b, e, groups=grouping(reshape(l, [8])))", "give grouping a size for each"},
+      {"linear(e, e, groups=grouping(arange(3)))", "must have rank 2"},
+      {"combine(b, grouping(arange(3)))", "does not know the token of each row"},
       {"exp(groups)", "'x' must be a tensor"},
       {"groups", "use group_sizes"},
       {"gather(f, f)", "must be a tensor of signed integers"},
@@ -140,6 +144,10 @@ weight four: f32[4, 4]
       {"w, w_scale=four, block=[1, 24]", "a multiple of 16 values"},
       {"w, w_scale=whole, block=[1, 32]", "one float, e8m0 or e4m3 per block"},
       {"w, tensor_scale=s", "'tensor_scale' must hold one value, or one per expert"},
+      {"w, x_block=32", "'x_block' is for 'quantize_x'"},
+      {"blocks, quantize_x=true, x_block=32", "with a weight of i4 or i8"},
+      {"w, quantize_x=true, x_block=64", "divides the 96 values"},
+      {"w, quantize_x=true, x_block=96", "'x_block' must be 32, or else 64 or 128"},
   };
   const auto linear = [&](const char* arguments) {
     return Specialized(inputs + "output y = linear(x, " + arguments + ")");

@@ -1,5 +1,7 @@
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+#include <bit>
 #include <memory>
 #include <optional>
 #include <string>
@@ -29,6 +31,10 @@ class Tensors {
 
   const tilejit_tensor* data() const { return tensors_.data(); }
   size_t size() const { return tensors_.size(); }
+  bool AnyOnDevice() const {
+    return std::ranges::any_of(
+        tensors_, [](const tilejit_tensor& it) { return it.device.kind != TILEJIT_DEVICE_HOST; });
+  }
 
  private:
   std::vector<View> views_;
@@ -56,12 +62,20 @@ class Function {
 
   // `allocate` is given what Infer would give, and returns the outputs. A capsule can be read only
   // once, so inferring and calling cannot be two steps.
-  void Call(const nb::list& inputs, const nb::callable& allocate, const OpenMp* openmp,
-            int threads) const {
+  void Call(const nb::list& inputs, const nb::callable& allocate, const OpenMp* openmp, int threads,
+            uintptr_t stream) const {
     const Tensors in = Inputs(inputs);
     const Tensors out(nb::cast<nb::list>(allocate(Types(in))), outputs_, /*writable=*/true);
-    RunOn(openmp, threads,
-          [&](const tilejit_context& context) { return Launch(in, out, context); });
+    // On the engine's own stream, the call would race with the ops that make its tensors.
+    if (stream == 0 && (in.AnyOnDevice() || out.AnyOnDevice())) {
+      Raise(TILEJIT_BAD_INPUT,
+            "a tensor is on a card, but the first input, which tells the stream, is not; move it "
+            "there");
+    }
+    RunOn(openmp, threads, [&](tilejit_context context) {
+      context.stream = std::bit_cast<void*>(stream);
+      return Launch(in, out, context);
+    });
   }
 
   // Each call is a pair of lists: its inputs and its outputs. No Python runs between them.
@@ -166,7 +180,7 @@ void BindFunction(nb::module_& module) {
       .def(nb::init<const Engine&, const Graph&, const nb::bytes&>())
       .def("outputs", &Function::outputs)
       .def("infer", &Function::Infer)
-      .def("call", &Function::Call, nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
+      .def("call", &Function::Call, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
       .def("call_all", &Function::CallAll, nb::arg(), nb::arg().none(), nb::arg())
       .def("prepare", &Function::Prepare)
       .def("packing", &Function::Packing)

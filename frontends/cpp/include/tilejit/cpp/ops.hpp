@@ -196,9 +196,9 @@ inline std::array<Value, 2> quantize(const Arg& x) {
 inline Value linear(const Arg& x, const Arg& w, const Arg& bias = {}, const Arg& groups = {},
     const Arg& x_scale = {}, const Arg& w_scale = {}, const Arg& block = {},
     const Arg& quantize_x = {}, const Arg& mx = {}, const Arg& w_zero = {},
-    const Arg& tensor_scale = {}) {
+    const Arg& tensor_scale = {}, const Arg& x_block = {}) {
   return apply_op<1>("linear", x, w, bias, groups, x_scale, w_scale, block, quantize_x, mx,
-      w_zero, tensor_scale)[0];
+      w_zero, tensor_scale, x_block)[0];
 }
 inline Value matmul(const Arg& a, const Arg& b, const Arg& bias = {}, const Arg& groups = {},
     const Arg& x_scale = {}, const Arg& w_scale = {}) {
@@ -217,6 +217,9 @@ inline std::array<Value, 2> route(const Arg& logits, const Arg& k, const Arg& sc
     const Arg& top_groups = {}, const Arg& group_top = {}, const Arg& scale = {}) {
   return apply_op<2>("route", logits, k, score, renormalize, bias, expert_groups, top_groups,
       group_top, scale);
+}
+inline Value grouping(const Arg& sizes) {
+  return apply_op<1>("grouping", sizes)[0];
 }
 inline Value combine(const Arg& rows, const Arg& groups, const Arg& weights = {}) {
   return apply_op<1>("combine", rows, groups, weights)[0];
