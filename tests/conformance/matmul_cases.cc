@@ -56,7 +56,7 @@ std::vector<Case> MatmulCases() {
         weight of_rows: $0[n]
         weight of_groups: e8m0[n, 3]
         output mx = linear(x, fp8, w_scale=of_groups, block=[1, 32], mx=true)
-        output y = linear(x, w, w_scale=of_blocks, block=[1, 64], quantize_x=true)
+        output y = linear(x, w, w_scale=of_blocks, block=[1, 64], quantize_x=true, x_block=32)
         output shifted = linear(x, w, w_scale=of_blocks, block=[1, 64], w_zero=zero_of_blocks)
         output z = linear(x, fp8, w_scale=of_rows, tensor_scale=0.5))"},
       {"scale_shapes", {"i8"}, R"(

@@ -33,7 +33,7 @@ std::string Damaged(std::string bytes, std::mt19937& random) {
 class Fuzz : public testing::TestWithParam<Reader> {};
 
 TEST_P(Fuzz, DamagedInputIsReadRightOrRejected) {
-  constexpr int64_t kBytesInAll = 1'500'000;
+  constexpr int64_t kBytesInAll = 6'000'000;
   const std::vector<std::string> seeds = GetParam().seeds();
   for (const std::string& seed : seeds) {
     ASSERT_OK_AND_ASSIGN(const bool accepted, GetParam().read(seed));

@@ -91,8 +91,8 @@ TEST(BuilderTest, OffersEveryOpOfTheTable) {
     tilejit_graph_dim(x.graph, "rows", 0, &rows.id);
     return reshape(x, {2 * rows, -1});
   });
-  ops.Check("linear", "x, 1, 2, x, 3, 4, [1, 32], true, true, 5, 6", 11,
-            [](tj::Value x) { return linear(x, 1, 2, x, 3, 4, {1, 32}, true, true, 5, 6); });
+  ops.Check("linear", "x, 1, 2, x, 3, 4, [1, 32], true, true, 5, 6, 7", 12,
+            [](tj::Value x) { return linear(x, 1, 2, x, 3, 4, {1, 32}, true, true, 5, 6, 7); });
   ops.Check("arange", "rows", 1, [](tj::Value x) {
     tj::Value rows{x.graph};
     tilejit_graph_dim(x.graph, "rows", 0, &rows.id);
