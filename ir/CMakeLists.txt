@@ -16,7 +16,8 @@ tilejit_layer(ir
     plan/plan.cc
     lower/attention.cc lower/attention_kernel.cc
     lower/context.cc lower/dequantize_kernel.cc lower/domain.cc lower/encode_kernel.cc
-    lower/evaluator.cc lower/fusion.cc lower/id_kernels.cc lower/lower.cc lower/matmul_kernel.cc
+    lower/evaluator.cc lower/fusion.cc lower/group_kernels.cc lower/id_checks.cc
+    lower/lower.cc lower/matmul_kernel.cc
     lower/independence.cc lower/row_kernel.cc lower/slots.cc lower/sort_kernels.cc
     lower/column_kernel.cc
   PUBLIC
