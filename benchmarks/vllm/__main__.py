@@ -22,7 +22,7 @@ LAYER_TOKENS = (1, 16, 512)
 # Quick cells are repeated for this long, and the best round counts.
 SECONDS = 2
 NO_KERNEL = re.compile(
-    r"(NotImplementedError: No .* backend|ValueError: Failed to find a kernel).*"
+    r"(NotImplementedError: No .* backend|ValueError: (Failed to find a kernel|Unsupported FP8)).*"
 )
 
 Speeds = dict[str, float]
